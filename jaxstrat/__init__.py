@@ -1,0 +1,63 @@
+"""Fit any JAX model to a few labels and many unlabeled rows, with intervals that cover."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from jaxstrat import models
+from jaxstrat._errors import FitError, InputError, JaxstratError, JaxstratWarning
+from jaxstrat._fit import fit, fit_at
+from jaxstrat._model import Model
+from jaxstrat._parts import sample_weights, scores
+from jaxstrat._result import Fit
+from jaxstrat._status import Flag, Status
+from jaxstrat._version import __version__
+from jaxstrat.simulation._replicate import replicate
+from jaxstrat.solvers._newton import Newton
+from jaxstrat.weighting._calibration import calibrate
+from jaxstrat.weighting._importance import importance_weights
+from jaxstrat.weighting._prediction import prediction_powered
+from jaxstrat.weighting._strata import post_stratify
+
+if _TYPE_CHECKING:
+    from jaxstrat import plot
+    from jaxstrat.frames import FormulaFit, fit_formula
+
+__all__ = [
+    "Fit",
+    "FitError",
+    "Flag",
+    "FormulaFit",
+    "InputError",
+    "JaxstratError",
+    "JaxstratWarning",
+    "Model",
+    "Newton",
+    "Status",
+    "__version__",
+    "calibrate",
+    "fit",
+    "fit_at",
+    "fit_formula",
+    "importance_weights",
+    "models",
+    "plot",
+    "post_stratify",
+    "prediction_powered",
+    "replicate",
+    "sample_weights",
+    "scores",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    # These need pandas or matplotlib, which are imported only on first use.
+    if name == "plot":
+        return _import_module("jaxstrat.plot")
+    if name in ("FormulaFit", "fit_formula"):
+        return getattr(_import_module("jaxstrat.frames"), name)
+    raise AttributeError(f"module 'jaxstrat' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

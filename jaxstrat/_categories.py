@@ -1,0 +1,81 @@
+"""Number the distinct values of a column, or the distinct rows of a table."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstrat._arrays import is_missing, to_host
+from jaxstrat._errors import InputError
+
+
+class Categories(NamedTuple):
+    """Row i holds `labels[codes[i]]`. A row of a table is a tuple, and a missing value is None."""
+
+    codes: np.ndarray
+    labels: list[Hashable]
+
+    def recoded(self, index: dict[Hashable, int]) -> np.ndarray:
+        """The codes under another numbering, which holds all of these labels."""
+        return np.array([index[label] for label in self.labels], np.int64)[self.codes]
+
+
+def categorize(values: Any, name: str) -> Categories:
+    array = _as_table(values, name)
+    if array.ndim == 1:
+        return _column(array)
+    codes = np.zeros(len(array), np.int64)
+    labels: list[Any] = [()]
+    for column in map(_column, array.T):
+        width = len(column.labels)
+        codes, pairs = _column(codes * width + column.codes)
+        labels = [(*labels[p // width], column.labels[p % width]) for p in map(int, pairs)]  # type: ignore[arg-type]
+    return Categories(codes, [None if None in label else label for label in labels])
+
+
+def ordered(labels: set[Hashable]) -> list[Hashable]:
+    """The labels in an order that doesn't depend on the order of the rows."""
+    try:
+        return sorted(labels)  # type: ignore[type-var]
+    except TypeError:
+        return sorted(labels, key=repr)
+
+
+def numbering(labels: list[Hashable]) -> dict[Hashable, int]:
+    return {label: code for code, label in enumerate(labels)}
+
+
+def _as_table(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, jax.Array):
+        array = to_host(values)
+    elif isinstance(values, np.ma.MaskedArray):
+        array = np.where(values.mask, np.array(None), values.data.astype(object))
+    else:
+        # NumPy would turn the NaN of a list of text into the word "nan".
+        array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim not in (1, 2):
+        raise InputError(f"`{name}` must have one value per row, but has shape {array.shape}.")
+    return array
+
+
+def _column(column: np.ndarray) -> Categories:
+    if column.dtype.kind in "iu" and len(column) and 0 <= column.min() <= column.max() < 2**16:
+        column = column.astype(np.int64, copy=False)
+        present = np.bincount(column) > 0
+        return Categories((np.cumsum(present) - 1)[column], np.flatnonzero(present).tolist())
+    if column.dtype != object:
+        distinct, codes = np.unique(column, return_inverse=True)
+        seen = list(distinct) if column.dtype.kind in "Mm" else distinct.tolist()
+    else:
+        index: dict[Any, int] = {}
+        cells = (cell.item() if isinstance(cell, jax.Array) else cell for cell in column)
+        codes = np.fromiter((index.setdefault(c, len(index)) for c in cells), np.int64, len(column))
+        seen = [cell.item() if isinstance(cell, np.generic) else cell for cell in index]
+    return Categories(codes, [None if _absent(label) else label for label in seen])
+
+
+def _absent(label: Any) -> bool:
+    return is_missing(label) or (isinstance(label, float) and abs(label) == np.inf)

@@ -1,0 +1,151 @@
+"""Turn the status of a failed fit into an error that names the cause and a remedy."""
+
+import jax
+import numpy as np
+
+from jaxstrat._arrays import Array, to_host
+from jaxstrat._errors import FitError, UnfittableInputError
+from jaxstrat._estimator import Clues
+from jaxstrat._inputs import Prepared
+from jaxstrat._notes import listed
+from jaxstrat._objective import Derivatives
+from jaxstrat._problems import RowName
+from jaxstrat._result import Fit
+from jaxstrat._status import Status
+from jaxstrat.weighting._resolved import Weighting
+
+_KINKS = "a loss with kinks, such as a quantile or absolute error: intervals need a smooth loss"
+
+
+def explain(
+    fit: Fit, clues: Clues, prepared: Prepared, weighting: Weighting | None, row_name: RowName
+) -> FitError:
+    status, names = fit.status, fit.names
+    match status:
+        case Status.UNREACHABLE:
+            features = weighting._names() if weighting else None
+            return (
+                unreachable(clues.missed, features)
+                if features
+                else _unreachable_scores(clues, names)
+            )
+        case Status.NONFINITE_START:
+            return UnfittableInputError(_nonfinite_start(clues, prepared, row_name), status)
+        case Status.SEPARATED:
+            return FitError(_separated(clues, prepared, names), status)
+        case Status.SINGULAR:
+            return UnfittableInputError(_singular(fit, clues, prepared), status)
+        case Status.DEGENERATE:
+            return UnfittableInputError(_degenerate(fit), status)
+        case Status.SADDLE:
+            assert clues.derivatives is not None
+            where = (
+                f"After {fit.steps} steps the solver is" if prepared.plan.solve else "`params` is"
+            )
+            return FitError(
+                f"{where} at a saddle point or a maximum of the loss, not at a minimum: it curves "
+                f"downwards along {_flat_along(clues.derivatives, names)}. Try another `init`, such "
+                "as small random values that break a symmetry, or a `penalty`.",
+                status,
+            )
+    return FitError(
+        f"The solver did not converge in {fit.steps} steps. Try an `init` nearer to the answer, "
+        "a `penalty`, or a higher `max_steps` in the solver. The loss may also have no minimum, "
+        f"or be {_KINKS}.",
+        status,
+    )
+
+
+def unreachable(missed: Array, features: tuple[str, ...]) -> FitError:
+    return UnfittableInputError(
+        f"No positive weights on the labeled rows reach the target mean of {listed(features, missed)}. "
+        "The target lies outside the labeled rows' range, or contradicts another target. Check it, "
+        "drop that feature, or label rows that are more like the target.",
+        Status.UNREACHABLE,
+    )
+
+
+def _unreachable_scores(clues: Clues, names: tuple[str, ...]) -> FitError:
+    return UnfittableInputError(
+        "No positive weights on the labeled rows can make the correction that the predictions ask "
+        f"of {listed(names, clues.missed)}. Too few labels inform it, or the pool is unlike the "
+        "labeled rows. Label more rows, or use the predictions as strata in js.post_stratify.",
+        Status.UNREACHABLE,
+    )
+
+
+def _nonfinite_start(clues: Clues, prepared: Prepared, row_name: RowName) -> str:
+    name = "init" if prepared.plan.solve else "params"
+    if clues.start_row >= 0:
+        return (
+            f"`log_prob` is not finite at `{name}` in {row_name(int(clues.start_row))}. Start where "
+            "every row is possible, and put a parameter that must be positive on the log scale."
+        )
+    return (
+        f"The derivatives of `log_prob` are not finite at `{name}`. Start from another point: a "
+        "square root, norm or power has no derivative at 0, and a large exponent overflows."
+    )
+
+
+def _separated(clues: Clues, prepared: Prepared, names: tuple[str, ...]) -> str:
+    # The others have converged, so their last step is nothing beside their value.
+    diverging = np.abs(clues.last_step) > 1e-3 * np.abs(clues.theta)
+    cause = (
+        "Some combination of the features predicts the label without error, in all rows or in some"
+    )
+    if _all_the_same(prepared):
+        cause = "The labels are all the same, so no interval can be given"
+    return (
+        f"Separation: the loss has no minimum, and keeps falling as {listed(names, diverging)} "
+        f"diverge{'s' if diverging.sum() == 1 else ''}. {cause}. Add a `penalty`, "
+        "merge rare levels, or label more rows."
+    )
+
+
+def _singular(fit: Fit, clues: Clues, prepared: Prepared) -> str:
+    assert clues.derivatives is not None
+    _, J, spread = clues.derivatives
+    if not np.isfinite(J).all():
+        return "J is not finite at these parameters: `log_prob` has no second derivative there."
+    flat, smooth = np.diagonal(J) == 0, prepared.plan.structure.smooth
+    if (flat & (spread > 0)).any():
+        return (
+            f"J is singular: the loss has a slope but no curvature in {listed(fit.names, flat)}. "
+            f"That is the mark of {_KINKS}. Smooth it, as Huber's loss does."
+        )
+    if flat.any():
+        return (
+            f"J is singular: the loss doesn't depend on {listed(fit.names, flat)}. The model "
+            "doesn't use that parameter, or its column is zero in every labeled row that has "
+            "weight. Remove it, or add a `penalty`."
+        )
+    cause = "Their columns are duplicate or collinear, or the model has a redundant parameter"
+    if fit.n < len(J):
+        cause = f"There are {len(J)} parameters and only {fit.n:g} labels"
+    return (
+        f"J is singular: the data can't tell {_flat_along(clues.derivatives, fit.names)} apart. "
+        f"{cause}. Remove one, centre a column that is nearly constant, or add a `penalty`."
+        + ("" if smooth else f" Another cause is {_KINKS}.")
+    )
+
+
+def _degenerate(fit: Fit) -> str:
+    if fit.dof is not None and fit.dof < 1:
+        return "`groups` puts every row in one group, so no interval can be given."
+    return (
+        "Every score is zero, so no interval can be given: the labels are all the same, or the "
+        "model fits each one exactly. Label more rows, or pass covariance=None for the estimate alone."
+    )
+
+
+def _flat_along(derivatives: Derivatives, names: tuple[str, ...]) -> str:
+    """The parameters that take part in the directions of least curvature."""
+    scale = np.sqrt(np.abs(np.diagonal(derivatives.J)))
+    scale = np.where(scale > 0, scale, 1.0)
+    values, vectors = np.linalg.eigh(derivatives.J / scale / scale[:, None])
+    part = np.linalg.norm(vectors[:, values <= max(values[0], 1e-12)], axis=1)
+    return listed(names, part > 1e-3 * part.max())
+
+
+def _all_the_same(prepared: Prepared) -> bool:
+    return all((y == y[0]).all() for y in map(to_host, jax.tree.leaves(prepared.arrays.y)))

@@ -1,0 +1,81 @@
+"""Number the groups of the labeled rows and of the pool, so that a shared group has one number."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstrat._arrays import Array, as_array, is_traced, one_per_row, tracing
+from jaxstrat._categories import categorize, numbering
+from jaxstrat._errors import InputError
+from jaxstrat._padding import Padding, bucket
+from jaxstrat._problems import Problem, nonfinite, same_length
+
+
+class Grouping(NamedTuple):
+    """The labeled rows' groups lie below `size`, and the pool's, padded, below `pool_size`."""
+
+    labeled: Array | None = None
+    size: int = 0
+    pool: Array | None = None
+    pool_size: int = 0
+    problems: tuple[Problem, ...] = ()
+
+
+def read_groups(groups: Any, pool_groups: Any, n: int, pool_rows: int | None) -> Grouping:
+    if pool_groups is not None and pool_rows is None:
+        raise InputError("`pool_groups` was given, but the weighting has no pool.")
+    if pool_groups is not None and groups is None:
+        raise InputError(
+            "`pool_groups` needs `groups` too: the same variable, for the labeled rows."
+        )
+    if groups is None:
+        return Grouping()
+    grouping = (_traced if is_traced((groups, pool_groups)) else _concrete)(groups, pool_groups)
+    same_length(n, "y", len(grouping.labeled), "groups")  # type: ignore[arg-type]
+    if grouping.pool is None or pool_rows is None:
+        return grouping
+    same_length(pool_rows, "pool", len(grouping.pool), "pool_groups")
+    return grouping._replace(pool=Padding.of_pool(pool_rows)(grouping.pool))
+
+
+def _concrete(groups: Any, pool_groups: Any) -> Grouping:
+    def missing(labels: list[Any], codes: Array, name: str) -> Problem:
+        return Problem(
+            np.array([label is None for label in labels], bool)[codes],
+            lambda _, row: f"`{name}` is missing (NaN) in {row}. Give every row a group.",
+            labeled=name == "groups",
+        )
+
+    def rounded(size: int) -> int:
+        return size if tracing() else bucket(size, width=32, least=32)
+
+    codes, labels = categorize(groups, "groups")
+    problems = (missing(labels, codes, "groups"),)
+    if pool_groups is None:
+        return Grouping(codes, rounded(len(labels)), problems=problems)
+    pool = categorize(pool_groups, "pool_groups")
+    index = numbering(labels + pool.labels) | numbering(labels)
+    return Grouping(
+        codes,
+        rounded(len(labels)),
+        pool.recoded(index),
+        rounded(len(labels) + len(pool.labels)),
+        (*problems, missing(pool.labels, pool.codes, "pool_groups")),
+    )
+
+
+def _traced(groups: Any, pool_groups: Any) -> Grouping:
+    """A group's number is where it first comes in sorted order, so there can be one per row."""
+    labeled = jnp.asarray(one_per_row(as_array(groups, "groups"), "groups"))
+    in_order, n = jnp.sort(labeled), len(labeled)
+    codes, problems = jnp.searchsorted(in_order, labeled), tuple(nonfinite(labeled, "groups"))
+    if pool_groups is None:
+        return Grouping(codes, n, problems=problems)
+    pool = jnp.asarray(one_per_row(as_array(pool_groups, "pool_groups"), "pool_groups"))
+    shared = jnp.minimum(jnp.searchsorted(in_order, pool), n - 1)
+    own = n + jnp.searchsorted(jnp.sort(pool), pool)
+    problems += tuple(nonfinite(pool, "pool_groups", labeled=False))
+    return Grouping(
+        codes, n, jnp.where(in_order[shared] == pool, shared, own), n + len(pool), problems
+    )

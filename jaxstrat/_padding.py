@@ -1,0 +1,77 @@
+"""Pad rows to a few fixed lengths, so that calls of similar size share one compiled program."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxstrat._arrays import Array, PyTree, is_sharded, namespace, tracing
+
+
+def bucket(n: int, width: int = 1, least: int = 512) -> int:
+    """The length that n rows are padded to. The dearer the rows, the less padding is allowed."""
+    size = least
+    while size < n:
+        size *= 4
+    if size * width**2 <= 2**21:
+        return size
+    size = max(64, 1 << (n - 1).bit_length())
+    step = size if size * width**2 <= 2**24 else size // 16
+    return -(-n // step) * step
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Extends arrays of n rows to `size`, and overwrites the rows that aren't `active`.
+
+    Both kinds of row become copies of the first active one, so that a model never sees a value
+    that could make a NaN. Their count is 0.
+    """
+
+    n: int
+    size: int
+    active: Array | None = None
+
+    @classmethod
+    def of(cls, n: int, width: int, active: Array | None = None, like: PyTree = None) -> "Padding":
+        fixed = tracing() or any(is_sharded(leaf) for leaf in jax.tree.leaves(like))
+        return cls(n, n if fixed else bucket(n, width), active)
+
+    @classmethod
+    def of_pool(cls, n: int) -> "Padding":
+        return cls.of(n, width=32)
+
+    def __call__(self, tree: PyTree) -> PyTree:
+        return jax.tree.map(self._fill, tree)
+
+    def counts(self, counts: Array | None = None) -> Array:
+        counts = np.ones(self.n) if counts is None else counts
+        if self.size == self.n:
+            return counts
+        return np.concatenate([counts, np.zeros(self.size - self.n)])
+
+    def _fill(self, array: Array) -> Array:
+        xp = namespace(array, self.active)
+        if self.size == self.n and self.active is None:
+            return array
+        if xp is not np:
+            mask = xp.reshape(self.active, (-1,) + (1,) * (array.ndim - 1))
+            first = xp.arange(self.n) == xp.argmax(self.active)
+            donor = xp.where(first.reshape(mask.shape), array, 0).sum(axis=0)
+            return xp.where(mask, array, donor)
+        donor = array[0 if self.active is None else np.argmax(self.active)]
+        filled = _aligned((self.size, *array.shape[1:]), array.dtype)
+        filled[: self.n], filled[self.n :] = array, donor
+        if self.active is not None:
+            filled[: self.n][~self.active] = donor
+        return filled
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that a CPU device can use in place, which spares a second copy of the data."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    if size < 2**20:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,78 @@
+"""Two parts of a fit that are useful alone: the scores, and the weights."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._arrays import Array, PyTree, flatten, float64, returned, tracing
+from jaxstrat._blocks import Rows
+from jaxstrat._errors import InputError, warn
+from jaxstrat._failures import unreachable
+from jaxstrat._inputs import example_problems, read_examples, read_params
+from jaxstrat._model import Model, Structure, as_pytree
+from jaxstrat._notes import weighting_caveats
+from jaxstrat._objective import Loss
+from jaxstrat._padding import Padding
+from jaxstrat._problems import found, nonfinite
+from jaxstrat.weighting._resolved import Labeled, Sample, Weighting, check_weighting
+
+
+def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
+    """The per-sample gradients of ℓ = −log_prob at `params`, of shape (n, p)."""
+    if params is None:
+        raise InputError("`params` is None. Give the parameters to evaluate at.")
+    with float64():
+        x, y, n = read_examples(model, x, y)
+        bad = found(example_problems(model, x, y), None, throw=not tracing())
+        params = read_params(model, params, "params", x, y)
+        theta = flatten(params)
+        bad |= found(nonfinite(theta, "params"), None, throw=not tracing())
+        data = Padding.of(n, len(theta), like=(x, y))((x, y))
+        return returned(_scores(as_pytree(model.log_prob), params, data, bad, model._structure))[:n]
+
+
+def sample_weights(weighting: Weighting) -> Array:
+    """The labeled rows' weights alone, with mean 1, for scikit-learn and the like.
+
+    Standard errors computed elsewhere from these weights don't know that they were fitted.
+    Under a transformation, bad input gives NaN.
+    """
+    check_weighting(weighting)
+    with float64():
+        names, n = weighting._names(), weighting._rows()[1]
+        if not n:
+            raise InputError(f"`{weighting._rows()[0]}` has no rows.")
+        weighting, problems = weighting._read(Labeled(None, None, None, None, None))
+        bad = found(problems, None, throw=not tracing())
+        padding = Padding.of(n, 1)
+        weights, resolved = returned(
+            _weights(weighting._padded(padding, False), padding.counts(), bad, tracing())
+        )
+    if not tracing():
+        status, flags, strata, pool_size, missed = resolved
+        if status:
+            raise unreachable(missed, names or ())
+        strata = None if strata is None else replace(strata, names=names)
+        for message in weighting_caveats(int(flags), strata, pool_size, n):
+            warn(message)
+    return weights[:n] * n
+
+
+@partial(jax.jit, static_argnames="structure")
+def _scores(
+    log_prob: PyTree, params: PyTree, data: PyTree, bad: Array, structure: Structure
+) -> Array:
+    loss, theta = Loss(log_prob, structure, params), flatten(params)
+    return jnp.where(
+        bad, jnp.nan, Rows(data, len(theta)).map(lambda rows: loss.scores(theta, rows)).T
+    )
+
+
+@partial(jax.jit, static_argnames="differentiable")
+def _weights(weighting: Weighting, count: Array, bad: Array, differentiable: bool) -> PyTree:
+    found = weighting._resolve(Sample(count, None, differentiable))
+    weights = jnp.where(bad | (found.status != 0), jnp.nan, found.weights)
+    return weights, (found.status, found.flags, found.strata, found.pool_size, found.missed)

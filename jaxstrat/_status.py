@@ -1,0 +1,53 @@
+"""How a fit ended, and its caveats, as integers that survive `jit` and `vmap`.
+
+The values are stored by `Fit.to_dict`, so they never change.
+"""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+
+class Status(enum.IntEnum):
+    """How a fit ended. Anything but `OK` leaves NaN estimates."""
+
+    OK = 0
+    BAD_INPUT = 1
+    NONFINITE_START = 2
+    SEPARATED = 3
+    SINGULAR = 4
+    SADDLE = 5
+    NOT_CONVERGED = 6
+    UNREACHABLE = 7
+    DEGENERATE = 8
+
+
+class Flag(enum.IntFlag):
+    """The caveats of a usable fit. Test one with `fit.flags & Flag.KINKED`."""
+
+    UNEVEN_MERGE = 1
+    LOST_LABELS = 2
+    SMALL_POOL = 4
+    UNGROUPED_POOL = 8
+    SINGLE_LABEL = 16
+    HIGH_LEVERAGE = 32
+    NO_INTERVAL = 64
+    KINKED = 128
+    FEW_GROUPS = 256
+    FEW_LABELS = 512
+    NOT_OPTIMUM = 1024
+
+
+def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:
+    """`code` where `condition` holds, and otherwise 0: no failure, or no flag."""
+    return jnp.asarray(condition, jnp.int32) * int(code)
+
+
+def first_failure(*statuses: ArrayLike) -> jax.Array:
+    """The first status that isn't `OK`."""
+    result = jnp.asarray(statuses[-1], jnp.int32)
+    for status in reversed(statuses[:-1]):
+        result = jnp.where(status != 0, jnp.asarray(status, jnp.int32), result)
+    return result

@@ -1,0 +1,113 @@
+"""The stored form of a fit. docs/reference.md describes it; a change needs a new version."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxstrat._arrays import Array, PyTree, is_traced
+from jaxstrat._errors import InputError
+from jaxstrat._result import About, Facts, Fit
+from jaxstrat._status import Flag, Status
+from jaxstrat.inference._guard import Guard
+from jaxstrat.weighting._resolved import StrataReport
+
+FORMAT_VERSION = 1
+
+_FLOATS = ("coef", "J", "H", "I", "cov", "gain", "support", "weights", "influence", "loss", "n")
+_INTEGERS = ("status", "flags", "steps", "dof")
+_STRATA = {"share": float, "count": float, "merged": bool, "suspect": bool}
+_FACTS = {"penalized": bool, "pool_size": float, "lever_row": int, "distance": float}
+
+
+def to_dict(fit: Fit) -> dict[str, Any]:
+    if is_traced(fit):
+        raise InputError("A traced fit has no values yet. Call to_dict outside jit and vmap.")
+    stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "names": list(fit.names)}
+    stored |= _plain_fields(fit, (*_FLOATS, "se", *_INTEGERS, "ok"))
+    stored |= {
+        "conf_int": None if fit.cov is None else _plain(fit.conf_int()),
+        "layout": _layout(fit.params, fit.coef.ndim - 1),
+        "weighting": fit._about.weighting,
+        "covariance": fit._about.covariance,
+        "facts": _plain_fields(fit._facts, _FACTS),
+        "guard": None if fit._guard is None else _plain_fields(fit._guard, Guard._fields),
+        "strata": None,
+    }
+    if fit.strata is not None:
+        stored["strata"] = {"labels": list(fit.strata.labels)} | _plain_fields(fit.strata, _STRATA)
+    return stored
+
+
+def from_dict(stored: dict[str, Any]) -> Fit:
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"This has format version {version!r}, and this release reads version {FORMAT_VERSION}. "
+            "Pass what Fit.to_dict gave, and upgrade jaxstrat if a later release wrote it."
+        )
+    try:
+        return _version_1(stored)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"The stored fit is incomplete or damaged: {error!r}.") from None
+
+
+def _version_1(stored: dict[str, Any]) -> Fit:
+    fields = _arrays(stored, dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int))
+    # A missing scalar stands for NaN, except in the fields that a fit can lack.
+    fields["loss"] = np.array(stored["loss"], float)
+    if fields["coef"].ndim == 1:
+        fields |= {"status": Status(stored["status"]), "flags": Flag(stored["flags"])}
+    guard, strata = stored["guard"], stored["strata"]
+    return Fit(
+        params=_from_layout(stored["layout"], iter(np.moveaxis(fields["coef"], -1, 0))),
+        strata=strata and StrataReport(**_arrays(strata, _STRATA), names=tuple(strata["labels"])),
+        _facts=Facts(**_arrays(stored["facts"], _FACTS)),
+        _guard=guard and Guard(**_arrays(guard, dict.fromkeys(Guard._fields, float))),
+        _about=About(tuple(stored["names"]), stored["weighting"], stored["covariance"]),
+        **fields,
+    )
+
+
+def _plain(value: Array) -> Any:
+    """Nested lists, with None where JSON has no number."""
+    if value is None:
+        return None
+    array = np.asarray(value)
+    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
+
+
+def _plain_fields(record: Any, names: Any) -> dict[str, Any]:
+    return {name: _plain(getattr(record, name)) for name in names}
+
+
+def _arrays(stored: dict[str, Any], types: dict[str, type]) -> dict[str, Any]:
+    return {k: None if stored[k] is None else np.array(stored[k], t) for k, t in types.items()}
+
+
+def _layout(params: PyTree, batch_axes: int) -> dict[str, Any]:
+    if params is None:
+        return {"none": None}
+    if hasattr(params, "shape"):
+        return {"shape": list(params.shape[batch_axes:])}
+    children = jax.tree.leaves_with_path(params, is_leaf=lambda node: node is not params)
+    parts = [_layout(child, batch_axes) for _, child in children]
+    if isinstance(params, list | tuple) and not hasattr(params, "_fields"):
+        return {"list" if isinstance(params, list) else "tuple": parts}
+    keys = [jax.tree_util.keystr(path, simple=True) for path, _ in children]
+    if isinstance(params, dict) and all(type(key) is int for key in params):
+        return {"dict": [[int(key), part] for key, part in zip(keys, parts, strict=True)]}
+    return {"dict": [[key, part] for key, part in zip(keys, parts, strict=True)]}
+
+
+def _from_layout(layout: dict[str, Any], values: Iterator[Array]) -> PyTree:
+    ((kind, content),) = layout.items()
+    if kind == "none":
+        return None
+    if kind == "shape":
+        flat = np.array([next(values) for _ in range(int(np.prod(content)))])
+        return np.moveaxis(flat, 0, -1).reshape((*flat.shape[1:], *content))
+    if kind == "dict":
+        return {key: _from_layout(part, values) for key, part in content}
+    return {"list": list, "tuple": tuple}[kind](_from_layout(part, values) for part in content)

@@ -1,0 +1,1 @@
+"""J, H, I, covariances and intervals. They know nothing of solvers."""

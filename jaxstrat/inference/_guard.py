@@ -1,0 +1,50 @@
+"""Intervals that hold when few labels disagree with their stratum or their prediction.
+
+The estimate is then skewed, and its variance is least when it is furthest off, because the sample
+happened to miss the labels that would have moved it. Each side of the interval therefore allows
+for one such label more, and for the skewness.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._arrays import Array, namespace
+from jaxstrat._linalg import positive
+
+
+class Flips(NamedTuple):
+    """Σ u² and Σ u³ over the rows, where u is the most that changing a row's label would move a
+    coefficient. Both have shape (2, p): downwards, then upwards.
+    """
+
+    squares: jax.Array
+    cubes: jax.Array
+
+    @classmethod
+    def of(cls, moves: jax.Array, count: jax.Array) -> "Flips":
+        """From the effects of other labels, of shape (labels, p, rows)."""
+        u = jnp.maximum(jnp.stack([-moves.min(0), moves.max(0)]), 0.0)
+        return cls(u**2 @ count, u**3 @ count)
+
+    @property
+    def reach(self) -> jax.Array:
+        """δ: a typical effect among the rows that matter. The largest would guard too much."""
+        return (self.cubes / positive(self.squares)).T
+
+
+class Guard(NamedTuple):
+    """Per coefficient: the plug-in variance, Σ d³, and δ downwards and upwards on a last axis."""
+
+    variance: Array
+    third: Array
+    reach: Array
+
+    def margins(self, z: Array) -> Array:
+        """The distances from the estimate to the two ends, on a last axis."""
+        xp = namespace(self, z)
+        z, delta = z[..., None, None], self.reach
+        v = self.variance[..., None] + delta**2
+        third = xp.stack([-self.third, self.third], axis=-1) + delta**3
+        return z * xp.sqrt(v) + xp.maximum(0.0, (2 * z**2 + 1) / 12 * third / xp.where(v > 0, v, 1))

@@ -1,0 +1,117 @@
+"""Models of a linear predictor z = θ·x, and the mean."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxstrat._arrays import Array, PyTree, as_matrix, one_per_row, to_float
+from jaxstrat._errors import InputError
+from jaxstrat._model import Domain, Model, Structure, as_pytree, built_in, through_predictor
+from jaxstrat._problems import Problem, outside
+
+COLUMNS = Domain(as_matrix)
+
+
+def linear_predictor(log_prob: Callable[[jax.Array, PyTree], Any]) -> Model:
+    """A model whose `log_prob(z, y)` sees the parameters only through z = θ·x.
+
+    There is one coefficient per column of `x`, starting at 0. It fits faster than the same
+    function written for `Model`.
+    """
+    if not callable(log_prob):
+        raise InputError(f"`log_prob` must be a function of (z, y), not {log_prob!r}.")
+    return _of_predictor(log_prob, Domain(), smooth=False)
+
+
+def logistic() -> Model:
+    """P(y = 1|x) = 1 / (1 + exp(−θ·x)). Labels are 0 or 1, or fractions between."""
+    return _of_predictor(_logistic, Domain(scalar_labels, not_fractions))
+
+
+def probit() -> Model:
+    """P(y = 1|x) = Φ(θ·x). Labels are 0 or 1, or fractions between."""
+    return _of_predictor(_probit, Domain(scalar_labels, not_fractions))
+
+
+def poisson() -> Model:
+    """E(y|x) = exp(θ·x). Labels are counts, or any numbers that aren't negative.
+
+    The log-likelihood leaves out log y!, which doesn't depend on θ.
+    """
+    return _of_predictor(_poisson, Domain(scalar_labels, _negative))
+
+
+def linear() -> Model:
+    """Least squares, ℓ = (y − θ·x)²/2. There is no noise parameter."""
+    return _of_predictor(_linear, Domain(scalar_labels))
+
+
+def mean() -> Model:
+    """The mean of `y`, with `x=None`. `y` has shape (n,), or (n, k) for k means."""
+    return built_in(_mean, _zero_mean, Structure(smooth=True), Domain(_no_x), COLUMNS)
+
+
+def softplus(z: jax.Array) -> jax.Array:
+    """log(1 + exp z), in a form whose automatic derivatives need one exp and no log.
+
+    Both `where`s take the same branch at 0, which keeps the derivatives right there.
+    """
+    return jnp.where(z > 0, z, 0.0) + jnp.log1p(jnp.exp(jnp.where(z > 0, -z, z)))
+
+
+def scalar_labels(y: PyTree, name: str) -> Array:
+    if not hasattr(y, "ndim"):
+        raise InputError(f"`{name}` must be an array with one label per row, not {type(y)}.")
+    return to_float(one_per_row(y, name))
+
+
+def not_fractions(y: Array, name: str) -> Iterator[Problem]:
+    yield outside(y, (y < 0) | (y > 1), name, "0 or 1, or a fraction between them")
+
+
+def _negative(y: Array, name: str) -> Iterator[Problem]:
+    yield outside(y, y < 0, name, "counts of 0 or more, not negative ones")
+
+
+def _no_x(x: PyTree, name: str) -> None:
+    if x is not None:
+        raise InputError(f"js.models.mean() has no features: pass {name}=None.")
+
+
+def _of_predictor(log_prob: Callable[..., Any], y: Domain, smooth: bool = True) -> Model:
+    whole = Partial(through_predictor, as_pytree(log_prob))
+    return built_in(whole, _zeros, Structure(predictor=True, smooth=smooth), COLUMNS, y)
+
+
+def _zeros(x: Array, y: PyTree) -> np.ndarray:
+    return np.zeros(x.shape[1:] or 1)
+
+
+def _zero_mean(x: None, y: Array) -> np.ndarray:
+    return _zeros(y, None)
+
+
+def _logistic(z: jax.Array, y: jax.Array) -> jax.Array:
+    return y * z - softplus(z)
+
+
+def _probit(z: jax.Array, y: jax.Array) -> jax.Array:
+    from jax.scipy.special import log_ndtr
+
+    return y * log_ndtr(z) + (1 - y) * log_ndtr(-z)
+
+
+def _poisson(z: jax.Array, y: jax.Array) -> jax.Array:
+    return y * z - jnp.exp(z)
+
+
+def _linear(z: jax.Array, y: jax.Array) -> jax.Array:
+    return -((y - z) ** 2) / 2
+
+
+def _mean(theta: jax.Array, x: None, y: jax.Array) -> jax.Array:
+    return -((y - theta) ** 2).sum() / 2

@@ -1,0 +1,1 @@
+"""Finite populations, their exact limits, and fits in bulk."""

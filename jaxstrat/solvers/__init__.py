@@ -1,0 +1,1 @@
+"""Minimizers of an `Objective`. They know nothing of strata."""

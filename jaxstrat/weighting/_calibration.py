@@ -1,0 +1,140 @@
+"""Calibration: rake the weights until some features have the target's means."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstrat._arrays import Array, as_floats, as_matrix, as_vector, column_names, float64
+from jaxstrat._design import Regressors
+from jaxstrat._errors import InputError
+from jaxstrat._linalg import generalized_inverse, gram
+from jaxstrat._padding import Padding
+from jaxstrat._problems import Problem, bad_weights, nonfinite, same_length
+from jaxstrat._status import Status, when
+from jaxstrat.weighting._raking import rake
+from jaxstrat.weighting._resolved import (
+    Labeled,
+    Pool,
+    Resolved,
+    Sample,
+    Weighting,
+    by_name,
+    exactly_one,
+    normalized,
+    small_pool,
+    static,
+)
+
+
+def calibrate(
+    features: Any,
+    *,
+    pool: Any = None,
+    means: Any = None,
+    base_weights: ArrayLike | None = None,
+) -> Weighting:
+    """Rake: w ∝ b · exp(λᵀφ), with λ such that Σ wφ equals the target's means.
+
+    Args:
+        features: φ for each labeled row, of shape (n,) or (n, k). Constant and duplicate columns
+            are dropped.
+        pool: The same features for a fair sample of the target. Include the labeled rows if they
+            were picked from it.
+        means: In place of `pool`, the exact means. If `features` is a data frame, then a mapping,
+            Series or data frame is matched to it by column name.
+        base_weights: Sampling weights b to start from.
+    """
+    exactly_one(pool=pool, means=means)
+    names = column_names(features)
+    with float64():
+        features = as_matrix(as_floats(features, "features"), "features")
+        base = None if base_weights is None else as_vector(base_weights, "base_weights")
+        if pool is not None:
+            columns = column_names(pool)
+            pool = by_name(as_matrix(as_floats(pool, "pool"), "pool"), columns, names, "pool")
+            if not len(pool):
+                raise InputError("`pool` has no rows.")
+            with np.errstate(invalid="ignore"):
+                means = pool.mean(axis=0)
+        elif hasattr(means, "items"):
+            keys, values = zip(*means.items(), strict=True)
+            if names is None and isinstance(means, dict):
+                raise InputError("`means` is a mapping, so `features` must have column names.")
+            means = by_name(as_floats(values, "means"), keys, names, "means")
+        means = as_floats(means, "means").reshape(-1)
+    if len(means) != features.shape[1]:
+        raise InputError(
+            f"`features` has {features.shape[1]} columns, but "
+            f"`{'means' if pool is None else 'pool'}` has {len(means)}."
+        )
+    same_length(len(features), "features", None if base is None else len(base), "base_weights")
+    return _Calibration(features, means, base, pool, names=names)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _Calibration:
+    _kind = "calibrated"
+
+    features: Array
+    means: Array
+    base: Array | None
+    pool: Array | None
+    pool_size: Array | None = None
+    pool_count: Array | None = None
+    names: tuple[str, ...] | None = static()
+
+    def _rows(self) -> tuple[str, int]:
+        return "features", len(self.features)
+
+    def _pool_rows(self) -> int | None:
+        return None if self.pool is None else len(self.pool)
+
+    def _names(self) -> tuple[str, ...]:
+        return self.names or tuple(f"feature {j}" for j in range(len(self.means)))
+
+    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Problem]]:
+        return self, self._problems(labeled.active)
+
+    def _problems(self, active: Array | None) -> Iterator[Problem]:
+        yield from nonfinite(self.features, "features")
+        yield from bad_weights(self.base, "base_weights", active)
+        yield from nonfinite(self.pool, "pool", labeled=False)
+        yield from nonfinite(self.means, "means", labeled=False)
+
+    def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:
+        bare = _Calibration(padding(self.features), self.means, padding(self.base), None)
+        if self.pool is None:
+            return bare
+        bare = replace(bare, pool_size=np.float64(len(self.pool)))
+        if not grouped_pool:
+            return bare
+        pool_padding = Padding.of_pool(len(self.pool))
+        return replace(bare, pool=pool_padding(self.pool), pool_count=pool_padding.counts())
+
+    def _resolve(self, sample: Sample) -> Resolved:
+        count, phi = sample.count, self.features.T
+        weights, scaling, missed = rake(
+            phi, self.means, normalized(self.base, count), count, sample.differentiable
+        )
+
+        def with_constant(phi: jax.Array) -> jax.Array:
+            return jnp.concatenate([jnp.ones_like(phi[:1]), scaling(phi)])
+
+        z = with_constant(phi)
+        inverse = generalized_inverse(gram(z, weights * count), tolerance=1e-13)
+        return Resolved(
+            weights,
+            Regressors(z, inverse),
+            leverage=weights * (z * (inverse @ z)).sum(0),
+            pool_size=self.pool_size,
+            pool=None if self.pool is None else Pool(self.pool_count, with_constant(self.pool.T)),  # type: ignore[arg-type]
+            status=when(missed.any(), Status.UNREACHABLE),
+            flags=small_pool(self.pool_size, count),
+            missed=missed,
+        )

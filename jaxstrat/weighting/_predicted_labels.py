@@ -1,0 +1,87 @@
+"""Hard and soft predictions of a label, and the score that each stands for."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._arrays import Array, PyTree, to_float
+from jaxstrat._errors import InputError
+from jaxstrat._labels import scores_at
+from jaxstrat._model import Model
+from jaxstrat._objective import Block, Loss
+from jaxstrat._problems import Problem, nonfinite, outside
+
+
+def read_predictions(
+    y_pred: PyTree, name: str, model: Model, y: PyTree
+) -> tuple[PyTree, Iterator[Problem]]:
+    """Predictions shaped as the labels `y`, or as class probabilities, and their checks."""
+    if jax.tree.structure(y_pred) != jax.tree.structure(y):
+        raise InputError(f"`{name}` must be a pytree of the same structure as `y`.")
+    classes = model._structure.classes
+    if _are_probabilities(y_pred, y, axis=1):
+        if classes is not None and y_pred.shape[1] != classes:
+            raise InputError(f"`{name}` has {y_pred.shape[1]} columns, for {classes} classes.")
+        return to_float(y_pred), _probability_problems(y_pred, name)
+
+    def shaped(predicted: Array, label: Array) -> Array:
+        if predicted[:1].size != label[:1].size:
+            raise InputError(
+                f"A row of `{name}` has shape {predicted.shape[1:]}, but a label has shape "
+                f"{label.shape[1:]}. Only class labels take probabilities; for a binary label, "
+                "pass the probability of 1."
+            )
+        predicted = predicted.reshape(len(predicted), *label.shape[1:])
+        return to_float(predicted) if label.dtype.kind == "f" else predicted
+
+    y_pred = jax.tree.map(shaped, y_pred, y)
+
+    def problems() -> Iterator[Problem]:
+        yield from nonfinite(y_pred, name)
+        if classes is None:
+            yield from model._y.problems(y_pred, name)
+        else:
+            bad = (y_pred < 0) | (y_pred > classes - 1)
+            yield outside(y_pred, bad, name, f"classes from 0 to {classes - 1}")
+
+    return y_pred, problems()
+
+
+def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> jax.Array:
+    """The scores (p, rows) at the predictions of a block, expected over the label if soft.
+
+    A fractional prediction of an integer label is a mix of the two labels beside it, so that a
+    model which indexes by its label can take it.
+    """
+    x, y_pred = block
+    if _are_probabilities(y_pred, y, axis=0):
+        classes = jnp.arange(len(y_pred)).reshape(-1, *y.shape[1:])
+        return (scores_at(loss, theta, x, classes, y_pred.shape[-1]) * y_pred[:, None]).sum(0)
+
+    def scores(labels: PyTree) -> jax.Array:
+        g = loss.scores(theta, (x, labels))
+        return g if loss.structure.smooth else jnp.where(jnp.isfinite(g), g, 0.0)
+
+    def cast(predicted: jax.Array, label: jax.Array) -> jax.Array:
+        whole = label.dtype.kind == "i" and predicted.dtype.kind == "f"
+        return jnp.round(predicted).astype(label.dtype) if whole else predicted
+
+    if _is_class(y) and y_pred.dtype.kind == "f":
+        low, high = jnp.floor(y_pred), jnp.ceil(y_pred)
+        part = (y_pred - low).reshape(-1)
+        return (1 - part) * scores(cast(low, y)) + part * scores(cast(high, y))
+    return scores(jax.tree.map(cast, y_pred, y))
+
+
+def _is_class(y: PyTree) -> bool:
+    return hasattr(y, "dtype") and y.dtype.kind == "i" and y.shape[1:] in ((), (1,))
+
+
+def _are_probabilities(y_pred: PyTree, y: PyTree, axis: int) -> bool:
+    return _is_class(y) and y_pred.ndim == 2 and y_pred.shape[axis] > 1
+
+
+def _probability_problems(y_pred: Array, name: str) -> Iterator[Problem]:
+    yield from nonfinite(y_pred, name)
+    yield outside(y_pred, (y_pred < 0) | (y_pred > 1), name, "probabilities from 0 to 1")
