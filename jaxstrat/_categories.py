@@ -14,7 +14,7 @@ class Categories(NamedTuple):
     """Row i holds `labels[codes[i]]`. A row of a table is a tuple, and a missing value is None."""
 
     codes: np.ndarray
-    labels: list[Hashable]
+    labels: list[Any]
 
     def recoded(self, index: dict[Hashable, int]) -> np.ndarray:
         """The codes under another numbering, which holds all of these labels."""
@@ -22,6 +22,12 @@ class Categories(NamedTuple):
 
 
 def categorize(values: Any, name: str) -> Categories:
+    categorical = getattr(values, "array", values)
+    if hasattr(categorical, "categories"):
+        # pandas has numbered them already, with −1 for a missing value.
+        codes, used = _column(categorical.codes.astype(np.int64) + 1)
+        known = [None, *categorical.categories.tolist()]
+        return Categories(codes, [known[code] for code in used])
     array = _as_table(values, name)
     if array.ndim == 1:
         return _column(array)
@@ -30,7 +36,7 @@ def categorize(values: Any, name: str) -> Categories:
     for column in map(_column, array.T):
         width = len(column.labels)
         codes, pairs = _column(codes * width + column.codes)
-        labels = [(*labels[p // width], column.labels[p % width]) for p in map(int, pairs)]  # type: ignore[arg-type]
+        labels = [(*labels[p // width], column.labels[p % width]) for p in pairs]
     return Categories(codes, [None if None in label else label for label in labels])
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import Array, as_vector, float64, namespace, tracing
+from jaxstrat._arrays import Array, as_vector, float64, tracing
 from jaxstrat._design import Indicators, look_up, sum_by
 from jaxstrat._errors import InputError
 from jaxstrat._linalg import positive
@@ -128,7 +128,7 @@ class _Strata:
 
     def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:
         size, totals = len(self.totals), self.totals
-        codes = namespace(self.codes).clip(padding(self.codes), 0, size - 1).astype(np.int32)
+        codes = padding(self.codes).clip(0, size - 1).astype(np.int32)
         if not tracing():
             totals = np.concatenate([totals, np.zeros(bucket(size, least=16) - size)])
         bare = replace(self, codes=codes, totals=totals, base=padding(self.base), names=None)
