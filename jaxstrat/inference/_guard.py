@@ -2,7 +2,8 @@
 
 The estimate is then skewed, and its variance is least when it is furthest off, because the sample
 happened to miss the labels that would have moved it. Each side of the interval therefore allows
-for one such label more, and for the skewness.
+for the skewness, and for such a label unseen: half of one in the variance, as Jeffreys' prior adds
+to a count, and a whole one in the third moment.
 """
 
 from typing import NamedTuple
@@ -45,6 +46,6 @@ class Guard(NamedTuple):
         """The distances from the estimate to the two ends, on a last axis."""
         xp = namespace(self, z)
         z, delta = z[..., None, None], self.reach
-        v = self.variance[..., None] + delta**2
+        v = self.variance[..., None] + delta**2 / 2
         third = xp.stack([-self.third, self.third], axis=-1) + delta**3
-        return z * xp.sqrt(v) + xp.maximum(0.0, (2 * z**2 + 1) / 12 * third / xp.where(v > 0, v, 1))
+        return z * xp.sqrt(v) + (2 * z**2 + 1) / 12 * third / xp.where(v > 0, v, 1)
