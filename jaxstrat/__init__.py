@@ -12,7 +12,10 @@ from jaxstrat._parts import sample_weights, scores
 from jaxstrat._result import Fit
 from jaxstrat._status import Flag, Status
 from jaxstrat._version import __version__
+from jaxstrat.simulation._asymptotics import asymptotics
+from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._replicate import replicate
+from jaxstrat.simulation._simulate import simulate
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._importance import importance_weights
@@ -33,8 +36,10 @@ __all__ = [
     "JaxstratWarning",
     "Model",
     "Newton",
+    "Population",
     "Status",
     "__version__",
+    "asymptotics",
     "calibrate",
     "fit",
     "fit_at",
@@ -47,6 +52,7 @@ __all__ = [
     "replicate",
     "sample_weights",
     "scores",
+    "simulate",
 ]
 
 

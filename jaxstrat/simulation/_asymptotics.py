@@ -1,0 +1,96 @@
+"""Where each estimator ends up as n grows, and how it scatters on the way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstrat._arrays import Array, PyTree, flatten, float64, returned
+from jaxstrat._design import Indicators, sum_by
+from jaxstrat._linalg import gram, invert
+from jaxstrat._model import Model
+from jaxstrat.simulation._labeling import read_labeling
+from jaxstrat.simulation._population import Population
+from jaxstrat.simulation._rows import Pairs, as_rows, best_fit, objective, risk
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """One estimator in the limit: √n (θ̂ − `coef`) tends to N(0, `sigma`).
+
+    Expectations are under the labeled distribution, reweighted by ρ, the limit of n times the
+    weights. Without shift that is the population, and ρ = 1.
+
+    Attributes:
+        params: What the estimator converges to, as the model's pytree. That is the target's θ*,
+            unless a shift is left uncorrected.
+        coef: The same, flat, of shape (p,).
+        J: E ∇²ℓ.
+        H: E eeᵀ, where e is the score less its stratum's mean. Without strata it is `I`.
+        I: E ggᵀ, where g = ∇ℓ is the score.
+        sigma: Σ = J⁻¹ E[ρ eeᵀ] J⁻¹, which is J⁻¹HJ⁻¹ without shift.
+        scaled_excess_risk: ½ tr(JΣ): the limit of n times the mean excess risk, if `params` is θ*.
+        excess_risk: r(`params`) − r(θ*) on the target: the part that no number of labels removes.
+    """
+
+    params: PyTree
+    coef: Array
+    J: Array
+    H: Array
+    I: Array
+    sigma: Array
+    scaled_excess_risk: Array
+    excess_risk: Array
+
+
+def asymptotics(
+    model: Model, population: Population, *, strata: Any = None, labeled_marginal: Any = None
+) -> dict[str, Limit]:
+    """The exact limits of the "supervised" and "stratified" estimators, with no simulation.
+
+    Args:
+        model: A `Model`, right or wrong for the population.
+        population: The target.
+        strata: Each cell's stratum, of any type. By default each cell is a stratum.
+        labeled_marginal: q₀, the cells' shares among the labeled rows, if they aren't the target's.
+            It adds "importance", the estimator that is weighted by the true ratio.
+    """
+    with float64():
+        labeling = read_labeling(population, strata, labeled_marginal)
+        rows = as_rows(model, population.x, population.labels, population.conditional)
+        q1, q0, codes = labeling
+        best = best_fit(model, rows, q1)
+
+        def limit(ratio: Array, strata: Array, biased: bool) -> Limit:
+            params = best_fit(model, rows, q0 * ratio) if biased else best
+            excess = risk(model, params, rows, q1) - risk(model, best, rows, q1)
+            return returned(_limit(model, params, rows, q0, ratio, strata, excess))  # type: ignore[no-any-return]
+
+        shifted, one_stratum = labeled_marginal is not None, np.zeros(len(q1), np.int64)
+        limits = {
+            "supervised": limit(np.ones(len(q1)), one_stratum, shifted),
+            "stratified": limit(labeling.stratum_ratio(), codes, shifted and strata is not None),
+        }
+        if shifted:
+            limits["importance"] = limit(labeling.ratio(), one_stratum, False)
+        return limits
+
+
+@jax.jit
+def _limit(
+    model: Model, params: PyTree, rows: Pairs, q0: Array, ratio: Array, strata: Array, excess: Array
+) -> Limit:
+    theta, weighted = flatten(params), objective(model, params, rows, q0 * ratio)
+    mass, stratum = weighted.mass, rows.spread(strata)
+    g = weighted.rows.map(lambda block: weighted.loss.scores(theta, block))
+    design = Indicators(stratum, sum_by(stratum, mass, len(strata)))
+    e = g - design.fitted(stratum, design.solve(design.moments(stratum, g * mass)))
+
+    J = weighted.derivatives(theta).J
+    sigma = gram(invert(J)[0] @ e, mass * rows.spread(ratio))
+    return Limit(
+        params, theta, J, gram(e, mass), gram(g, mass), sigma, jnp.sum(J * sigma) / 2, excess
+    )

@@ -1,0 +1,155 @@
+"""A finite population, in which every expectation is a sum."""
+
+import numbers
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstrat._arrays import (
+    Array,
+    PyTree,
+    as_data,
+    as_floats,
+    flatten,
+    float64,
+    namespace,
+    num_rows,
+    returned,
+    tracing,
+)
+from jaxstrat._errors import InputError
+from jaxstrat._inputs import read_params
+from jaxstrat._model import Model
+from jaxstrat._problems import bad_weights, found, nonfinite
+from jaxstrat.simulation._rows import as_rows, risk
+from jaxstrat.weighting._strata_input import read_shares
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Population:
+    """K cells of features and L labels, with π(x, y) = q(x) η(y|x). It is a pytree.
+
+    Args:
+        x: The cells' features: an array or a pytree of arrays of shape (K, ...), or None.
+        marginal: q, of shape (K,), as shares or counts.
+        labels: The values that y can take, of shape (L, ...).
+        conditional: η, of shape (K, L), each row as shares or counts.
+    """
+
+    x: PyTree
+    marginal: Array
+    labels: PyTree
+    conditional: Array
+
+    def __init__(self, x: Any, marginal: ArrayLike, labels: Any, conditional: ArrayLike) -> None:
+        with float64():
+            q, eta = cell_shares(marginal, "marginal"), as_floats(conditional, "conditional")
+            x = as_data(x, "x", len(q))
+            labels = as_data(labels, "labels", eta.shape[-1] if eta.ndim else None)
+            _check_shapes(num_rows(x, "x"), len(q), num_rows(labels, "labels"), eta.shape)
+            problems = chain(
+                nonfinite(x, "x"),
+                nonfinite(labels, "labels"),
+                bad_weights(eta, "conditional", None),
+            )
+            bad, totals = found(problems, None, throw=True), eta.sum(axis=1, keepdims=True)
+            if namespace(totals) is np and not totals.all():
+                raise InputError(
+                    f"`conditional` is zero for every label in row {totals.argmin()}. Give that "
+                    "cell its labels' probabilities, or leave it out."
+                )
+            eta = namespace(bad, eta).where(bad, np.nan, eta / totals)
+        # Copies, so that the population stays as it is when the caller's arrays change.
+        x, labels = jax.tree.map(lambda a: a.copy(), (x, labels))
+        _fill(self, (x, q, labels, eta))
+
+    def sample(self, key: jax.Array, n: int) -> tuple[PyTree, PyTree, Array]:
+        """`n` independent rows: their x, their y, and the number of each one's cell."""
+        n = whole_number(n, "n")
+        with float64():
+            cell, label = returned(_draw(read_key(key), self.marginal, self.conditional, n))
+            xp = namespace(cell, self)
+            x = jax.tree.map(lambda a: xp.asarray(a)[cell], self.x)
+            return x, jax.tree.map(lambda a: xp.asarray(a)[label], self.labels), cell
+
+    def risk(self, model: Model, params: PyTree) -> Array:
+        """r(θ) = Σ π(x, y) ℓ(y|x; θ), exactly."""
+        if params is None:
+            raise InputError("`params` is None. Give the parameters to evaluate at.")
+        with float64():
+            rows = as_rows(model, self.x, self.labels, self.conditional)
+            params = read_params(model, params, "params", rows.x, rows.y)
+            found(nonfinite(flatten(params), "params"), None, throw=not tracing())
+            return returned(risk(model, params, rows, self.marginal))
+
+    def __repr__(self) -> str:
+        return f"Population((cells, labels)={getattr(self.conditional, 'shape', '?')})"
+
+
+def cell_shares(shares: Any, name: str) -> Array:
+    """One share per cell, summing to 1. Traced ones that aren't valid become NaN."""
+    keys, totals = read_shares(shares, name)
+    if keys is not None and keys != list(range(len(keys))):
+        raise InputError(
+            f"`{name}` has keys such as {keys[-1]!r}, but cells are numbered 0 to "
+            f"{len(keys) - 1}. Pass an array with one share per cell, in the order of `x`."
+        )
+    return namespace(totals).where((totals >= 0).all(), totals / totals.sum(), np.nan)
+
+
+def whole_number(value: Any, name: str) -> int:
+    number = (
+        value.item() if getattr(value, "shape", None) == () and namespace(value) is np else value
+    )
+    real = isinstance(number, numbers.Real) and not isinstance(number, bool)
+    if not (real and 1 <= number <= 2**53 and number == int(number)):
+        raise InputError(f"`{name}` must be a plain whole number from 1 to 2⁵³, not {value!r}.")
+    return int(number)
+
+
+def read_key(key: Any) -> jax.Array:
+    """One random key, from `jax.random.key` or the older `PRNGKey`."""
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    if shape == () and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):  # type: ignore[arg-type]
+        return key  # type: ignore[no-any-return]
+    if shape == (2,) and dtype == np.uint32:
+        return jax.random.wrap_key_data(key, impl="threefry2x32")
+    given = f"an array of shape {shape}" if shape else repr(key)
+    raise InputError(f"`key` must be one random key, such as jax.random.key(0), not {given}.")
+
+
+def _check_shapes(x_rows: int | None, K: int, L: int | None, shape: tuple[int, ...]) -> None:
+    if x_rows not in (None, K):
+        raise InputError(f"`x` has {x_rows} cells, but `marginal` has {K} shares: one per cell.")
+    if not L:
+        raise InputError("`labels` is empty. List the values that y can take, such as [0, 1].")
+    if shape != (K, L):
+        raise InputError(
+            f"`conditional` has shape {shape}, but needs {(K, L)}: a row for each cell, and in it "
+            "the probability of each of the `labels`."
+        )
+
+
+@partial(jax.jit, static_argnames="n")
+def _draw(key: jax.Array, q: Array, eta: Array, n: int) -> tuple[jax.Array, jax.Array]:
+    return jnp.divmod(
+        jax.random.choice(key, eta.size, (n,), p=(q[:, None] * eta).ravel()), eta.shape[1]
+    )
+
+
+def _fill(population: Population, values: tuple[Any, ...]) -> Population:
+    vars(population).update(zip(Population.__dataclass_fields__, values, strict=True))
+    return population
+
+
+jax.tree_util.register_pytree_node(
+    Population,
+    lambda population: (tuple(vars(population).values()), None),
+    lambda _, children: _fill(object.__new__(Population), tuple(children)),
+)

@@ -1,0 +1,182 @@
+"""Fit each estimator to many samples of a population."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxstrat._arrays import Array, flatten, float64, returned, tracing
+from jaxstrat._errors import InputError
+from jaxstrat._fit import fit
+from jaxstrat._model import Model
+from jaxstrat._result import Fit
+from jaxstrat.simulation._labeling import read_labeling
+from jaxstrat.simulation._population import Population, read_key, whole_number
+from jaxstrat.simulation._replicate import replicate
+from jaxstrat.simulation._rows import Pairs, as_rows, best_fit, risk
+from jaxstrat.weighting._importance import importance_weights
+from jaxstrat.weighting._resolved import Weighting, static
+from jaxstrat.weighting._strata import post_stratify
+
+# The most counts to hold at once: 128 MB.
+_BATCH = 2**24
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """One estimator's fits, with the replicates first in every array. A failed fit holds NaN.
+
+    Attributes:
+        n: The number of labels in each sample.
+        target: The target's θ*, flat.
+        excess_risk: r(θ̂) − r(θ*) on the target: exact, and not scaled by n.
+    """
+
+    n: int
+    target: Array
+    excess_risk: Array
+    _fits: Fit
+
+    @property
+    def coef(self) -> Array:
+        return self._fits.coef
+
+    @property
+    def se(self) -> Array:
+        return self._fits.se
+
+    @property
+    def ok(self) -> Array:
+        return self._fits.ok
+
+    @property
+    def status(self) -> Array:
+        """How each fit ended, as values of `Status`."""
+        return self._fits.status
+
+    @property
+    def flags(self) -> Array:
+        """What each fit would have warned of, as values of `Flag`."""
+        return self._fits.flags
+
+    @property
+    def failed(self) -> float:
+        """The share of the fits that failed."""
+        return float(np.mean(~self.ok))
+
+    def conf_int(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
+        """Each fit's `conf_int`, of shape (replicates, p, 2)."""
+        return self._fits.conf_int(level, symmetric=symmetric)
+
+    def coverage(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
+        """Per parameter, the share of the successful fits whose interval holds θ*.
+
+        A coefficient with no interval counts as a miss. If every fit failed, the result is NaN.
+        """
+        low, high = np.moveaxis(self.conf_int(level, symmetric=symmetric)[self.ok], -1, 0)
+        covered = (low <= self.target) & (self.target <= high)
+        return covered.mean(axis=0) if len(covered) else np.full(len(self.target), np.nan)
+
+    def __repr__(self) -> str:
+        return f"Simulation(n={self.n}, replicates={len(self.ok)}, failed={self.failed:.1%})"
+
+
+def simulate(
+    model: Model,
+    population: Population,
+    *,
+    n: int,
+    replicates: int,
+    key: jax.Array,
+    min_count: float = 5,
+    covariance: str | None = "jackknife",
+    strata: Any = None,
+    labeled_marginal: Any = None,
+) -> dict[str, Simulation]:
+    """Fit the "supervised" and "stratified" estimators to the same random samples.
+
+    A sample is drawn as a table of counts, so the cost doesn't grow with n. Another n, other
+    strata or another population of the same shape reuses the compiled programs.
+
+    Args:
+        model: A `Model`, right or wrong for the population.
+        population: The target, whose marginal the stratified estimator knows exactly.
+        n: The labels in each sample.
+        replicates: The number of samples.
+        key: A random key. With the same key, more replicates extend the same sequence of samples.
+        min_count: As in `post_stratify`.
+        covariance: As in `fit`.
+        strata: Each cell's stratum, of any type. By default each cell is a stratum.
+        labeled_marginal: q₀, the cells' shares among the labeled rows, if they aren't the target's.
+            It adds "importance", the estimator that is weighted by the true ratio.
+    """
+    if tracing():
+        raise InputError(
+            "js.simulate can't be traced: it compiles and batches its own work. Call it in a plain "
+            "loop, or use Population.sample and js.fit under the transformation."
+        )
+    n, replicates = whole_number(n, "n"), whole_number(replicates, "replicates")
+    with float64():
+        seed = np.asarray(jax.random.key_data(read_key(key)))
+        labeling = read_labeling(population, strata, labeled_marginal)
+        rows = as_rows(model, population.x, population.labels, population.conditional)
+        q1, q0, codes = labeling
+        weightings = {
+            # Equal ratios are no weighting, and share a program with the true ones.
+            "supervised": importance_weights(np.ones(rows.eta.size)),
+            "stratified": post_stratify(
+                rows.spread(codes), marginal=labeling.by_stratum(q1), min_count=min_count
+            ),
+        }
+        if labeled_marginal is not None:
+            weightings["importance"] = importance_weights(rows.spread(labeling.ratio()))
+        best = best_fit(model, rows, q1)
+        least = returned(risk(model, best, rows, q1))
+
+    batches: dict[str, list[tuple[Fit, Array]]] = {name: [] for name in weightings}
+    for counts in _count_tables(seed, n, rows.joint(q0), replicates):
+        for name, weighting in weightings.items():
+            batches[name].append(
+                replicate(_FitTable(model, rows, q1, weighting, covariance), counts)
+            )
+    joined = {
+        name: jax.tree.map(lambda *parts: np.concatenate(parts), *found)
+        for name, found in batches.items()
+    }
+    return {
+        name: Simulation(n, flatten(best), risks - least, fits)
+        for name, (fits, risks) in joined.items()
+    }
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _FitTable:
+    """The fit to one table of counts, and its risk. As a pytree, its arrays are traced."""
+
+    model: Model
+    rows: Pairs
+    q: Array
+    weighting: Weighting
+    covariance: str | None = static()
+
+    def __call__(self, counts: jax.Array) -> tuple[Fit, jax.Array]:
+        model, rows = self.model, self.rows
+        found = fit(
+            model, rows.x, rows.y, self.weighting, counts=counts, covariance=self.covariance
+        )
+        small = replace(found, weights=None, strata=None, J=None, H=None, I=None)
+        return small, risk(model, found.params, rows, self.q)
+
+
+def _count_tables(seed: Array, n: int, joint: Array, replicates: int) -> Iterator[Array]:
+    """Multinomial counts, in batches. NumPy draws them exactly, with nothing to compile."""
+    generator, size = np.random.default_rng(seed), max(1, _BATCH // len(joint))
+    # NumPy gives the last row whatever rounding leaves over, so that must be a possible one.
+    possible = joint > 0
+    for start in range(0, replicates, size):
+        counts = np.zeros((min(size, replicates - start), len(joint)))
+        counts[:, possible] = generator.multinomial(n, joint[possible], len(counts))
+        yield counts
