@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from jaxstrat import models
+from jaxstrat import models, tables
 from jaxstrat._errors import FitError, InputError, JaxstratError, JaxstratWarning
 from jaxstrat._fit import fit, fit_at
 from jaxstrat._model import Model
@@ -16,6 +16,7 @@ from jaxstrat.simulation._asymptotics import asymptotics
 from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.simulation._simulate import simulate
+from jaxstrat.solvers._lbfgs import LBFGS
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._importance import importance_weights
@@ -27,6 +28,7 @@ if _TYPE_CHECKING:
     from jaxstrat.frames import FormulaFit, fit_formula
 
 __all__ = [
+    "LBFGS",
     "Fit",
     "FitError",
     "Flag",
@@ -53,6 +55,7 @@ __all__ = [
     "sample_weights",
     "scores",
     "simulate",
+    "tables",
 ]
 
 
