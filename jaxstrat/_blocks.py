@@ -26,7 +26,7 @@ class Rows:
 
     def __init__(self, data: PyTree, width: int, shards: int = 1, least: int = 256) -> None:
         leaves = jax.tree.leaves(data)
-        self._data, self._shards = data, shards
+        self._data, self._width, self._shards = data, width, shards
         self._length = len(leaves[0]) // shards
         width = max(width, *(leaf[:1].size for leaf in leaves))
         self._block = max(least, 1 << (max(1, fast_memory() // width).bit_length() - 1))
@@ -35,6 +35,13 @@ class Rows:
     def narrowed(self, width: int) -> "Rows":
         """The same rows in smaller blocks, for work that makes many numbers a row."""
         return Rows(self._data, width, self._shards, least=8)
+
+    def can_thin(self, every: int, leaving: int) -> bool:
+        even = self._shards == 1 or self._length % every == 0
+        return even and self._length * self._shards >= every * leaving
+
+    def thinned(self, every: int) -> "Rows":
+        return Rows(jax.tree.map(lambda a: a[::every], self._data), self._width, self._shards)
 
     def sum(self, f: Callable[..., PyTree], *columns: PyTree) -> PyTree:
         """Σ f(data, *columns) over the blocks. `columns` are arrays with rows last."""
@@ -73,7 +80,7 @@ class Rows:
     def _cut(self, array: jax.Array, axis: int, start: Any, size: int) -> jax.Array:
         before, after = array.shape[:axis], array.shape[axis + 1 :]
         split = array.reshape(*before, self._shards, self._length, *after)
-        part = lax.dynamic_slice_in_dim(split, start, size, axis + 1)
+        part = lax.dynamic_slice_in_dim(split, start, size, axis + 1, allow_negative_indices=False)
         return part.reshape(*before, self._shards * size, *after)
 
 

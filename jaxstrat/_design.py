@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._linalg import generalized_inverse, gram, positive
+from jaxstrat._linalg import generalized_inverse, positive
 
 
 class Indicators(NamedTuple):
@@ -32,6 +32,11 @@ class Indicators(NamedTuple):
         """The fitted values, of shape (m, rows)."""
         return look_up(coefficients, rows).T
 
+    def explained(self, coefficients: jax.Array, mean: jax.Array) -> jax.Array:
+        """Σ w(f − mean)(f − mean)ᵀ over the fitted values f."""
+        centred = coefficients - mean
+        return (centred.T * self.share) @ centred
+
     def leave_out(
         self, group: jax.Array, size: int, mass: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
@@ -48,11 +53,12 @@ class Regressors(NamedTuple):
     """z is a vector whose first entry is 1. `inverse` is A⁺. The methods are as above."""
 
     rows: jax.Array
+    A: jax.Array
     inverse: jax.Array
 
     @classmethod
     def constant(cls, n: int) -> "Regressors":
-        return cls(jnp.ones((1, n)), jnp.ones((1, 1)))
+        return cls(jnp.ones((1, n)), jnp.ones((1, 1)), jnp.ones((1, 1)))
 
     def moments(self, rows: jax.Array, values: jax.Array) -> jax.Array:
         return jnp.einsum("kb,mb->km", rows, values)
@@ -61,13 +67,16 @@ class Regressors(NamedTuple):
         return self.inverse @ moments
 
     def fitted(self, rows: jax.Array, coefficients: jax.Array) -> jax.Array:
-        return coefficients.T @ rows
+        return coefficients.T @ rows if len(rows) > 1 else coefficients.T * rows
+
+    def explained(self, coefficients: jax.Array, mean: jax.Array) -> jax.Array:
+        centred = coefficients - jnp.eye(len(self.A), 1) * mean
+        return centred.T @ self.A @ centred
 
     def leave_out(
         self, group: jax.Array, size: int, mass: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        z = self.rows
-        A = gram(z, mass)
+        z, A = self.rows, self.A
         within = lax.map(lambda column: sum_by(group, (z * column * mass).T, size), z)
         v = jax.vmap(lambda A_g: generalized_inverse(A - A_g) @ A[0], in_axes=1)(within)
         return v, (v[group].T * z).sum(0)

@@ -160,7 +160,7 @@ def _with_covariance(fit: Fit, scores: Scores, arrays: Arrays, plan: Plan) -> Fi
         ),
         flags=flags,
         J=scores.derivatives.J,
-        H=found.I if scores.resolved.leverage is None else found.H,
+        H=found.H,
         I=found.I,
         cov=jnp.where(none | none[:, None], jnp.nan, found.cov),
         gain=jnp.where(none, jnp.nan, gain),
@@ -185,7 +185,19 @@ def _concluded(fit: Fit, resolved: Resolved, clues: Clues, bad_input: Array) -> 
         saddle = (status == Status.SINGULAR) & is_indefinite(clues.derivatives.J)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
-    estimates = ["params", "coef", "loss", "J", "H", "I", "cov", "gain", "support", "influence", "_guard"]
+    estimates = [
+        "params",
+        "coef",
+        "loss",
+        "J",
+        "H",
+        "I",
+        "cov",
+        "gain",
+        "support",
+        "influence",
+        "_guard",
+    ]
     hidden = {
         name: jax.tree.map(lambda a: jnp.where(ok, a, jnp.nan), getattr(fit, name))
         for name in estimates

@@ -1,5 +1,8 @@
 """Labels to try in place of a row's own, picked from the data so that any model can take them."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -10,21 +13,34 @@ from jaxstrat._objective import Block, Loss
 _MOST_COMPONENTS = 16
 
 
-def end_labels(y: PyTree, mass: jax.Array) -> tuple[PyTree, jax.Array]:
-    """For each component of the label, a label at its low end; then one at each high end.
+class Others(NamedTuple):
+    """Some labels, and how far each is to be taken as a label that any row might have had."""
 
-    Also gives, for each of them, the share of the labels at either end of that component: 1 for
-    a binary one, and nearly 0 for a continuous one.
+    labels: PyTree
+    share: jax.Array
+
+
+def other_labels(classes: int | None, y: PyTree, mass: jax.Array) -> Others | None:
+    """Every class if they are known. If not, a label at each end of each component of `y`.
+
+    An end's share is that of the labels at either end: 1 for a binary label, and nearly 0 for a
+    continuous one, whose extremes are no evidence of more like them.
     """
+    if classes is not None:
+        return Others(jnp.arange(classes), jnp.ones(classes))
+    if not jax.tree.leaves(y):
+        return None
     y, mass = lax.stop_gradient((y, mass))
     table = _components(y)
     ends = jnp.stack([table[:_MOST_COMPONENTS].min(1), table[:_MOST_COMPONENTS].max(1)])
     at_end = table[:_MOST_COMPONENTS] == ends[..., None]
     share = jnp.tile((at_end[0] | at_end[1]) @ mass, 2)
     if len(table) == 1:
-        return jax.tree.map(lambda a: ends.reshape(2, *a.shape[1:]).astype(a.dtype), y), share
+        return Others(
+            jax.tree.map(lambda a: ends.reshape(2, *a.shape[1:]).astype(a.dtype), y), share
+        )
     picked = jnp.argmax(jnp.where(at_end, _sort_key(table), -jnp.inf), axis=-1).ravel()
-    return jax.tree.map(lambda a: a[picked], y), share
+    return Others(jax.tree.map(lambda a: a[picked], y), share)
 
 
 def two_labels(y: PyTree) -> PyTree:
@@ -33,18 +49,22 @@ def two_labels(y: PyTree) -> PyTree:
     return jax.tree.map(lambda a: a[jnp.stack([key.argmin(), key.argmax()])], y)
 
 
-def scores_at(loss: Loss, theta: jax.Array, x: PyTree, labels: PyTree, rows: int) -> jax.Array:
-    """The scores, of shape (labels, p, rows), if every row had each of the labels.
+def at_labels(f: Callable[[Block], jax.Array], x: PyTree, labels: PyTree, rows: int) -> jax.Array:
+    """f of a block if every row had each of the labels, on a new first axis.
 
-    A label that a row can't take, so that its score isn't finite, scores 0.
+    Where a row can't take a label, so that f isn't finite, the result is 0.
     """
 
     def at(label: PyTree) -> jax.Array:
-        block: Block = x, jax.tree.map(lambda a: jnp.repeat(a[..., None], rows, -1), label)
-        return loss.scores(theta, block)
+        return f((x, jax.tree.map(lambda a: jnp.repeat(a[..., None], rows, -1), label)))
 
-    scores = jax.vmap(at)(labels)
-    return scores if loss.structure.smooth else jnp.where(jnp.isfinite(scores), scores, 0.0)
+    values = jax.vmap(at)(labels)
+    return jnp.where(jnp.isfinite(values), values, 0.0)
+
+
+def scores_at(loss: Loss, theta: jax.Array, x: PyTree, labels: PyTree, rows: int) -> jax.Array:
+    """The scores at each of the labels, of shape (labels, p, rows)."""
+    return at_labels(lambda block: loss.scores(theta, block), x, labels, rows)
 
 
 def _components(y: PyTree) -> jax.Array:

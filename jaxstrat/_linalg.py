@@ -14,11 +14,6 @@ def positive(values: jax.Array, otherwise: jax.Array | float = 1.0) -> jax.Array
     return jnp.where(values > 0, values, otherwise)
 
 
-def gram(columns: jax.Array, mass: jax.Array) -> jax.Array:
-    """Σᵢ massᵢ vᵢvᵢᵀ over the columns vᵢ of a (p, rows) array."""
-    return jnp.einsum("ib,jb->ij", columns * mass, columns)
-
-
 def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The inverse, and whether the matrix is positive definite to working precision."""
     unit = _unit(matrix)

@@ -1,7 +1,7 @@
 """The loss of each row, the weighted objective, and their automatic derivatives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jaxstrat._arrays import PyTree, unflattener
 from jaxstrat._blocks import Rows
 from jaxstrat._errors import InputError
-from jaxstrat._linalg import gram
 from jaxstrat._model import Structure
+from jaxstrat._sums import Gram, sum_rows
 
 # A block of rows (x, y), with the row axis last.
 Block = tuple[PyTree, PyTree]
@@ -44,7 +44,7 @@ class Loss:
     def scores(self, theta: jax.Array, block: Block) -> jax.Array:
         """gᵢ = ∇ℓᵢ, of shape (p, rows)."""
         if self.structure.predictor:
-            return self._in_predictor(theta, block)[0] * block[0]
+            return self.in_predictor(theta, block)[0] * block[0]
         return jax.vmap(jax.grad(self._one), (None, -1), -1)(theta, block)
 
     def hessian_times(self, theta: jax.Array, block: Block, u: jax.Array) -> jax.Array:
@@ -54,7 +54,7 @@ class Loss:
             return jax.jvp(lambda t: jax.grad(self._one)(t, row), (theta,), (u,))[1]
 
         if self.structure.predictor:
-            return self._in_predictor(theta, block)[1] * (block[0] * u).sum(0) * block[0]
+            return self.in_predictor(theta, block)[1] * (block[0] * u).sum(0) * block[0]
         return jax.vmap(one, -1, -1)(block, u)
 
     def hessians(self, theta: jax.Array, block: Block) -> jax.Array:
@@ -63,16 +63,15 @@ class Loss:
 
     def derivatives(self, theta: jax.Array, block: Block, mass: jax.Array) -> Derivatives:
         if self.structure.predictor:
-            x = block[0]
-            slope, curvature = self._in_predictor(theta, block)
-            return Derivatives(
-                x @ (mass * slope), gram(x, mass * curvature), x**2 @ (mass * slope**2)
-            )
+            slope, curvature = self.in_predictor(theta, block)
+            g, J = slope * block[0], Gram(block[0], mass * curvature)
+            return Derivatives(*sum_rows((g * mass, J, g**2 * mass)))
         g = self.scores(theta, block)
+        gradient, spread = sum_rows((g * mass, g**2 * mass))
         J = jax.hessian(lambda t: self.values(t, block) @ mass)(theta)
-        return Derivatives(g @ mass, (J + J.T) / 2, g**2 @ mass)
+        return Derivatives(gradient, (J + J.T) / 2, spread)
 
-    def _in_predictor(self, theta: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
+    def in_predictor(self, theta: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
         """The first two derivatives of ℓ in z = θ·x."""
         (log_prob,) = self._log_prob.args  # type: ignore[attr-defined]
 
@@ -95,6 +94,10 @@ class Objective:
     def risk(self, theta: jax.Array) -> jax.Array:
         """Σ wℓ, without the penalty."""
         return self.rows.sum(lambda block, mass: self.loss.values(theta, block) @ mass, self.mass)
+
+    def thinned(self, every: int) -> "Objective":
+        """An estimate of the objective from one row in `every`."""
+        return replace(self, rows=self.rows.thinned(every), mass=every * self.mass[::every])
 
     def value(self, theta: jax.Array) -> jax.Array:
         return self.risk(theta) + self.penalty @ theta**2 / 2

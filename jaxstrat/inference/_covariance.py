@@ -11,7 +11,7 @@ from jaxstrat._status import Flag, when
 from jaxstrat.inference._groups import pool_effects, sum_groups
 from jaxstrat.inference._guard import Guard
 from jaxstrat.inference._kinks import is_kinked
-from jaxstrat.inference._rowwise import is_lone, sum_rows
+from jaxstrat.inference._rowwise import is_lone, sum_over_rows
 from jaxstrat.inference._scores import Scores
 
 FEW_GROUPS = 10
@@ -45,8 +45,8 @@ def covariance(
     scores: Scores, y: PyTree, groups: Groups | None, *, jackknife: bool, influence: bool
 ) -> Covariance:
     resolved, n, p = scores.resolved, scores.count.sum(), len(scores.theta)
-    rows = sum_rows(scores, y, jackknife=jackknife, influence=influence)
-    H, I, spread, dof = rows.H, rows.I, rows.spread, None
+    rows = sum_over_rows(scores, y, jackknife=jackknife, influence=influence)
+    spread, dof, J = rows.spread, None, scores.derivatives.J
     fitted = resolved.leverage is not None
     lone = resolved.leverage is not None and is_lone(resolved.leverage).any()
     flags = when(rows.leverage.max() > 0.99, Flag.HIGH_LEVERAGE) | when(n < 2 * p, Flag.FEW_LABELS)
@@ -59,20 +59,22 @@ def covariance(
         flags |= when(max(FEW_GROUPS, p + 1) > G, Flag.FEW_GROUPS)
         flags |= when(resolved.pool_size is not None and not grouped_pool, Flag.UNGROUPED_POOL)
 
-    cov, plugin = (spread.cov + spread.cov.T) / 2, spread.second
+    cov, plugin, whole = spread.cov, spread.second, rows.within + rows.between
     if resolved.pool_size is not None and not grouped_pool:
-        from_pool = scores.sandwich(I - H) / resolved.pool_size
+        from_pool = rows.between / resolved.pool_size
         cov, plugin = cov + from_pool, plugin + jnp.diagonal(from_pool)
     if jackknife and fitted:
-        cov += scores.sandwich(2 * I / n**2)
+        cov += 2 * whole / n**2
+    H, I = J @ jnp.stack([rows.within, whole]) @ J
+    H, I, cov = ((a + a.T) / 2 for a in (H if fitted else I, I, cov))
     if not jackknife:
         flags |= when(lone, Flag.SINGLE_LABEL)
 
     variance = jnp.diagonal(cov)
-    no_scores, no_variance = scores.vanishing(I, jnp.minimum(variance, spread.alone))
+    no_scores, no_variance = scores.vanishing(jnp.minimum(variance, spread.alone))
     no_interval = no_scores | no_variance
     if not scores.objective.loss.structure.smooth:
-        flags |= when(is_kinked(scores.objective, scores.theta, cov), Flag.KINKED)
+        flags |= when(is_kinked(scores, cov), Flag.KINKED)
     return Covariance(
         H=H,
         I=I,

@@ -17,22 +17,22 @@ from jaxstrat._linalg import positive
 
 class Flips(NamedTuple):
     """Σ u² and Σ u³ over the rows, where u is the most that changing a row's label would move a
-    coefficient. Both have shape (2, p): downwards, then upwards.
+    coefficient. Each is a pair: downwards, then upwards.
     """
 
-    squares: jax.Array
-    cubes: jax.Array
+    squares: tuple[jax.Array, ...]
+    cubes: tuple[jax.Array, ...]
 
     @classmethod
-    def of(cls, moves: jax.Array, count: jax.Array) -> "Flips":
-        """From the effects of other labels, of shape (labels, p, rows)."""
-        u = jnp.maximum(jnp.stack([-moves.min(0), moves.max(0)]), 0.0)
-        return cls(u**2 @ count, u**3 @ count)
+    def terms(cls, moves: tuple[jax.Array, jax.Array], w: jax.Array, count: jax.Array) -> "Flips":
+        """The terms of those sums, from the lowest and highest moves at weight 1."""
+        sides = jnp.maximum(-moves[0], 0.0) * w, jnp.maximum(moves[1], 0.0) * w
+        return cls(tuple(u**2 * count for u in sides), tuple(u**3 * count for u in sides))
 
     @property
     def reach(self) -> jax.Array:
         """δ: a typical effect among the rows that matter. The largest would guard too much."""
-        return (self.cubes / positive(self.squares)).T
+        return jnp.stack(self.cubes, -1) / positive(jnp.stack(self.squares, -1))
 
 
 class Guard(NamedTuple):

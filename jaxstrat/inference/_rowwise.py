@@ -1,4 +1,8 @@
-"""H, I and the sandwich's sums over independent rows, in one pass."""
+"""The sums over independent rows that the covariance needs, in one pass.
+
+They are taken of a row's effect on the estimate, J⁻¹e, and not of e, so that each variance is a
+sum of squares whatever the conditioning of J.
+"""
 
 from typing import NamedTuple
 
@@ -6,9 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxstrat._arrays import PyTree
-from jaxstrat._labels import end_labels, scores_at
-from jaxstrat._linalg import gram, positive
+from jaxstrat._labels import other_labels
+from jaxstrat._linalg import positive
 from jaxstrat._objective import Block
+from jaxstrat._sums import Gram, sum_rows
+from jaxstrat.inference._effects import effects
 from jaxstrat.inference._guard import Flips
 from jaxstrat.inference._scores import Scores
 
@@ -24,81 +30,65 @@ class Spread(NamedTuple):
 
 
 class Rowwise(NamedTuple):
-    H: jax.Array
-    I: jax.Array
+    within: jax.Array  # J⁻¹HJ⁻¹
+    between: jax.Array  # J⁻¹(I − H)J⁻¹
     spread: Spread
     flips: Flips | None
     leverage: jax.Array  # h, per row
     influence: jax.Array | None  # d, of shape (p, n)
 
 
-def sum_rows(scores: Scores, y: PyTree, *, jackknife: bool, influence: bool) -> Rowwise:
-    objective, resolved, theta = scores.objective, scores.resolved, scores.theta
-    loss, J_inverse, n = objective.loss, scores.J_inverse, scores.count.sum()
-    others = _other_labels(loss.structure.classes, y, objective.mass)
+def sum_over_rows(scores: Scores, y: PyTree, *, jackknife: bool, influence: bool) -> Rowwise:
+    objective, resolved, J_inverse = scores.objective, scores.resolved, scores.J_inverse
+    n, mean, regression = scores.count.sum(), J_inverse @ scores.mean, scores.regression @ J_inverse
+    others = other_labels(objective.loss.structure.classes, y, objective.mass)
 
     def part(
         block: Block, count: jax.Array, w: jax.Array, a: jax.Array | None, columns: PyTree
     ) -> tuple[PyTree, PyTree]:
-        g = loss.scores(theta, block)
-        centred, e = g - scores.mean[:, None], scores.residuals(g, columns)
-        H, I = gram(e, count * w), gram(centred, count * w)
-        u, flips = J_inverse @ g, None
-        if others is None:
-            h = _leverage(scores, block, w, g, u)
-        else:
-            g_other = scores_at(loss, theta, block[0], others[0], len(w))
-            u_other = J_inverse @ g_other
-            flips = Flips.of(w * others[1][:, None, None] * (u - u_other), count)
-            # A row that is fitted exactly has no score, but another label's points the same way.
-            exact = (g * u).sum(0) == 0
-            g_h = jnp.where(exact, g_other[0] - g_other[-1], g)
-            h = _leverage(scores, block, w, g_h, jnp.where(exact, u_other[0] - u_other[-1], u))
+        z, offset = columns
+        u, curvature, moves = effects(objective.loss, scores.theta, J_inverse, block, others)
+        h, mass = jnp.maximum(w * curvature, 0.0), count * w
+        centred, psi = mean[:, None] - u, resolved.design.fitted(z, regression) - u
+        if offset is not None:
+            psi += J_inverse @ offset
 
-        c, c_alone = w, jnp.ones_like(w)
+        c, c_alone, lone = w, 1.0, False
         if jackknife:
             c, c_alone = w * _inflation(h), _inflation(h / positive(n * w))
         if jackknife and a is not None:
             # A row alone in its stratum has no spread of its own, and takes the whole sample's.
             lone = is_lone(a)
-            e, c = jnp.where(lone, centred, e), c / jnp.where(lone, 1.0, 1 - a)
-        psi = -J_inverse @ e
-        cov = gram(psi, count * c**2)
-        if resolved.offset is not None:
+            psi, c = jnp.where(lone, centred, psi), c / jnp.where(lone, 1.0, 1 - a)
+        c_squared = c**2
+        if offset is not None:
             # Here I − H can be indefinite. This keeps the total definite for a small pool.
-            cov += gram(psi, count * jnp.maximum(w / resolved.pool_size - c**2, 0.0))
-        spread = Spread(
-            cov=cov,
-            fourth=psi**4 @ (count * c**4),
-            alone=(u - (J_inverse @ scores.mean)[:, None]) ** 2 @ (count * w * c_alone**2 / n),
-            second=psi**2 @ (count * w**2),
-            third=psi**3 @ (count * w**3),
-        )
-        return (H, I, spread, flips if jackknife else None), (h, psi * c if influence else None)
+            c_squared = jnp.maximum(c_squared, w / resolved.pool_size)
 
-    totals, rows = objective.rows.scan(
+        terms = (
+            Gram(psi, jnp.where(lone, 0.0, mass)),
+            None if offset is None else Gram(centred, mass),
+            Spread(
+                cov=Gram(psi, count * c_squared),  # type: ignore[arg-type]
+                fourth=psi**4 * (count * c**4),
+                alone=centred**2 * (mass * c_alone**2 / n),
+                second=psi**2 * (mass * w),
+                third=psi**3 * (mass * w**2),
+            ),
+            Flips.terms(moves, w, count) if jackknife and moves is not None else None,
+        )
+        return sum_rows(terms), (h, psi * c if influence else None)
+
+    (within, whole, spread, flips), rows = objective.rows.scan(
         part, scores.count, resolved.weights, resolved.leverage, scores.columns
     )
-    return Rowwise(*totals, *rows)
+    between = resolved.design.explained(regression, mean) if whole is None else whole - within
+    return Rowwise(within, between, spread, flips, *rows)
 
 
 def is_lone(leverage: jax.Array) -> jax.Array:
     """Whether a row fixes its own weight's target, as the one label of a stratum does."""
     return leverage > 1 - 1e-5
-
-
-def _other_labels(
-    classes: int | None, y: PyTree, mass: jax.Array
-) -> tuple[PyTree, jax.Array] | None:
-    if classes is not None:
-        return jnp.arange(classes), jnp.ones(classes)
-    return end_labels(y, mass) if jax.tree.leaves(y) else None
-
-
-def _leverage(scores: Scores, block: Block, w: jax.Array, g: jax.Array, u: jax.Array) -> jax.Array:
-    """h = w uᵀ∇²ℓ u / uᵀg with u = J⁻¹g: the hat value, for a linear predictor."""
-    curvature = (u * scores.objective.loss.hessian_times(scores.theta, block, u)).sum(0)
-    return jnp.maximum(w * curvature / positive((u * g).sum(0)), 0.0)
 
 
 def _inflation(h: jax.Array) -> jax.Array:

@@ -52,18 +52,14 @@ class Scores(NamedTuple):
         e = g - self.resolved.design.fitted(z, self.regression)
         return e if offset is None else e - offset
 
-    def sandwich(self, meat: jax.Array) -> jax.Array:
-        product = self.J_inverse @ meat @ self.J_inverse
-        return (product + product.T) / 2
-
-    def vanishing(self, I: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def vanishing(self, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Which coefficients have no spread in their scores, and which none in their estimate.
 
         Zero means no more than rounding and the solver's last error would leave.
         """
-        gradient, J, _ = self.derivatives
+        gradient, J, squares = self.derivatives
         size = jnp.abs(J) @ jnp.abs(self.theta)
         noise = 1e-13 * size + jnp.minimum(1e3 * jnp.abs(gradient), 1e-8 * size)
-        spread = jnp.sqrt(jnp.diagonal(I))
+        spread = jnp.sqrt(jnp.maximum(squares - (1 + 1e-12) * self.mean**2, 0.0))
         amplified = jnp.diagonal(self.J_inverse) / jnp.diagonal(J) * (noise + 1e-10 * spread) ** 2
         return spread <= noise, variance * self.count.sum() <= amplified

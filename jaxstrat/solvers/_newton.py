@@ -12,6 +12,9 @@ from jaxstrat._objective import Derivatives, Objective
 from jaxstrat._status import Status, first_failure, when
 from jaxstrat.solvers._solution import Solution, check_limits
 
+# With many rows, the first steps are taken on one row in this many.
+_THIN = 12
+
 
 @dataclass(frozen=True)
 class Newton:
@@ -24,7 +27,7 @@ class Newton:
     """
 
     max_steps: int = 200
-    tolerance: float = 1e-6
+    tolerance: float = 1e-5
 
     def __post_init__(self) -> None:
         check_limits(self.max_steps, self.tolerance)
@@ -33,6 +36,9 @@ class Newton:
         return True
 
     def _minimize(self, objective: Objective, start: jax.Array, hessian: bool = True) -> Solution:
+        if objective.rows.can_thin(_THIN, leaving=max(2**14, 100 * len(start))):
+            rough = Newton(self.max_steps, 1e-2)._minimize(objective.thinned(_THIN), start)
+            start = jnp.where(rough.status == Status.OK, rough.theta, start)
         zero, no, none = jnp.zeros_like(start), jnp.array(False), jnp.int32(0)
         point = _Point(
             theta=start,

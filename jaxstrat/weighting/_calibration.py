@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from jaxstrat._arrays import Array, as_floats, as_matrix, as_vector, column_names, float64
 from jaxstrat._design import Regressors
 from jaxstrat._errors import InputError
-from jaxstrat._linalg import generalized_inverse, gram
+from jaxstrat._linalg import generalized_inverse
 from jaxstrat._padding import Padding
 from jaxstrat._problems import Problem, bad_weights, nonfinite, same_length
 from jaxstrat._status import Status, when
+from jaxstrat._sums import gram
 from jaxstrat.weighting._raking import rake
 from jaxstrat.weighting._resolved import (
     Labeled,
@@ -127,10 +128,11 @@ class _Calibration:
             return jnp.concatenate([jnp.ones_like(phi[:1]), scaling(phi)])
 
         z = with_constant(phi)
-        inverse = generalized_inverse(gram(z, weights * count), tolerance=1e-13)
+        A = gram(z, weights * count)
+        inverse = generalized_inverse(A, tolerance=1e-13)
         return Resolved(
             weights,
-            Regressors(z, inverse),
+            Regressors(z, A, inverse),
             leverage=weights * (z * (inverse @ z)).sum(0),
             pool_size=self.pool_size,
             pool=None if self.pool is None else Pool(self.pool_count, with_constant(self.pool.T)),  # type: ignore[arg-type]

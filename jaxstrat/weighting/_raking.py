@@ -8,10 +8,11 @@ from jax import lax
 from jax.tree_util import Partial
 
 from jaxstrat._blocks import Rows
-from jaxstrat._linalg import generalized_inverse, gram, positive
+from jaxstrat._linalg import generalized_inverse, positive
 from jaxstrat._model import Structure, through_predictor
 from jaxstrat._objective import Loss, Objective
 from jaxstrat._status import Status
+from jaxstrat._sums import gram
 from jaxstrat.solvers._implicit import minimize
 from jaxstrat.solvers._newton import Newton
 
