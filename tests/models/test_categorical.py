@@ -47,7 +47,7 @@ def test_ordinal_probabilities_are_differences_of_sigmoids_even_in_the_tails(x64
     cuts = np.array([-np.inf, *[-1, -0.5, 0.5, 2.5][: k - 1], np.inf])
     expected = np.diff(expit(cuts - z)) if z > 0 else -np.diff(expit(z - cuts))
     log_prob = jax.jit(jax.vmap(js.models.ordinal(k).log_prob, (None, None, 0)))
-    np.testing.assert_allclose(log_prob(params, np.array([z]), np.arange(k)), np.log(expected))
+    np.testing.assert_allclose(np.exp(log_prob(params, np.array([z]), np.arange(k))), expected)
 
 
 @pytest.mark.parametrize("labels", [Y.astype(float), Y.astype(np.int8)[:, None], Y.tolist()])

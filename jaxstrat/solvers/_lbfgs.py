@@ -1,0 +1,118 @@
+"""L-BFGS, in units taken from the loss, with Newton steps at the end to judge where it stopped."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._linalg import positive
+from jaxstrat._objective import Block, Objective
+from jaxstrat._status import Status
+from jaxstrat.solvers._matrix_free import curvature_scale, gradient_noise, newton_cg
+from jaxstrat.solvers._newton import Newton
+from jaxstrat.solvers._solution import Solution, check_limits
+
+# The relative gradient at which Newton steps take over. Much lower, and the line search would
+# compare rounding errors, and a separated loss would be too flat to be told from a minimum.
+_HANDOVER = 1e-5
+# From near a minimum, Newton's method needs no more steps than this.
+_FEW_STEPS = 8
+
+
+@dataclass(frozen=True)
+class LBFGS:
+    """Limited-memory BFGS, from optax: for models with many parameters.
+
+    A small gradient doesn't prove a minimum, so the last steps are Newton's. With a covariance
+    they use J, and failures are reported as by `Newton`. With `covariance=None` they use
+    conjugate gradients and nothing of size p × p is formed; separation is still reported, but a
+    singular J or a saddle point is not.
+
+    Args:
+        max_steps: The most steps of L-BFGS, and of each stage after it.
+        tolerance: As for `Newton`.
+    """
+
+    max_steps: int = 2000
+    tolerance: float = 1e-6
+
+    def __post_init__(self) -> None:
+        check_limits(self.max_steps, self.tolerance)
+
+    def _forms_hessian(self) -> bool:
+        return False
+
+    def _minimize(self, objective: Objective, start: jax.Array, hessian: bool) -> Solution:
+        scale = curvature_scale(objective, start, jnp.ones_like(start), rounds=8)
+        near, steps = _descend(objective, start, scale, self.max_steps)
+        newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
+        if hessian:
+            solution = _finish(newton, objective, near, start)
+        else:
+            solution = newton_cg(objective, near, scale, newton, self.max_steps)
+        return solution._replace(steps=steps + solution.steps)
+
+
+def _descend(
+    objective: Objective, start: jax.Array, scale: jax.Array, max_steps: int
+) -> tuple[jax.Array, jax.Array]:
+    """Step until the gradient is small or the loss stops falling. Gives θ and the steps taken."""
+    import optax
+
+    # optax's constants assume that the curvature is about 1 and the first gradient at most 1.
+    value, gradient = _value_and_gradient(objective, start)
+    unit = positive(gradient_noise(objective, start, scale) + gradient @ (gradient / scale))
+    stretch = jnp.sqrt(unit / scale)
+
+    def loss(u: jax.Array) -> jax.Array:
+        # Its tangent at u, so that optax gets the gradient that was summed block by block.
+        at = lax.stop_gradient(u)
+        value, gradient = _value_and_gradient(objective, start + stretch * at)
+        return (value + (gradient * stretch) @ (u - at)) / unit
+
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        u, value, gradient, state, steps, _ = carry
+        update, state = solver.update(gradient, state, u, value=value, grad=gradient, value_fn=loss)
+        lower, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
+        fell = (lower < value) & jnp.isfinite(lower + gradient @ gradient)
+        return jnp.where(fell, u + update, u), lower, gradient, state, steps + 1, fell
+
+    def unfinished(carry: tuple[Any, ...]) -> jax.Array:
+        _, _, gradient, _, steps, fell = carry
+        return fell & (gradient @ gradient > _HANDOVER**2) & (steps < max_steps)
+
+    solver, u = optax.lbfgs(), jnp.zeros_like(start)
+    first = u, value / unit, gradient * stretch / unit, solver.init(u), jnp.int32(0), True
+    u, *_, steps, _ = lax.while_loop(unfinished, step, first)
+    return jnp.where(u == 0, start, start + stretch * u), steps
+
+
+def _finish(newton: Newton, objective: Objective, near: jax.Array, start: jax.Array) -> Solution:
+    """Newton's method from `near`. If no minimum is close by, its verdict from `start`.
+
+    The two runs are turns of one loop, so that they are compiled once.
+    """
+    solve = jax.jit(lambda theta: newton._minimize(objective, theta, True))
+
+    def again(state: tuple[jax.Array, Solution]) -> jax.Array:
+        runs, last = state
+        return (runs == 0) | (runs == 1) & (
+            (last.status != int(Status.OK)) | (last.steps > _FEW_STEPS)
+        )
+
+    def run(state: tuple[jax.Array, Solution]) -> tuple[jax.Array, Solution]:
+        return state[0] + 1, solve(jnp.where(state[0] == 0, near, start))
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, start))
+    return lax.while_loop(again, run, (jnp.int32(0), blank))[1]
+
+
+def _value_and_gradient(objective: Objective, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def part(block: Block, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jax.value_and_grad(lambda t: objective.loss.values(t, block) @ mass)(theta)
+
+    risk, gradient = objective.rows.sum(part, objective.mass)
+    shrink = objective.penalty * theta
+    return risk + shrink @ theta / 2, gradient + shrink
