@@ -19,6 +19,7 @@ from jaxstrat.simulation._simulate import simulate
 from jaxstrat.solvers._lbfgs import LBFGS
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._calibration import calibrate
+from jaxstrat.weighting._clusters import Clusters, cluster_stratify
 from jaxstrat.weighting._importance import importance_weights
 from jaxstrat.weighting._prediction import prediction_powered
 from jaxstrat.weighting._strata import post_stratify
@@ -29,6 +30,7 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "LBFGS",
+    "Clusters",
     "Fit",
     "FitError",
     "Flag",
@@ -43,6 +45,7 @@ __all__ = [
     "__version__",
     "asymptotics",
     "calibrate",
+    "cluster_stratify",
     "fit",
     "fit_at",
     "fit_formula",

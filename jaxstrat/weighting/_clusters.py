@@ -1,0 +1,195 @@
+"""Strata for continuous features: k-means clusters of the pool."""
+
+import math
+import numbers
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstrat._arrays import (
+    Array,
+    as_floats,
+    as_matrix,
+    column_names,
+    float64,
+    is_traced,
+    namespace,
+)
+from jaxstrat._errors import InputError
+from jaxstrat._problems import same_length
+from jaxstrat.weighting._resolved import Weighting, by_name
+from jaxstrat.weighting._strata import _Strata, post_stratify
+
+# A larger pool is clustered in mini-batches.
+_FULL_BATCH = 20_000
+# The rows whose distances to every centre are held at once.
+_BLOCK = 8192
+
+
+def cluster_stratify(
+    features: Any,
+    *,
+    pool: Any,
+    k: int | None = None,
+    seed: int = 0,
+    min_count: float = 5,
+    base_weights: ArrayLike | None = None,
+) -> Weighting:
+    """Post-stratify on k-means clusters of the pool. The labels play no part in choosing them.
+
+    Distances are Euclidean in the columns as given, so put those on comparable scales.
+
+    Args:
+        features: What to cluster the labeled rows by: an array of shape (n, d), or a SciPy sparse
+            matrix. It need not be the model's `x`, and a few columns do better than many.
+        pool: The same features for a fair sample of the target; include the labeled rows if they
+            were picked from it. Or `Clusters` that were fitted to one, to save fitting them again.
+        k: The number of clusters. By default √n, or that of the `Clusters`.
+        seed: Fixes where k-means starts, unless `pool` is already clustered.
+        min_count: As in `post_stratify`.
+        base_weights: As in `post_stratify`.
+    """
+    rows = _read(features, "features")
+    if not isinstance(pool, Clusters):
+        default = min(round(math.sqrt(rows.shape[0])), _read(pool, "pool").shape[0])
+        pool = Clusters(pool, default if k is None else k, seed)
+    elif k is not None and k != pool.k:
+        raise InputError(f"`k` is {k!r}, but `pool` holds {pool.k} clusters. Leave `k` out.")
+    if base_weights is not None and np.ndim(base_weights):
+        same_length(rows.shape[0], "features", np.shape(base_weights)[0], "base_weights")
+    strata = post_stratify(
+        pool.assign(features),
+        pool=pool.labels,
+        num_strata=pool.k,
+        min_count=min_count,
+        base_weights=base_weights,
+    )
+    return _ClusterStrata(**vars(strata))
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Clusters:
+    """k-means clusters of a pool, fitted once by scikit-learn for use in many fits.
+
+    Attributes:
+        k: The number of clusters asked for.
+        centers: Their centres, of shape (k, d). Those that no row is nearest are dropped.
+        labels: The cluster of each row of the pool.
+    """
+
+    k: int
+    centers: np.ndarray
+    labels: np.ndarray
+    _columns: tuple[str, ...] | None
+
+    def __init__(self, pool: Any, k: int, seed: int = 0) -> None:
+        rows = _read(pool, "pool")
+        _check(rows, k, seed)
+        centers = _k_means(rows, int(k), int(seed))
+        used, labels = np.unique(_nearest(rows, centers), return_inverse=True)
+        vars(self).update(
+            k=int(k), centers=centers[used], labels=labels, _columns=column_names(pool)
+        )
+
+    def assign(self, features: Any) -> Array:
+        """The nearest centre to each row, or −1 if it isn't finite. Dense rows may be traced."""
+        rows = by_name(
+            _read(features, "features"), column_names(features), self._columns, "features"
+        )
+        if rows.shape[1] != self.centers.shape[1]:
+            raise InputError(
+                f"`features` has {rows.shape[1]} columns, but `pool` has {self.centers.shape[1]}. "
+                "They must be the same features, in the same order."
+            )
+        return namespace(rows).where(_finite(rows), _nearest(rows, self.centers), -1)
+
+    def __repr__(self) -> str:
+        return f"Clusters(k={self.k}, rows={len(self.labels)}, columns={self.centers.shape[1]})"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _ClusterStrata(_Strata):
+    """Strata whose errors name the argument that the user gave."""
+
+    def _rows(self) -> tuple[str, int]:
+        return "features", len(self.codes)
+
+    def _unknown(self, index: int, row: str) -> str:
+        return _not_finite("features", row)
+
+    def _padded(self, *args: Any, **options: Any) -> Weighting:
+        # Plain strata from here on, to share their compiled programs.
+        return _Strata(**vars(self))._padded(*args, **options)
+
+
+def _read(rows: Any, name: str) -> Array:
+    if hasattr(rows, "tocsr") and rows.ndim == 2:
+        rows = rows.tocsr().astype(np.float64, copy=False)
+    else:
+        with float64():
+            rows = as_matrix(as_floats(rows, name), name)
+    if not rows.shape[0]:
+        raise InputError(f"`{name}` has no rows.")
+    return rows
+
+
+def _check(pool: Array, k: int, seed: int) -> None:
+    if is_traced(pool):
+        raise InputError(
+            "k-means can't run on a traced `pool`. Make js.Clusters(pool, k) outside the "
+            "transformation, and pass that as `pool`."
+        )
+    if not isinstance(k, numbers.Integral) or not 1 <= k <= pool.shape[0]:
+        raise InputError(
+            f"`k` must be a whole number from 1 to the pool's {pool.shape[0]} rows, not {k!r}."
+        )
+    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
+        raise InputError(f"`seed` must be a whole number from 0 to 2³² − 1, not {seed!r}.")
+    if not (finite := _finite(pool)).all():
+        raise InputError(_not_finite("pool", f"row {finite.argmin()}"))
+
+
+def _k_means(pool: Array, k: int, seed: int) -> np.ndarray:
+    from sklearn.cluster import KMeans, MiniBatchKMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    if hasattr(pool, "tocsr"):
+        # scikit-learn takes only 32-bit indices, and SciPy narrows them in a new matrix.
+        from scipy.sparse import csr_matrix
+
+        pool = csr_matrix((pool.data, pool.indices, pool.indptr), pool.shape, copy=True)
+    if pool.shape[0] <= _FULL_BATCH:
+        method = KMeans(k, n_init=1, random_state=seed)
+    else:
+        method = MiniBatchKMeans(k, n_init=1, random_state=seed, batch_size=max(4096, 10 * k))
+    with warnings.catch_warnings():
+        # Its warning is of centres that coincide, which are dropped.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return method.fit(pool).cluster_centers_
+
+
+def _nearest(rows: Array, centers: np.ndarray) -> Array:
+    # Measured from the centres' mean, so that a large offset in a column doesn't cancel.
+    mean = centers.mean(0)
+    spokes = centers - mean
+    offset = spokes @ mean + (spokes**2).sum(1) / 2
+    with np.errstate(invalid="ignore"):
+        blocks = [
+            (rows[start : start + _BLOCK] @ spokes.T - offset).argmax(1)
+            for start in range(0, rows.shape[0], _BLOCK)
+        ]
+    return namespace(blocks).concatenate(blocks)
+
+
+def _finite(rows: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return namespace(rows).isfinite(rows @ np.ones(rows.shape[1]))
+
+
+def _not_finite(name: str, row: str) -> str:
+    return f"`{name}` has a missing (NaN) or infinite value in {row}. Fill it in or drop the row."
