@@ -36,7 +36,9 @@ class Variance(NamedTuple):
 def count(x: ArrayLike, y: ArrayLike, shape: tuple[int, int]) -> Array:
     """The (K, L) table of how often each pair occurs, for `x` and `y` numbered from 0."""
     if np.shape(shape) != (2,) or not all(isinstance(s, int | np.integer) and s > 0 for s in shape):
-        raise InputError(f"`shape` must be the table's rows and columns, as in (3, 2), not {shape}.")
+        raise InputError(
+            f"`shape` must be the table's rows and columns, as in (3, 2), not {shape}."
+        )
     with float64():
         rows, columns, (K, L) = as_vector(x, "x"), as_vector(y, "y"), map(int, shape)
         same_length(len(rows), "x", len(columns), "y")

@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxstrat._arrays import Array, PyTree, flatten, float64, returned
 from jaxstrat._design import Indicators, sum_by
-from jaxstrat._linalg import gram, invert
+from jaxstrat._linalg import invert
 from jaxstrat._model import Model
+from jaxstrat._sums import gram
 from jaxstrat.simulation._labeling import read_labeling
 from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._rows import Pairs, as_rows, best_fit, objective, risk
@@ -67,7 +68,7 @@ def asymptotics(
         def limit(ratio: Array, strata: Array, biased: bool) -> Limit:
             params = best_fit(model, rows, q0 * ratio) if biased else best
             excess = risk(model, params, rows, q1) - risk(model, best, rows, q1)
-            return returned(_limit(model, params, rows, q0, ratio, strata, excess))  # type: ignore[no-any-return]
+            return returned(_limit(model, params, rows, q0, ratio, strata, excess))
 
         shifted, one_stratum = labeled_marginal is not None, np.zeros(len(q1), np.int64)
         limits = {

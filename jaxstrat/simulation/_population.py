@@ -116,8 +116,8 @@ def whole_number(value: Any, name: str) -> int:
 def read_key(key: Any) -> jax.Array:
     """One random key, from `jax.random.key` or the older `PRNGKey`."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
-    if shape == () and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):  # type: ignore[arg-type]
-        return key  # type: ignore[no-any-return]
+    if shape == () and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return key
     if shape == (2,) and dtype == np.uint32:
         return jax.random.wrap_key_data(key, impl="threefry2x32")
     given = f"an array of shape {shape}" if shape else repr(key)
