@@ -193,7 +193,7 @@ def _require_mapping(value: Any, name: str, example: str) -> None:
 
 
 def _require_single(fit: Any, name: str) -> None:
-    if np.ndim(getattr(fit, "coef", None)) != 1:
+    if np.ndim(getattr(fit, "coef", 0)) != 1:
         raise InputError(f"`{name}` must be one fit, not a batch of them or another object.")
 
 

@@ -1,0 +1,77 @@
+"""What the text of one cell means: a label, a number, a yes or no, or a missing value."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+TRUTH = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
+
+# These mean "no value" only among numbers or yes/no. Anywhere else, "NA" is North America.
+MISSING = {"na", "n/a", "#n/a", "nan", "null", "<na>"}
+
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+)"
+    return re.compile(rf"[-+−]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
+
+
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
+def label(cell: Any) -> str:
+    """A cell as clean text, the same whichever type the file or data frame stored it in."""
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    text = str(cell)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.replace("\u200b", "").replace("\ufeff", ""))
+    return " ".join(text.split())
+
+
+def loosely(text: str) -> str:
+    """What is left of a label once letter case and a final full stop are ignored."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+
+
+def decimal_marks(text: str) -> set[str]:
+    """The decimal marks under which `text` is a number: "1,5" has one, "1,500" and "15" both."""
+    return {mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)}
+
+
+def proven_marks(texts: Iterable[str]) -> set[str]:
+    """The decimal marks that some cell leaves no doubt about."""
+    return {min(marks) for text in texts if len(marks := decimal_marks(text)) == 1}
+
+
+def is_ambiguous(text: str) -> bool:
+    """Whether `text` is a different number under each decimal mark, like 1,234 or 1.234."""
+    return ("," in text or "." in text) and len(decimal_marks(text)) == 2
+
+
+def number(text: str, decimal: str) -> float:
+    """The value of `text` under a decimal mark, or NaN if it is not a number under that mark."""
+    if not _NUMBER[decimal].fullmatch(text):
+        return np.nan
+    for old, new in ("," if decimal == "." else ".", ""), (" ", ""), ("'", ""), ("−", "-"):
+        text = text.replace(old, new)
+    return float(text.replace(decimal, "."))
+
+
+def listing(items: Iterable[Any], most: int = 6) -> str:
+    """A few quoted values for a message."""
+    items = list(items)
+    shown = ", ".join(quote(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def quote(item: Any) -> str:
+    """A value for a message: quoted, short, and with control characters escaped."""
+    text = label(item)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def plural(count: int | np.integer, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,174 @@
+"""A formula and a table in, a named fit out: read the columns, then call `fit`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxstrat._errors import InputError, warn
+from jaxstrat._fit import fit_named_rows
+from jaxstrat._model import Model
+from jaxstrat._result import Fit
+from jaxstrat.frames import _formula, _weighting
+from jaxstrat.frames._cells import listing, plural, quote
+from jaxstrat.frames._design import Design
+from jaxstrat.frames._files import load
+from jaxstrat.frames._models import Family, outcome_kind
+from jaxstrat.frames._options import check_options, column_names
+from jaxstrat.frames._outcome import Outcome, read_outcome
+from jaxstrat.frames._result import FormulaFit
+from jaxstrat.frames._table import Notes, Table
+from jaxstrat.weighting._importance import importance_weights
+
+
+def fit_formula(
+    formula: str,
+    data: Any,
+    model: str | Model = "logistic",
+    *,
+    strata: str | Sequence[str] | None = None,
+    predictions: str | None = None,
+    calibrate: str | Sequence[str] | None = None,
+    pool: Any = None,
+    marginal: Any = None,
+    means: Mapping[str, float] | None = None,
+    groups: str | None = None,
+    base_weights: str | None = None,
+    event: Any = None,
+    levels: Sequence[Any] | None = None,
+    min_count: int | None = None,
+    penalty: Any = 0.0,
+    covariance: str = "jackknife",
+) -> FormulaFit:
+    """Fit a formula to a table in which the rows with an empty outcome are unlabeled.
+
+    A formula is run as Python code, so never take one from someone you don't trust.
+
+    Args:
+        formula: Such as "human ~ length + C(topic)", in formulaic's grammar.
+        data: A data frame, a dict of columns, or the path of a CSV, TSV, Parquet or xlsx file.
+        model: "logistic", "probit", "linear", "poisson", "mean", "softmax", "ordinal", or a
+            `Model`, whose `x` is one row of the formula's columns.
+        strata: One column or several, to post-stratify on.
+        predictions: In place of `strata`, a column of another system's guesses at the outcome.
+        calibrate: In place of either, one column or several whose means the weights must match.
+        pool: A separate, fair sample of the target. By default it is every row of `data`.
+        marginal: In place of a pool, the strata's exact shares or counts: a mapping or Series by
+            stratum, or a table with the strata's columns and one more.
+        means: In place of a pool, the exact mean of each `calibrate` column.
+        groups: A column on which the rows that aren't independent agree.
+        base_weights: A column with the inverse of each labeled row's chance of being labeled.
+        event: Which of an outcome's two values counts as 1. By default, yes or true.
+        levels: The outcome's classes in order, for "softmax", "ordinal" or a `Model`.
+        min_count: As in `post_stratify`.
+        penalty: As in `fit`, except that a built-in model's intercepts are left free.
+        covariance: "jackknife" or "plugin".
+    """
+    check_options(
+        strata=strata,
+        predictions=predictions,
+        calibrate=calibrate,
+        pool=pool,
+        marginal=marginal,
+        means=means,
+        groups=groups,
+        base_weights=base_weights,
+        min_count=min_count,
+        covariance=covariance,
+    )
+    strata, calibrate = column_names(strata, "strata"), column_names(calibrate, "calibrate")
+    kind, table, notes = outcome_kind(model), load(data, "the table"), Notes()
+    if isinstance(marginal, Mapping | pd.Series):
+        marginal = _weighting.as_marginal(marginal, strata)
+    marginal = None if marginal is None else load(marginal, "the marginal")
+    if pool is not None:
+        pool = load(pool, "the pool")
+    elif (strata or predictions or calibrate) and marginal is None and means is None:
+        pool = table
+
+    reserved = [*strata, *calibrate, *filter(None, [predictions, groups, base_weights])]
+    left, terms = _formula.parse(formula, table, reserved)
+    outcome = read_outcome(left, table, kind, event, levels, notes)
+    sample = _weighting.Sample(table, outcome.labeled, pool, notes)
+    design = Design.learn(terms, table, sample.labeled, notes)
+    family = Family.of(model, design.names, outcome.classes)
+    x = family.features(design.matrix(table, sample.labeled))
+    y = family.labels(outcome.values[sample.labeled])
+    design.report_new_levels(table if pool is None else pool, notes)
+
+    base = None if base_weights is None else _weighting.base_weights(sample, base_weights)
+    weighting = None
+    if strata:
+        weighting = _weighting.by_strata(sample, strata, marginal, min_count, base)
+    elif calibrate:
+        weighting = _weighting.by_calibration(sample, calibrate, means, base)
+    elif predictions is not None:
+        weighting = _weighting.by_predictions(sample, predictions, outcome, design, family, base)
+    elif base is not None:
+        weighting = importance_weights(base)
+    options = family.options(x, y, penalty) | {"covariance": covariance}
+    if groups is not None:
+        options["groups"], options["pool_groups"] = _weighting.groups(sample, groups)
+
+    notes.remarks += _remarks(sample, outcome, family, bool(strata or predictions or calibrate))
+    told = _tell(notes, [table, sample.other_pool, marginal])
+    fit = _fit(sample, outcome, family, x, y, weighting, options)
+    classes = None if outcome.classes is None else tuple(outcome.classes)
+    return FormulaFit(fit, formula, classes, design, family, told)
+
+
+def _tell(notes: Notes, tables: list[Table | None]) -> tuple[str, ...]:
+    """Gather the notes, and warn of the caveats before the fit, which may fail for one of them."""
+    sources = [notes, *(table.notes for table in tables if table is not None)]
+    caveats = dict.fromkeys(caveat for source in sources for caveat in source.caveats)
+    for caveat in caveats:
+        warn(caveat)
+    return (*(remark for source in sources for remark in source.remarks), *caveats)
+
+
+def _fit(
+    sample: _weighting.Sample,
+    outcome: Outcome,
+    family: Family,
+    x: Any,
+    y: Any,
+    weighting: Any,
+    options: Any,
+) -> Fit:
+    """The array call, with the table's own names for the rows and the outcome in its messages."""
+    rows = np.flatnonzero(sample.labeled)
+    try:
+        return fit_named_rows(
+            lambda i: sample.table.row(rows[i]), family.model, x, y, weighting, **options
+        )
+    except InputError as error:
+        if (message := str(error)).startswith("`y`"):
+            remedy = f"Correct it, or choose another `model` than {family.name}"
+            remedy += ", or name the `event`." if len(np.unique(y)) == 2 else "."
+            error.args = (f"The outcome {quote(outcome.name)}{message[3:]} {remedy}",)
+        raise
+
+
+def _remarks(
+    sample: _weighting.Sample, outcome: Outcome, family: Family, weighted: bool
+) -> list[str]:
+    remarks = []
+    if family.name in ("softmax", "ordinal") or len(family.classes) > 2:
+        role = "from lowest" if family.name == "ordinal" else "from code 0, the reference"
+        remarks.append(
+            f"The classes of {quote(outcome.name)}, {role}: {listing(family.classes, 50)}."
+        )
+    elif family.classes:
+        other, event = map(quote, family.classes)
+        remarks.append(f"The event is {outcome.name} = {event}, against {other}.")
+    unlabeled = np.count_nonzero(~sample.labeled)
+    if unlabeled and sample.pool is not sample.table:
+        why = "the target was given separately" if weighted else "no strata or the like were named"
+        remarks.append(f"Not used: {plural(unlabeled, 'unlabeled row')} ({why}).")
+    if not unlabeled and sample.pool is sample.table:
+        remarks.append(
+            "Every row is labeled, so the table says no more of the target than the labels do. "
+            "Add the unlabeled rows, with an empty outcome, or give a pool."
+        )
+    return remarks

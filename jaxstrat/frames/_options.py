@@ -1,0 +1,48 @@
+"""Which of `fit_formula`'s options go together."""
+
+from typing import Any
+
+from jaxstrat._errors import InputError
+from jaxstrat.frames._cells import label
+
+_WEIGHTINGS = ("strata", "predictions", "calibrate")
+_NEEDS = {
+    "pool": _WEIGHTINGS,
+    "marginal": ("strata",),
+    "min_count": ("strata",),
+    "means": ("calibrate",),
+}
+
+
+def check_options(**options: Any) -> None:
+    """Refuse options that contradict each other, or that would be ignored."""
+    given = {name for name, value in options.items() if value is not None}
+    if len(chosen := [name for name in _WEIGHTINGS if name in given]) > 1:
+        raise InputError(
+            f"`{chosen[0]}` and `{chosen[1]}` each set the weights, so choose one. To use several "
+            "columns at once, name them all in `strata`, or all in `calibrate`."
+        )
+    for name, partners in _NEEDS.items():
+        if name in given and given.isdisjoint(partners):
+            needed = " or ".join(f"`{partner}`" for partner in partners)
+            raise InputError(f"`{name}` has no meaning without {needed}. Add that, or drop it.")
+    for name in "marginal", "means":
+        if {"pool", name} <= given:
+            raise InputError(f"`pool` and `{name}` both describe the target. Give one of them.")
+    if options["covariance"] not in ("jackknife", "plugin"):
+        raise InputError(
+            f'`covariance` must be "jackknife" or "plugin", not {options["covariance"]!r}.'
+        )
+    for name in "predictions", "groups", "base_weights":
+        if name in given and not isinstance(options[name], str):
+            raise InputError(f"`{name}` takes the name of one column, as text, and not its values.")
+
+
+def column_names(value: Any, option: str) -> list[str]:
+    """An option that names one column or several."""
+    if value is None:
+        return []
+    names = list(value) if isinstance(value, list | tuple) else [value]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"`{option}` takes the names of columns, as text, and not their values.")
+    return list(dict.fromkeys(map(label, names)))

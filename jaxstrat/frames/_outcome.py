@@ -1,0 +1,205 @@
+"""From the formula's left side to the labels y, and to the rows that have one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from formulaic.parser.types import Factor
+
+from jaxstrat._errors import InputError
+from jaxstrat.frames import _formula
+from jaxstrat.frames._cells import MISSING, TRUTH, label, listing, plural, quote
+from jaxstrat.frames._design import Variable, evaluate, take
+from jaxstrat.frames._table import Column, Notes, Table, point_out_twins
+
+# What a model takes as its label. "any" is for the user's own.
+Kind = Literal["number", "classes", "ordered classes", "any"]
+
+_MOST_CLASSES = 50
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`values` has NaN in the unlabeled rows. With `classes`, a value is a position in them."""
+
+    name: str
+    values: np.ndarray
+    classes: list[str] | None = None
+
+    @property
+    def labeled(self) -> np.ndarray:
+        return ~np.isnan(self.values)
+
+    def predictions(self, column: Column, needed: np.ndarray | bool, *, soft: bool) -> np.ndarray:
+        """A column of guesses at the outcome, coded as the outcome is."""
+        classes = self.classes or []
+        truths = [TRUTH.get(name.lower()) for name in classes]
+        if truths in ([0, 1], [1, 0]) and column.looks_yes_no():
+            values = column.numbers() if truths[1] else 1 - column.numbers()
+        elif classes and not (soft and _holds_scores(column, classes)):
+            values = _code(column, classes)
+        else:
+            values = column.numbers()
+        column.require(values, needed, "Every row needs a prediction.")
+        return values
+
+
+def _holds_scores(column: Column, classes: list[str]) -> bool:
+    """Whether it holds numbers that aren't the names of classes, such as the event's chance."""
+    return column.looks_numeric() and (
+        column.series.nunique() > len(classes) or not column.words() <= set(classes)
+    )
+
+
+def read_outcome(
+    factor: Factor, table: Table, kind: Kind, event: Any, levels: Sequence[Any] | None, notes: Notes
+) -> Outcome:
+    """Read the outcome. An empty cell is unlabeled, as is the likes of "NA" if it is no class."""
+    column = _outcome_column(factor, table, notes)
+    if column.series.isna().all() or not (column.stored_as_numbers or column.words()):
+        raise InputError(f"No row is labeled: {quote(column.name)} is empty throughout.")
+    if event is not None and (levels is not None or kind.endswith("classes")):
+        raise InputError("`event` is for an outcome with two values. Order classes by `levels`.")
+    if levels is not None and kind == "number":
+        raise InputError("`levels` is for softmax, ordinal and your own models. Use `event`.")
+
+    if levels is not None or kind.endswith("classes"):
+        classes = _classes(column, kind, levels, notes)
+        outcome = Outcome(column.name, _code(column, classes), classes)
+    elif _is_yes_no(column):
+        outcome = _yes_no(column, event)
+    elif event is None and column.looks_numeric():
+        outcome = Outcome(column.name, column.numbers())
+        column.require(outcome.values, outcome.labeled, "Correct or empty the cell.")
+    else:
+        classes = _two_classes(column, event)
+        outcome = Outcome(column.name, _code(column, classes), classes)
+    _note_marked(column, column.marked_missing() & ~outcome.labeled, notes)
+    return outcome
+
+
+def _outcome_column(factor: Factor, table: Table, notes: Notes) -> Column:
+    """The outcome's own column, or its expression in the rows where every input has a value."""
+    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        return table.column(factor.expr)
+    names = _formula.variables([factor], table)
+    variables = [Variable.infer(name, table, False, notes) for name in names]
+    rows = np.ones(len(table), dtype=bool)
+    for variable in variables:
+        column = table.column(variable.name)
+        _note_marked(column, column.marked_missing(), notes)
+        rows &= ~pd.isna(variable.read(table)) & ~column.marked_missing()
+    values = np.asarray(evaluate(factor, take(variables, table, rows), {}))
+    if values.shape != (np.count_nonzero(rows),):
+        raise InputError(f"The outcome {quote(factor.expr)} must give one value for each row.")
+    if pd.isna(values).any():
+        row = table.row(np.flatnonzero(rows)[np.argmax(pd.isna(values))])
+        raise InputError(f"The outcome {quote(factor.expr)} is NaN in {row}. Correct that row.")
+    series = pd.Series(values, index=np.flatnonzero(rows)).reindex(range(len(table)))
+    return Column(table, factor.expr, series)
+
+
+def _note_marked(column: Column, rows: np.ndarray, notes: Notes) -> None:
+    if rows.any():
+        notes.remarks.append(
+            f"Taken as unlabeled: {plural(np.count_nonzero(rows), 'row')} in which "
+            f"{quote(column.name)} is {listing(column.series[rows].unique())}."
+        )
+
+
+def _is_yes_no(column: Column) -> bool:
+    """Whether the words are yes and no, and not such a pair as "no" and "some"."""
+    if column.stored_as_numbers:
+        return False
+    words = column.words()
+    return column.looks_yes_no() and (words <= TRUTH.keys() or len(words) > 2)
+
+
+def _yes_no(column: Column, event: Any) -> Outcome:
+    values = column.numbers()
+    spelled = {TRUTH.get(text.lower()): text for text in reversed(column.cells[2])}
+    classes = [spelled.get(0.0, "no"), spelled.get(1.0, "yes")]
+    meant = 1.0 if event is None else {**TRUTH, "0": 0.0, "1": 1.0}.get(label(event).lower())
+    if meant is None:
+        raise _unknown_event(event, column, classes)
+    if meant:
+        return Outcome(column.name, values, classes)
+    return Outcome(column.name, 1 - values, classes[::-1])
+
+
+def _two_classes(column: Column, event: Any) -> list[str]:
+    """The other value, then the event."""
+    named = None if event is None else label(event)
+    categories = column.categories()
+    found = [x for x in categories.categories if x.lower() not in MISSING or x == named]
+    if len(found) > 2:
+        rarest = categories.value_counts()[found].idxmin()
+        raise InputError(
+            f"{column.cell(np.asarray(categories == rarest))}, one of {len(found):,} values "
+            f"({listing(found)}) where this model takes two. Correct the cells, choose the softmax "
+            f"model, or make the outcome I({column.name} == {quote(found[0])})."
+        )
+    if named is None:
+        raise InputError(
+            f"The outcome {quote(column.name)} holds {listing(found)}. Say by `event` which value "
+            "counts as 1."
+        )
+    if named not in found:
+        raise _unknown_event(event, column, found)
+    if len(found) == 1:
+        raise InputError(f"Every label is {quote(named)}, so there is nothing to compare it with.")
+    return sorted(found, key=lambda name: name == named)
+
+
+def _unknown_event(event: Any, column: Column, found: list[str]) -> InputError:
+    return InputError(
+        f"`event` is {quote(event)}, but the values of {quote(column.name)} are {listing(found)}."
+    )
+
+
+def _classes(column: Column, kind: Kind, levels: Sequence[Any] | None, notes: Notes) -> list[str]:
+    """The classes in the order of their codes."""
+    if levels is not None:
+        classes = [] if isinstance(levels, str) else [label(level) for level in levels]
+        if len(set(classes)) < max(len(classes), 2):
+            raise InputError("`levels` must list two or more classes, each of them once.")
+        absent = set(range(len(classes))) - set(_code(column, classes))
+        if absent and kind != "any":
+            names = listing(classes[code] for code in sorted(absent))
+            raise InputError(f"No row is labeled {names}. Label some, or take it out of `levels`.")
+        return classes
+    categories = column.categories()
+    classes = list(categories.categories)
+    if column.looks_numeric() and not categories.ordered:
+        numbers = pd.Series(column.numbers())
+        classes = list(dict.fromkeys(categories[numbers.dropna().sort_values().index]))
+    elif column.marked_missing().any():
+        raise InputError(
+            f"{column.cell(column.marked_missing())}, which may be a class or a missing label. "
+            "List the classes in `levels`."
+        )
+    elif kind == "ordered classes" and not categories.ordered:
+        raise InputError(f"Give the order of {listing(classes)}, lowest first, in `levels`.")
+    if not 2 <= len(classes) <= _MOST_CLASSES:
+        raise InputError(
+            f"The outcome {quote(column.name)} has {plural(len(classes), 'value')} "
+            f"({listing(classes)}), and this model takes 2 to {_MOST_CLASSES} classes."
+        )
+    point_out_twins(column.name, classes, notes)
+    return classes
+
+
+def _code(column: Column, classes: list[str]) -> np.ndarray:
+    """Each row's position in `classes`, or NaN if it has no value."""
+    categories = column.categories(classes)
+    codes = np.append(pd.Index(classes).get_indexer(categories.categories), -1)[categories.codes]
+    unknown = (codes < 0) & (categories.codes >= 0) & ~column.marked_missing()
+    if unknown.any():
+        raise InputError(
+            f"{column.cell(unknown)}, which is none of {listing(classes)}. Correct the cell."
+        )
+    return np.where(codes < 0, np.nan, codes)

@@ -1,0 +1,142 @@
+"""The result of `fit_formula`: a `Fit` that knows its table."""
+
+import html
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxstrat._errors import InputError
+from jaxstrat._result import Fit
+from jaxstrat.frames._design import Design
+from jaxstrat.frames._files import load
+from jaxstrat.frames._models import Family
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FormulaFit:
+    """A fit to a table. It also has the members of its `Fit`, such as `coef` and `conf_int`.
+
+    Attributes:
+        fit: The `Fit` of the array call.
+        formula: The formula, as given.
+        classes: For an outcome of classes, their names in the order of their codes 0, 1, ….
+            With two, the second is the event.
+    """
+
+    fit: Fit
+    formula: str
+    classes: tuple[str, ...] | None
+    _design: Design
+    _family: Family
+    _notes: tuple[str, ...]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "fit":
+            raise AttributeError(f"'FormulaFit' object has no attribute {name!r}")
+        return getattr(self.fit, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(name for name in dir(self.fit) if name[0] != "_")]
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """One row per coefficient: `term`, `estimate`, `std_error`, `lower`, `upper`, `gain`."""
+        lower, upper = self.fit.conf_int(level).T
+        return pd.DataFrame(
+            {
+                "term": self.fit.names,
+                "estimate": self.fit.coef,
+                "std_error": self.fit.se,
+                "lower": lower,
+                "upper": upper,
+                "gain": self.fit.gain,
+            }
+        )
+
+    def predict(
+        self,
+        data: Any,
+        function: Callable[[Any, Any], Any] | None = None,
+        *,
+        level: float = 0.95,
+        symmetric: bool = False,
+    ) -> pd.DataFrame:
+        """The model's mean for each row of `data`: `estimate`, `lower` and `upper`.
+
+        The interval is for that mean, and not for one new label. It is made on the scale of the
+        linear predictor, so that a probability stays between 0 and 1. Softmax and ordinal models
+        give a row for each class's probability, and a column `class`.
+
+        Args:
+            data: The new rows. The result has their index.
+            function: `function(params, x)` gives the number to predict from one row of the
+                formula's columns. Your own model needs it.
+            level: The intervals' confidence level.
+            symmetric: As in `Fit.estimate(f).conf_int`.
+        """
+        table = load(data, "the new rows")
+        x = self._design.matrix(table)
+        if function is None:
+            f, back = self._family.prediction(x)
+        elif callable(function):
+            f, back = (lambda params: jax.vmap(function, (None, 0))(params, x)), np.asarray
+        else:
+            raise InputError(f"`function` must be a function of (params, x), not {function!r}.")
+        estimate = self.fit.estimate(f)
+        if function is not None and estimate.value.shape != (len(x),):
+            raise InputError("`function` must give one number for each row.")
+        value = back(estimate.value)
+        ends = back(estimate.conf_int(level, symmetric=symmetric)).reshape(-1, 2)
+        frame = pd.DataFrame(
+            {"estimate": value.ravel(), "lower": ends[:, 0], "upper": ends[:, 1]},
+            index=table.frame.index.repeat(value.size // len(x)),
+        )
+        if value.ndim == 2:
+            frame.insert(0, "class", self._family.classes * len(x))
+        return frame
+
+    def notes(self) -> list[str]:
+        """How the table was read, what was merged, and every caveat, a line each."""
+        return [*self.fit.notes(), *self._notes]
+
+    def summary(self, level: float = 0.95) -> str:
+        """The formula, a table for people, and the `notes`."""
+        own = [textwrap.fill(note, 96, subsequent_indent="  ") for note in self._notes]
+        gap = "\n" if self.fit.notes() else "\n\n"
+        return (f"{self._title()}\n{self.fit.summary(level)}{gap}" + "\n".join(own)).rstrip()
+
+    def to_dict(self, level: float = 0.95) -> dict[str, Any]:
+        """Plain values for JSON, as the command prints them. None stands for NaN."""
+        tidy = self.tidy(level).replace([np.inf, -np.inf], np.nan)
+        return {
+            "format_version": FORMAT_VERSION,
+            "formula": self.formula,
+            "model": self._family.name,
+            "classes": None if self.classes is None else list(self.classes),
+            "labels": int(self.fit.n),
+            "level": level,
+            "coefficients": tidy.astype(object).where(tidy.notna(), None).to_dict("records"),
+            "notes": self.notes(),
+        }
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        heading = self.fit.summary().partition("\n")[0]
+        table = self.tidy().to_html(index=False, escape=True, float_format="{:.4g}".format)
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes())
+        # The classes keep a notebook from typesetting what lies between two dollar signs.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self._title())}</b><br>'
+            f"{html.escape(heading)}, 95% intervals</p>{table}<ul>{notes}</ul></div>"
+        )
+
+    def _title(self) -> str:
+        return f"{self._family.name.capitalize()} model: {self.formula}"

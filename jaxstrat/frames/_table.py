@@ -1,0 +1,243 @@
+"""A table whose columns are found by name, and read as numbers or categories on demand."""
+
+from __future__ import annotations
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxstrat._errors import InputError
+from jaxstrat.frames import _cells
+from jaxstrat.frames._cells import MISSING, TRUTH, label, listing, quote
+
+
+@dataclass
+class Notes:
+    """What the user should know of how their table was read. Caveats are also warned of."""
+
+    remarks: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A data frame that is only ever read. Its index names the rows in messages.
+
+    `decimal` settles text such as "1,234"; `hint` ends the message for an unknown column.
+    """
+
+    frame: pd.DataFrame
+    name: str = "the table"
+    decimal: str | None = None
+    from_file: bool = False
+    hint: str = ""
+    notes: Notes = field(default_factory=Notes)
+    _columns: dict[int, Column] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [label(name) for name in self.frame.columns]
+
+    def row(self, position: int) -> str:
+        index = self.frame.index
+        if not index.is_unique:
+            return f"the row at position {position} of {self.name}"
+        return f"row {label(index[position])} of {self.name}"
+
+    def matches(self, name: Any) -> list[int]:
+        """The columns with this name or, failing that, with this name in another letter case."""
+        name = label(name)
+        exact = [i for i, own in enumerate(self.names) if own == name]
+        return exact or [i for i, own in enumerate(self.names) if own.lower() == name.lower()]
+
+    def column(self, name: Any) -> Column:
+        found = self.matches(name)
+        if len(found) == 1:
+            i = found[0]
+            return self._columns.setdefault(i, Column(self, self.names[i], self.frame.iloc[:, i]))
+        if found:
+            raise InputError(
+                f"There are {len(found)} columns called {quote(name)} in {self.name}. "
+                "Rename all but one."
+            )
+        known = {own.lower(): own for own in self.names if own}
+        if near := difflib.get_close_matches(label(name).lower(), known, n=1, cutoff=0.5):
+            nearest = known[near[0]]
+            advice = f"Did you mean {quote(nearest)}?"
+            if not nearest.isidentifier():
+                advice += " In a formula, put such a name between backticks."
+        else:
+            advice = f"Its columns are {listing(known.values(), 12)}.{self.hint}"
+        raise InputError(f"There is no column {quote(name)} in {self.name}. {advice}")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column. Every array that it returns has one entry per row of its table."""
+
+    table: Table
+    name: str
+    series: pd.Series
+
+    @property
+    def stored_as_numbers(self) -> bool:
+        return self.series.dtype.kind in "iuf"
+
+    @property
+    def stored_as_categories(self) -> bool:
+        return isinstance(self.series.dtype, pd.CategoricalDtype)
+
+    @cached_property
+    def cells(self) -> tuple[np.ndarray, list[Any], list[str]]:
+        """Each row's code (-1 if empty), and each code's stored value and clean text."""
+        try:
+            codes, stored = pd.factorize(self.series)
+        except (TypeError, NotImplementedError):
+            raise InputError(
+                f"Column {quote(self.name)} holds lists or other nested values. "
+                "Give each value a column of its own."
+            ) from None
+        values = list(stored)
+        texts = [label(value) for value in values]
+        blank = np.array([not text for text in texts] + [True])
+        return np.where(blank[codes], -1, codes), values, texts
+
+    def per_row(self, by_code: Sequence[Any] | np.ndarray, empty: Any) -> np.ndarray:
+        return np.append(np.asarray(by_code, dtype=type(empty)), empty)[self.cells[0]]
+
+    def words(self) -> set[str]:
+        """The distinct cells in lower case, without the empty ones and the likes of "NA"."""
+        return {text.lower() for text in self.cells[2]} - MISSING - {""}
+
+    def marked_missing(self) -> np.ndarray:
+        """The rows that hold the likes of "NA"."""
+        if self.stored_as_numbers:
+            return np.zeros(len(self.series), dtype=bool)
+        return self.per_row([text.lower() in MISSING for text in self.cells[2]], False)
+
+    def looks_numeric(self) -> bool:
+        """Whether at least half of the rows that hold a value hold a number."""
+        if self.stored_as_numbers:
+            return True
+        return self._mostly([bool(_cells.decimal_marks(text)) for text in self.cells[2]])
+
+    def looks_yes_no(self) -> bool:
+        """Whether at least half of the rows that hold a value hold yes, no, true or false."""
+        if self.stored_as_numbers:
+            return False
+        return self._mostly([text.lower() in TRUTH for text in self.cells[2]])
+
+    def _mostly(self, by_code: list[bool]) -> bool:
+        held = (self.cells[0] >= 0) & ~self.marked_missing()
+        return bool(2 * self.per_row(by_code, False).sum() >= held.sum())
+
+    def numbers(self, remedy: str = "") -> np.ndarray:
+        """The column as float64, with yes and true as 1, and NaN where it has no value.
+
+        Any other word is refused; `remedy` ends that message.
+        """
+        if self.stored_as_numbers:
+            return self.series.to_numpy(dtype=np.float64, na_value=np.nan)
+        _, values, texts = self.cells
+        # Among measurements, a "no" is a stray word and not a 0.
+        truth = TRUTH if self.looks_yes_no() or self.words() <= {*TRUTH, "0", "1"} else {}
+        decimal = self._decimal()
+        parsed = np.array(
+            [
+                truth.get(text.lower(), _cells.number(text, decimal if type(v) is str else "."))
+                for v, text in zip(values, texts, strict=True)
+            ]
+        )
+        stray = self.per_row(np.isnan(parsed), False) & ~self.marked_missing()
+        if stray.any():
+            expected = "yes or no" if truth else "a number"
+            raise InputError(
+                f"{self.cell(stray)}, which is not {expected}{_others(stray)}. "
+                f"Correct or empty the cell{remedy}."
+            )
+        return self.per_row(parsed, np.nan)
+
+    def _decimal(self) -> str:
+        """The decimal mark of the column's text: what most cells prove, or else the table's."""
+        _, values, texts = self.cells
+        written = [text if type(v) is str else "" for v, text in zip(values, texts, strict=True)]
+        marks = [_cells.decimal_marks(text) for text in written]
+        points, commas = marks.count({"."}), marks.count({","})
+        if points != commas:
+            return "." if points > commas else ","
+        unclear = self.per_row([_cells.is_ambiguous(text) for text in written], False)
+        if self.table.decimal is None and unclear.any():
+            raise InputError(
+                f"{self.cell(unclear)}, whose mark may set off decimals or thousands. "
+                "Give the command --decimal . or --decimal , or store the column as numbers."
+            )
+        return self.table.decimal or "."
+
+    def categories(self, known: Iterable[str] = ()) -> pd.Categorical:
+        """The column as text levels: in their declared order if any, or else sorted.
+
+        Yes, no, true and false are one level each in any letter case, spelled as in `known`.
+        """
+        codes, values, texts = self.cells
+        spelling: dict[str, str] = {}
+        for text in [*known, *texts]:
+            if text.lower() in TRUTH:
+                spelling.setdefault(text.lower(), text)
+        texts = [spelling.get(text.lower(), text) for text in texts]
+        dtype = self.series.dtype
+        if declared := self.stored_as_categories:
+            order = np.argsort(dtype.categories.get_indexer(values)).tolist()
+        elif self.stored_as_numbers:
+            order = np.argsort(values).tolist()
+        else:
+            order = sorted(range(len(texts)), key=lambda code: (texts[code].lower(), texts[code]))
+        levels = pd.Index(dict.fromkeys(texts[code] for code in order if texts[code]), dtype=object)
+        codes = np.append(levels.get_indexer(texts), -1)[codes]
+        return pd.Categorical.from_codes(codes, levels, ordered=declared and dtype.ordered)
+
+    def cell(self, rows: np.ndarray) -> str:
+        """The start of a message on the first of these rows."""
+        first = int(np.argmax(rows))
+        value = quote(self.series.iloc[first])
+        return f"In {self.table.row(first)}, column {quote(self.name)} holds {value}"
+
+    def require(self, values: Any, rows: np.ndarray | bool, remedy: str) -> None:
+        """Refuse a missing or infinite value in any of `rows`, rather than drop the row."""
+        if isinstance(values, pd.Categorical):
+            lacking = (values.codes < 0) & rows
+        else:
+            lacking = ~np.isfinite(values) & rows
+        if not lacking.any():
+            return
+        first = int(np.argmax(lacking))
+        if pd.isna(self.series.iloc[first]) or not label(self.series.iloc[first]):
+            problem = f"In {self.table.row(first)}, column {quote(self.name)} is empty"
+        else:
+            problem = f"{self.cell(lacking)}, which is no finite number"
+        raise InputError(f"{problem}{_others(lacking)}. {remedy}")
+
+
+def point_out_twins(name: str, levels: Iterable[str], notes: Notes) -> None:
+    """Warn of levels that look like one level typed in two ways."""
+    spellings = defaultdict(list)
+    for level in levels:
+        spellings[_cells.loosely(level)].append(level)
+    if twins := [level for same in spellings.values() if len(same) > 1 for level in same]:
+        notes.caveats.append(
+            f"In column {quote(name)}, {listing(twins)} differ only in letter case or "
+            "the like, and were kept apart. If they mean the same, spell them alike."
+        )
+
+
+def _others(rows: np.ndarray) -> str:
+    count = np.count_nonzero(rows)
+    return f" (the first of {count:,} such rows)" if count > 1 else ""

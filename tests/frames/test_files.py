@@ -1,0 +1,184 @@
+"""Files as people save them give the clean table's fit, or a message."""
+
+import io
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+from frames.reviews import FORMULA, assert_same, changed, clean_fit, reviews
+
+import jaxstrat as js
+from jaxstrat.frames._files import read_file
+
+TABLE = reviews()
+CLEAN = TABLE.to_csv(index=False)
+LINES = CLEAN.splitlines(keepends=True)
+GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
+
+
+def csv(table, **options):
+    return table.to_csv(index=False, **options)
+
+
+def with_line(number, text):
+    return "".join([*LINES[: number - 1], text + "\n", *LINES[number:]])
+
+
+def in_any_case(column, yes, no, is_yes):
+    cases = [str.lower, str.upper, str.title, str.swapcase] * 150
+    words = [case(yes if flag else no) for case, flag in zip(cases, is_yes, strict=True)]
+    return pd.Series(words).where(column.notna())
+
+
+def workbook(*sheets, **options):
+    buffer = io.BytesIO()
+    with pd.ExcelWriter(buffer) as writer:
+        for i, sheet in enumerate(sheets):
+            sheet.to_excel(writer, sheet_name=f"s{i}", index=False, **options)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content):
+        path = tmp_path / "data.txt"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": csv(TABLE, sep=";"),
+    "tabs": csv(TABLE, sep="\t"),
+    "decimal commas": GERMAN,
+    "quoted decimal commas": csv(TABLE, decimal=","),
+    "tabs and decimal commas": csv(TABLE, sep="\t", decimal=","),
+    "thousands commas": csv(TABLE.assign(length=TABLE.length.map("{:,}".format))),
+    "thousands points": csv(
+        TABLE.assign(length=[f"{v:_}".replace(".", ",").replace("_", ".") for v in TABLE.length]),
+        sep=";",
+    ),
+    "minus signs": CLEAN.replace("-", "−"),
+    "separator line": "sep=;\n" + GERMAN,
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": csv(TABLE, sep="\t").encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "Windows-1252": GERMAN.encode("cp1252"),
+    "two forms of an accent": CLEAN.replace("é", unicodedata.normalize("NFD", "é"), 50),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "title": "Reviews, March\n\n" + GERMAN,
+    "padded title": '"Reviews\nof March",,,\n,,,\n' + CLEAN,
+    "comments": "# from the archive, unsorted\n" + CLEAN,
+    "two header rows": "Item,,Verdict,\n" + CLEAN,
+    "row names": TABLE.to_csv(),
+    "blank rows": "\n" + "".join(LINES[:9]) + "\n  \n,,,\n" + "".join(LINES[9:]) + "\n\n",
+    "spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
+    "all quoted": csv(TABLE, quoting=1),
+    "trailing separator": LINES[0] + "".join(LINES[1:]).replace("\n", ",\n"),
+    "long cells": csv(TABLE.assign(text=['a; "b",\nc' * 20_000] + ["d; e"] * 599)),
+    "as R writes it": csv(TABLE, na_rep="NA", quoting=2),
+    "yes and no": csv(
+        TABLE.assign(human=in_any_case(TABLE.human, "yes", "no", TABLE.human == "yes"))
+    ),
+    "true and false": csv(
+        TABLE.assign(
+            human=in_any_case(TABLE.human, "True", "False", TABLE.human == "yes"),
+            judge=in_any_case(TABLE.judge, "True", "False", TABLE.judge == "pass"),
+        )
+    ),
+    "strata NA and None": CLEAN.replace("pass", "NA").replace("fail", "None"),
+    "strata 1 and NA": CLEAN.replace("pass", "NA").replace("fail", "1"),
+    "strata 01 and 1": CLEAN.replace("pass", "01").replace("fail", "1"),
+    "long identifiers": CLEAN.replace("pass", f"{2**60}").replace("fail", f"{2**60 + 1}") + "\n",
+    "parquet": TABLE.set_index("judge").to_parquet(),
+    "xlsx": workbook(pd.DataFrame({"Read me": ["notes"]}), TABLE.replace("pass", "NA"), startrow=2),
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_gives_the_clean_result(save, content):
+    assert_same(js.fit_formula(FORMULA, save(content), strata="judge"), clean_fit())
+
+
+REFUSED = {
+    "row 12 .* 'length' holds 'n.d.'": "Title\n\n" + with_line(10, "n.d.,code,pass,"),
+    "row 10 .* 'length' holds 'x'": with_line(10, "x,code,pass,")
+    .replace(",", ";")
+    .replace(".", ","),
+    "row 10 .* 'judge' is empty": with_line(10, "1,code,,yes"),
+    "row 5 .* 'human' holds '#DIV/0!'": workbook(changed(TABLE, 3, "human", "#DIV/0!")),
+    "Row 10 .* more cells": with_line(10, "1,5,code,pass,"),
+    "Row 2 .* more cells": with_line(2, "1,5,code,pass,yes"),
+    "quotation mark in row 10": with_line(10, '1,"code,pass,\n2,code,pass,\n3,"code,pass,'),
+    "looks like a total": CLEAN + "Total,,,\n",
+    "is empty": "\n\n",
+    "no rows of data": LINES[0],
+    "Name its encoding": bytes(range(256)) * 4,
+    "not a readable xlsx": workbook(TABLE.head())[:300],
+    "not a whole Parquet": TABLE.to_parquet()[:300],
+    "old or encrypted Excel": b"\xd0\xcf\x11\xe0",
+}
+
+
+@pytest.mark.parametrize(("message", "content"), REFUSED.items(), ids=REFUSED)
+def test_is_refused(save, message, content):
+    with pytest.raises(js.InputError, match=message):
+        js.fit_formula(FORMULA, save(content), strata="judge")
+
+
+def test_a_short_row_is_pointed_out(save):
+    with pytest.warns(js.JaxstratWarning, match="1 row with too few cells, first row 3"):
+        fit = js.fit_formula(FORMULA, save(with_line(3, LINES[2][:-2])), strata="judge")
+    assert_same(fit, clean_fit())
+
+
+def test_what_was_guessed_is_in_the_notes(save):
+    notes = js.fit_formula(
+        FORMULA, save(("T\n\n" + CLEAN).encode("cp1252")), strata="judge"
+    ).notes()
+    assert "Skipped 2 rows above the column names in data.txt." in notes
+    assert any("Windows-1252" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "point", "comma"),
+    [
+        ("x;z\n1,250;a\n2;b\n", [1250, 2], [1.25, 2]),
+        ("x;z\n1.250;a\n2;b\n", [1.25, 2], [1250, 2]),
+        ('x,z\n"1,250",a\n2,b\n', [1250, 2], [1.25, 2]),
+    ],
+)
+def test_an_ambiguous_mark_needs_the_flag(save, content, point, comma):
+    with pytest.raises(js.InputError, match=r"row 2 .* decimals or thousands.* --decimal"):
+        read_file(save(content)).column("x").numbers()
+    for mark, expected in (".", point), (",", comma):
+        numbers = read_file(save(content), decimal=mark).column("x").numbers()
+        np.testing.assert_array_equal(numbers, expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [("x;z\n1.250;0,5\n", 1250), ("x;z\n1,250;0,5\n", 1.25), ("x,z\n1.250,a\n", 1.25)],
+)
+def test_the_rest_of_the_file_can_settle_the_mark(save, content, expected):
+    assert read_file(save(content)).column("x").numbers() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "option"),
+    [
+        ("x;a,b\n1;c,d\n", "--sep", {"sep": ";"}),
+        (workbook(*(pd.DataFrame({c: [1], "z": [2]}) for c in "wx")), "--sheet", {"sheet": "s1"}),
+        ("made,today\nx,z\n1,2\n", "--header-row", {"header_row": 2}),
+        ("x,z\n1,、\n".encode("shift-jis"), "--encoding", {"encoding": "shift-jis"}),
+    ],
+    ids=["sep", "sheet", "header-row", "encoding"],
+)
+def test_the_message_names_the_flag_that_settles_it(save, content, flag, option):
+    with pytest.raises(js.InputError, match=flag):
+        read_file(save(content)).column("x")
+    assert read_file(save(content), **option).column("x").numbers() == [1]
