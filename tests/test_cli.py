@@ -1,0 +1,171 @@
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from frames.reviews import FORMULA, TERMS, changed, clean_fit, reviews
+
+import jaxstrat as js
+from jaxstrat import cli
+
+FIT = ["fit", "reviews.csv", FORMULA, "--strata", "judge"]
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+@pytest.fixture(autouse=True)
+def settings(tmp_path, monkeypatch):
+    """Run in a folder that holds the table, and record JAX's settings in place of making them."""
+    made = {}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(jax.config, "update", made.__setitem__)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache/ours")
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    reviews().to_csv("reviews.csv", index=False)
+    return made
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        try:
+            status = cli.main(arguments)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def assert_clean(out, level=0.95):
+    rows, fit = json.loads(out)["coefficients"], clean_fit()
+    found = [[row[k] for k in ("estimate", "std_error", "lower", "upper", "gain")] for row in rows]
+    expected = np.column_stack([fit.coef, fit.se, fit.conf_int(level), fit.gain])
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+    assert [row["term"] for row in rows] == TERMS
+
+
+def test_json_has_the_array_calls_numbers(run):
+    status, out, err = run(*FIT, "--json", "--level", "0.9")
+    assert (status, err) == (0, "")
+    assert_clean(out, 0.9)
+
+
+def test_the_summary_is_the_formulas(run):
+    assert run(*FIT)[1] == js.fit_formula(FORMULA, reviews(), strata="judge").summary() + "\n"
+
+
+def test_a_pool_in_another_format(run):
+    reviews().dropna().to_excel("labels.xlsx", index=False)
+    reviews()[["judge"]].to_parquet("pool.parquet")
+    assert_clean(run("fit", "labels.xlsx", *FIT[2:], "--pool", "pool.parquet", "--json")[1])
+
+
+def test_a_marginal_inline_or_from_a_file(run):
+    Path("shares.csv").write_text("judge;share\npass;0,7\nfail;0,3\n")
+    expected = js.fit_formula(FORMULA, reviews(), strata="judge", marginal={"pass": 7, "fail": 3})
+    for marginal in "shares.csv", "fail=30, pass=70":
+        rows = json.loads(run(*FIT, "--marginal", marginal, "--json")[1])["coefficients"]
+        np.testing.assert_allclose([row["estimate"] for row in rows], expected.coef)
+
+
+def test_the_examples_in_the_docs_run(run):
+    page = (DOCS / "command.md").read_text()
+    for code in re.findall(r"```python\n(.*?)```", page, re.S):
+        exec(code, {})
+        if code.startswith("# mine.py"):
+            Path("mine.py").write_text(code + "print('noise')\n")
+    commands = re.findall(r"^jaxstrat (fit .*)", page, re.M)
+    assert len(commands) >= 3
+    for command in commands:
+        status, out, err = run(*shlex.split(command))
+        assert status == 0, err
+        assert "noise" not in out
+
+
+def test_warnings_go_to_standard_error_with_escape_codes_made_harmless(run):
+    table = changed(reviews(), 1, "topic", "poetry").replace("math", "math\x1b[2J")
+    table.to_csv("reviews.csv", index=False)
+    status, out, err = run(*FIT)
+    assert status == 0
+    assert re.fullmatch("jaxstrat: warning: No labeled row has 'poetry'.*\n", err)
+    assert "\x1b" not in out
+    assert r"math\x1b[2J" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected", "message"),
+    [
+        ([], 2, "required"),
+        ([*FIT, "--level", "95"], 2, "between 0 and 1"),
+        ([*FIT, "--marginal", "pass=1,pass=2"], 2, "each name once"),
+        ([*FIT, "--sep", "ab"], 2, "one character"),
+        (["fit", "none.csv", FORMULA], 1, "Can't read none.csv"),
+        (["fit", ".", FORMULA], 1, "Can't read"),
+        (["fit", "reviews.csv", "human ~ (("], 1, "Can't parse"),
+        ([*FIT, "--predictions", "judge"], 1, "--strata and --predictions each"),
+        ([*FIT, "--strata", "topic,jugde"], 1, "Did you mean 'judge'"),
+        ([*FIT, "--encoding", "klingon"], 1, "unknown"),
+        ([*FIT, "--model", "logit"], 1, "--model must be one of"),
+        ([*FIT, "--model", "none.py:m"], 1, "no file none.py"),
+        ([*FIT, "--model", "m.py"], 1, "m.py:name"),
+        ([*FIT, "--model", "m.py:other"], 1, "It has broken"),
+        ([*FIT, "--model", "m.py:broken"], 1, "ZeroDivisionError"),
+        ([*FIT, "--model", "reviews.csv:m"], 1, "Running reviews.csv failed"),
+        (["fit", "reviews.csv", "human ~ I(human == 'yes') + topic", *FIT[3:]], 1, "--penalty"),
+    ],
+)
+def test_an_error_is_one_line(run, arguments, expected, message):
+    Path("m.py").write_text("import jaxstrat\nbroken = jaxstrat.Model(lambda *_: 1 / 0, 0.0)\n")
+    status, out, err = run(*arguments)
+    assert (status, out) == (expected, "")
+    assert re.fullmatch(f"jaxstrat: error: .*{re.escape(message)}.*\n", err)
+
+
+def test_help_and_version(run):
+    assert run("--version") == (0, f"jaxstrat {js.__version__}\n", "")
+    flags = set(re.findall(r"--[a-z-]+", run("fit", "--help")[1]))
+    assert flags <= set(re.findall(r"--[a-z-]+", (DOCS / "command.md").read_text()))
+    assert {"--strata", "--json"} <= flags
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_the_cache_is_used_only_if_it_is_private(run, settings):
+    run(*FIT)
+    folder = Path(settings.pop("jax_compilation_cache_dir"))
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    assert run(*FIT)[0] == 0
+    assert "jax_compilation_cache_dir" not in settings
+
+
+def test_a_cache_that_cannot_be_made_is_done_without(run, settings):
+    Path("cache").touch()
+    assert run(*FIT)[::2] == (0, "")
+    assert not settings
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs XDG_CACHE_HOME")
+def test_the_real_command_with_a_cache_that_refuses_writes(tmp_path):
+    # Root may write to a read-only folder, so the refusal is made here.
+    Path("sitecustomize.py").write_text(
+        "import pathlib, sys\n"
+        "def refuse(event, args):\n"
+        "    if event == 'open' and 'readonly' in str(args[0]) and 'w' in (args[1] or ''):\n"
+        "        pathlib.Path('refused').touch()\n"
+        "        raise PermissionError(13, 'Read-only')\n"
+        "sys.addaudithook(refuse)\n"
+    )
+    path = os.pathsep.join([str(tmp_path), str(DOCS.parent)])
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "readonly"), "PYTHONPATH": path}
+    command = [sys.executable, "-m", "jaxstrat", *FIT, "--json"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert Path("refused").exists()
+    assert_clean(done.stdout)
