@@ -61,9 +61,9 @@ def intervals(
         y = np.arange(len(terms))
         ax.vlines(np.ravel(truth), y - 0.4, y + 0.4, color="black", lw=1, label="reference")
     ax.set_yticks(range(len(terms)), terms, parse_math=False)
-    ax.set_ylim(len(terms) - 0.5, -0.5)
+    ax.set_ylim(len(terms) - 0.5, -0.5 - 0.12 * len(terms))  # with room for the legend
     ax.set_xlabel(f"estimate and {100 * level:g}% interval")
-    _legend(ax)
+    _legend(ax, loc="upper right", ncols=3)
     return ax
 
 

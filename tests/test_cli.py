@@ -169,3 +169,8 @@ def test_the_real_command_with_a_cache_that_refuses_writes(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert Path("refused").exists()
     assert_clean(done.stdout)
+
+
+def test_the_large_file_benchmark_runs(run_experiment):
+    out = run_experiment("benchmarks/large_file.py")
+    assert "1% labeled, strata" in (out / "large_file.md").read_text()
