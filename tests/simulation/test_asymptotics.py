@@ -119,6 +119,13 @@ def test_strata_miss_the_target_only_if_the_ratio_varies_within_them():
     assert missed.excess_risk > 1e-3
 
 
+def test_the_ratio_as_base_weights_brings_coarse_strata_to_the_target():
+    q0, (cell, y) = tilted(2), np.divmod(np.arange(2 * len(Q)), 2)
+    counts = 1e9 * (q0[:, None] * CURVED.conditional).ravel()
+    both = js.post_stratify(bins(3)[cell], marginal=[1, 1, 1], base_weights=(Q / q0)[cell])
+    close(js.fit(LOGISTIC, X[cell], y, both, counts=counts, covariance=None).coef, glm(Q))
+
+
 def test_a_mean_has_the_variances_of_a_contingency_table():
     table = np.array([[4, 1, 0], [1, 3, 2], [0, 0, 5]]) / 16
     population = js.Population(None, table.sum(axis=1), np.eye(3), table)
