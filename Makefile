@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The folder that holds human.json and gpt-4-0125-preview.json: see docs/leaderboard.md.
 BATTLES ?=
-EXPERIMENTS := talk shift clusters open_question model_coverage coverage few_disagreements planning
+EXPERIMENTS := talk shift clusters open_question model_coverage coverage_study few_disagreements planning
 
 .PHONY: demo test lint experiments text leaderboard coverage bench
 

@@ -18,23 +18,34 @@ def fast_memory() -> int:
     return 2**17 if jax.default_backend() == "cpu" else 2**25
 
 
+def round_down(n: int) -> int:
+    """The largest of 1, 5, 25, 125, 250, 500, 1000, … up to n. Each divides the next.
+
+    Rows that are a power of 2 apart in memory would compete for the same lines of the cache.
+    """
+    return (
+        125 << ((n // 125).bit_length() - 1) if n >= 125 else 25 if n >= 25 else 5 if n >= 5 else 1
+    )
+
+
 class Rows:
     """Data with rows first, cut into blocks for work that makes `width` numbers a row.
 
     If the rows are split evenly over `shards` devices, each block takes its part from every one.
     """
 
-    def __init__(self, data: PyTree, width: int, shards: int = 1, least: int = 256) -> None:
+    def __init__(self, data: PyTree, width: int, shards: int = 1, least: int = 250) -> None:
         leaves = jax.tree.leaves(data)
         self._data, self._width, self._shards = data, width, shards
         self._length = len(leaves[0]) // shards
         width = max(width, *(leaf[:1].size for leaf in leaves))
-        self._block = max(least, 1 << (max(1, fast_memory() // width).bit_length() - 1))
-        self._whole = _rows_last(data) if self._length <= self._block else None
+        self._block = max(least, round_down(fast_memory() // width))
+        # All the rows, if they make a single block.
+        self.whole = _rows_last(data) if self._length <= self._block else None
 
     def narrowed(self, width: int) -> "Rows":
         """The same rows in smaller blocks, for work that makes many numbers a row."""
-        return Rows(self._data, width, self._shards, least=8)
+        return Rows(self._data, width, self._shards, least=5)
 
     def can_thin(self, every: int, leaving: int) -> bool:
         even = self._shards == 1 or self._length % every == 0
@@ -53,8 +64,8 @@ class Rows:
 
     def scan(self, f: Callable[..., tuple[Any, Any]], *columns: PyTree) -> tuple[Any, Any]:
         """`sum` and `map` in one pass: f returns a pair."""
-        if self._whole is not None:
-            return f(self._whole, *columns)
+        if self.whole is not None:
+            return f(self.whole, *columns)
         f = jax.jit(f)  # traced once, for its shapes and for the loop
 
         def visit(start: Any, size: int) -> tuple[Any, Any]:

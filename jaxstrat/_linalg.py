@@ -6,7 +6,7 @@ from jax import lax
 
 RANK_TOLERANCE = 1e-13
 # Up to this size an elementwise sweep, which vectorizes over a batch, beats a LAPACK call.
-_SMALL = 32
+_SMALL = 100
 
 
 def positive(values: jax.Array, otherwise: jax.Array | float = 1.0) -> jax.Array:

@@ -1,7 +1,6 @@
 """The loss of each row, the weighted objective, and their automatic derivatives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ from jaxstrat._arrays import PyTree, unflattener
 from jaxstrat._blocks import Rows
 from jaxstrat._errors import InputError
 from jaxstrat._model import Structure
-from jaxstrat._sums import Gram, sum_rows
+from jaxstrat._sums import Products
 
 # A block of rows (x, y), with the row axis last.
 Block = tuple[PyTree, PyTree]
@@ -61,15 +60,19 @@ class Loss:
         """∇²ℓᵢ, of shape (p, p, rows): for small blocks only."""
         return jax.vmap(jax.hessian(self._one), (None, -1), -1)(theta, block)
 
-    def derivatives(self, theta: jax.Array, block: Block, mass: jax.Array) -> Derivatives:
+    def derivatives(
+        self, theta: jax.Array, block: Block, mass: jax.Array, products: Products | None
+    ) -> Derivatives:
+        """`products` are those of this block's x, if they have been made already."""
         if self.structure.predictor:
             slope, curvature = self.in_predictor(theta, block)
-            g, J = slope * block[0], Gram(block[0], mass * curvature)
-            return Derivatives(*sum_rows((g * mass, J, g**2 * mass)))
+            x, xx = block[0], products or Products(block[0])
+            return Derivatives(
+                x @ (mass * slope), xx.gram(mass * curvature), xx.diagonal(mass * slope**2)
+            )
         g = self.scores(theta, block)
-        gradient, spread = sum_rows((g * mass, g**2 * mass))
         J = jax.hessian(lambda t: self.values(t, block) @ mass)(theta)
-        return Derivatives(gradient, (J + J.T) / 2, spread)
+        return Derivatives(g @ mass, (J + J.T) / 2, g**2 @ mass)
 
     def in_predictor(self, theta: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
         """The first two derivatives of ℓ in z = θ·x."""
@@ -82,14 +85,14 @@ class Loss:
         return jax.vmap(one, -1)(theta @ block[0], block[1])
 
 
-@dataclass(frozen=True)
 class Objective:
     """Σ massᵢ ℓᵢ(θ) + Σ λⱼθⱼ²/2, where a row's mass is its weight times its count."""
 
-    loss: Loss
-    rows: Rows
-    mass: jax.Array
-    penalty: jax.Array
+    def __init__(self, loss: Loss, rows: Rows, mass: jax.Array, penalty: jax.Array) -> None:
+        self.loss, self.rows, self.mass, self.penalty = loss, rows, mass, penalty
+        # Made here, outside the solver's loop.
+        one_block = loss.structure.predictor and rows.whole is not None
+        self.products = Products(rows.whole[0]) if one_block else None
 
     def risk(self, theta: jax.Array) -> jax.Array:
         """Σ wℓ, without the penalty."""
@@ -97,7 +100,9 @@ class Objective:
 
     def thinned(self, every: int) -> "Objective":
         """An estimate of the objective from one row in `every`."""
-        return replace(self, rows=self.rows.thinned(every), mass=every * self.mass[::every])
+        return Objective(
+            self.loss, self.rows.thinned(every), every * self.mass[::every], self.penalty
+        )
 
     def value(self, theta: jax.Array) -> jax.Array:
         return self.risk(theta) + self.penalty @ theta**2 / 2
@@ -112,7 +117,7 @@ class Objective:
 
     def derivatives(self, theta: jax.Array) -> Derivatives:
         plain = self.rows.sum(
-            lambda block, mass: self.loss.derivatives(theta, block, mass), self.mass
+            lambda block, mass: self.loss.derivatives(theta, block, mass, self.products), self.mass
         )
         return self.penalized(plain, theta)
 

@@ -6,17 +6,18 @@ import jax
 import numpy as np
 
 from jaxstrat._arrays import Array, PyTree, is_sharded, namespace, tracing
+from jaxstrat._blocks import round_down
 
 
-def bucket(n: int, width: int = 1, least: int = 512) -> int:
+def bucket(n: int, width: int = 1, least: int = 500) -> int:
     """The length that n rows are padded to. The dearer the rows, the less padding is allowed."""
     size = least
     while size < n:
         size *= 4
     if size * width**2 <= 2**21:
         return size
-    size = max(64, 1 << (n - 1).bit_length())
-    step = size if size * width**2 <= 2**24 else size // 16
+    size = 2 * round_down(max(n - 1, 125)) if n > 125 else 125
+    step = size if size * width**2 <= 2**24 else max(125, size // 16)
     return -(-n // step) * step
 
 

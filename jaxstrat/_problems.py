@@ -41,8 +41,8 @@ def nonfinite(tree: PyTree, name: str, *, labeled: bool = True) -> Iterator[Prob
         if leaf.dtype.kind != "f":
             continue
         xp = namespace(leaf)
-        # A finite extreme at each end clears a large array without a mask of its size.
-        if xp is np and (not leaf.size or (np.isfinite(leaf.min()) and np.isfinite(leaf.max()))):
+        # A finite sum clears a large array in one pass, without a mask of its size.
+        if xp is np and np.isfinite(np.einsum(leaf, range(leaf.ndim), [])):
             continue
         yield Problem(any_per_row(~xp.isfinite(leaf)), message, labeled)
 

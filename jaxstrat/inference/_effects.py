@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxstrat._labels import Others, at_labels, scores_at
 from jaxstrat._linalg import positive
 from jaxstrat._objective import Block, Loss
-from jaxstrat._sums import sum_rows
 
 
 class Effects(NamedTuple):
@@ -34,11 +33,11 @@ def effects(
             [share * (u - other) for share, other in zip(others.share, u_other, strict=True)]
         )
         # A row that is fitted exactly has no score, but another label's points the same way.
-        exact = sum_rows((g * u).T) == 0
+        exact = _dot(g, u) == 0
         g_h = jnp.where(exact, g_other[0] - g_other[-1], g)
         u_h = jnp.where(exact, u_other[0] - u_other[-1], u)
-    along, size = sum_rows(((u_h * loss.hessian_times(theta, block, u_h)).T, (u_h * g_h).T))
-    return Effects(u, along / positive(size), moves)
+    curvature = _dot(u_h, loss.hessian_times(theta, block, u_h)) / positive(_dot(u_h, g_h))
+    return Effects(u, curvature, moves)
 
 
 def _through_predictor(
@@ -50,10 +49,15 @@ def _through_predictor(
     moves = None
     if others is not None:
         slopes = at_labels(lambda b: loss.in_predictor(theta, b)[0], x, others.labels, len(slope))
-        low, high = _extremes(list(others.share[:, None] * (slope - slopes)))
-        moves = _extremes([low * v, high * v])
-    return Effects(slope * v, curvature * sum_rows((x * v).T), moves)
+        changes = others.share[:, None] * (slope - slopes)
+        moves = _extremes([changes.min(0) * v, changes.max(0) * v])
+    return Effects(slope * v, curvature * _dot(x, v), moves)
 
 
 def _extremes(moves: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
     return reduce(jnp.minimum, moves), reduce(jnp.maximum, moves)
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Row by row. A short sum is unrolled, so that it runs along the rows with its terms."""
+    return reduce(jnp.add, list(a * b)) if len(a) <= 8 else (a * b).sum(0)

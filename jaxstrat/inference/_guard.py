@@ -24,10 +24,12 @@ class Flips(NamedTuple):
     cubes: tuple[jax.Array, ...]
 
     @classmethod
-    def terms(cls, moves: tuple[jax.Array, jax.Array], w: jax.Array, count: jax.Array) -> "Flips":
-        """The terms of those sums, from the lowest and highest moves at weight 1."""
-        sides = jnp.maximum(-moves[0], 0.0) * w, jnp.maximum(moves[1], 0.0) * w
-        return cls(tuple(u**2 * count for u in sides), tuple(u**3 * count for u in sides))
+    def of(cls, moves: tuple[jax.Array, jax.Array], w: jax.Array, count: jax.Array) -> "Flips":
+        """From each row's lowest and highest moves at weight 1."""
+        sides = jnp.maximum(-moves[0], 0.0), jnp.maximum(moves[1], 0.0)
+        return cls(
+            tuple(u**2 @ (count * w**2) for u in sides), tuple(u**3 @ (count * w**3) for u in sides)
+        )
 
     @property
     def reach(self) -> jax.Array:

@@ -13,7 +13,7 @@ from jaxstrat._arrays import PyTree
 from jaxstrat._labels import other_labels
 from jaxstrat._linalg import positive
 from jaxstrat._objective import Block
-from jaxstrat._sums import Gram, sum_rows
+from jaxstrat._sums import Products, gram
 from jaxstrat.inference._effects import effects
 from jaxstrat.inference._guard import Flips
 from jaxstrat.inference._scores import Scores
@@ -65,19 +65,20 @@ def sum_over_rows(scores: Scores, y: PyTree, *, jackknife: bool, influence: bool
             # Here I − H can be indefinite. This keeps the total definite for a small pool.
             c_squared = jnp.maximum(c_squared, w / resolved.pool_size)
 
-        terms = (
-            Gram(psi, jnp.where(lone, 0.0, mass)),
-            None if offset is None else Gram(centred, mass),
+        products = Products(psi)
+        sums = (
+            products.gram(jnp.where(lone, 0.0, mass)),
+            None if offset is None else gram(centred, mass),
             Spread(
-                cov=Gram(psi, count * c_squared),  # type: ignore[arg-type]
-                fourth=psi**4 * (count * c**4),
-                alone=centred**2 * (mass * c_alone**2 / n),
-                second=psi**2 * (mass * w),
-                third=psi**3 * (mass * w**2),
+                cov=products.gram(count * c_squared),
+                fourth=psi**4 @ (count * c**4),
+                alone=centred**2 @ (mass * c_alone**2 / n),
+                second=products.diagonal(mass * w),
+                third=psi**3 @ (mass * w**2),
             ),
-            Flips.terms(moves, w, count) if jackknife and moves is not None else None,
+            Flips.of(moves, w, count) if jackknife and moves is not None else None,
         )
-        return sum_rows(terms), (h, psi * c if influence else None)
+        return sums, (h, psi * c if influence else None)
 
     (within, whole, spread, flips), rows = objective.rows.scan(
         part, scores.count, resolved.weights, resolved.leverage, scores.columns

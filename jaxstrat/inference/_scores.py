@@ -31,7 +31,7 @@ class Scores(NamedTuple):
 
         def part(block: Block, mass: jax.Array, z: jax.Array) -> tuple[Derivatives, jax.Array]:
             moments = design.moments(z, loss.scores(theta, block) * mass)
-            return loss.derivatives(theta, block, mass), moments
+            return loss.derivatives(theta, block, mass, objective.products), moments
 
         plain, moments = objective.rows.sum(part, objective.mass, design.rows)
         derivatives = objective.penalized(plain, theta)

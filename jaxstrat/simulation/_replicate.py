@@ -18,6 +18,8 @@ from jaxstrat._blocks import fast_memory
 from jaxstrat._errors import InputError
 from jaxstrat._model import as_pytree
 
+_TURNS = 4
+
 
 def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
     """`jax.vmap(f)(*batched)`, in chunks of bounded memory, on all cores, devices and processes.
@@ -42,7 +44,7 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
     # Every process takes an equal part, so the last ones may run past the end.
     part = -(-size // jax.process_count())
     devices = _workers()
-    chunk = _chunk_size(traced.jaxpr.jaxpr, -(-part // len(devices)))
+    lanes, chunk = _sizes(traced.jaxpr.jaxpr, -(-part // len(devices)))
     results = jax.tree.map(lambda a: np.zeros((part, *a.shape), a.dtype), traced.out_info)
     offset, outputs = part * jax.process_index(), jax.tree.leaves(results)
 
@@ -52,7 +54,7 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
         rows = np.minimum(np.arange(first, first + chunk), size - 1)
         picked = slice(first, first + chunk) if first + chunk <= size else rows
         with jax.enable_x64(True), jax.default_device(device):
-            found = _many(f, [a[picked] for a in inputs], form)
+            found = _many(f, [a[picked] for a in inputs], form, lanes)
             for output, values in zip(outputs, jax.tree.leaves(found), strict=True):
                 output[start : start + done] = np.asarray(values)[:done]
         return done
@@ -102,9 +104,9 @@ def _one(f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form) -> PyTr
     return f(*jax.tree.unflatten(form.structure, leaves))
 
 
-@partial(jax.jit, static_argnames="form")
-def _many(f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form) -> PyTree:
-    return jax.vmap(lambda arrays: _one(f, arrays, form))(arrays)
+@partial(jax.jit, static_argnames=("form", "lanes"))
+def _many(f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form, lanes: int) -> PyTree:
+    return jax.lax.map(lambda arrays: _one(f, arrays, form), arrays, batch_size=lanes)
 
 
 def _workers() -> list[Any]:
@@ -116,8 +118,12 @@ def _workers() -> list[Any]:
     return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
 
 
-def _chunk_size(program: Jaxpr, per_worker: int) -> int:
-    """As many replicates as keep the largest array in fast memory, in a few fixed sizes."""
+def _sizes(program: Jaxpr, per_worker: int) -> tuple[int, int]:
+    """How many replicates run side by side, and how many make one call of the compiled program.
+
+    The first keeps the largest array in fast memory. The second spreads the cost of a call over
+    several turns, yet stays short enough for Ctrl-C to be heard. Both are powers of 2.
+    """
 
     def sizes(program: Jaxpr) -> Iterator[int]:
         for equation in program.eqns:
@@ -126,7 +132,9 @@ def _chunk_size(program: Jaxpr, per_worker: int) -> int:
             yield from sizes(inner)
 
     fitting = max(1, 2 * fast_memory() // max(256, *sizes(program), 1))
-    return min(1 << (fitting.bit_length() - 1), 1 << (per_worker - 1).bit_length())
+    enough = 1 << (per_worker - 1).bit_length()
+    lanes = min(1 << (fitting.bit_length() - 1), enough)
+    return lanes, min(lanes * _TURNS if lanes >= _TURNS else lanes, enough)
 
 
 def _run_all(run: Callable[[int, Any], int], starts: range, devices: list[Any], total: int) -> None:

@@ -37,8 +37,7 @@ class Newton:
 
     def _minimize(self, objective: Objective, start: jax.Array, hessian: bool = True) -> Solution:
         if objective.rows.can_thin(_THIN, leaving=max(2**14, 100 * len(start))):
-            rough = Newton(self.max_steps, 1e-2)._minimize(objective.thinned(_THIN), start)
-            start = jnp.where(rough.status == Status.OK, rough.theta, start)
+            start = _warm_start(objective, start, self.max_steps)
         zero, no, none = jnp.zeros_like(start), jnp.array(False), jnp.int32(0)
         point = _Point(
             theta=start,
@@ -65,6 +64,24 @@ class Newton:
         theta = jnp.where(status == Status.OK, point.theta + point.step, point.theta)
         status = first_failure(when(flat, Status.SINGULAR), status)
         return Solution(theta, status, steps, point.step, point.derivatives)
+
+
+def _warm_start(objective: Objective, start: jax.Array, max_steps: int) -> jax.Array:
+    """The optimum on a subsample, then a few steps that take only the gradient from all rows."""
+    rough = Newton(max_steps, 1e-2)._minimize(objective.thinned(_THIN), start)
+    assert rough.derivatives is not None
+    inverse, _ = invert(rough.derivatives.J)
+
+    def improve(state: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], None]:
+        theta, before, last_decrement = state
+        gradient = objective.gradient(theta)
+        decrement = gradient @ inverse @ gradient
+        better = decrement < last_decrement / 4
+        onward = jnp.where(better, theta - inverse @ gradient, before)
+        return (onward, jnp.where(better, theta, before), jnp.where(better, decrement, 0.0)), None
+
+    theta = lax.scan(improve, (rough.theta, rough.theta, jnp.float64(jnp.inf)), length=3)[0][0]
+    return jnp.where(rough.status == Status.OK, theta, start)
 
 
 class _Point(NamedTuple):
