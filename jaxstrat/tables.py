@@ -49,7 +49,7 @@ def count(x: ArrayLike, y: ArrayLike, shape: tuple[int, int]) -> Array:
         return jnp.where(bad, jnp.nan, jnp.bincount(cell.astype(int), length=K * L).reshape(K, L))
 
 
-def joint(counts: ArrayLike, marginal: Any = None) -> Array:
+def joint(counts: Any, marginal: Any = None) -> Array:
     """The estimate of π(x, y): n(x, y) / n, or with `marginal`, q(x) n(x, y) / n(x).
 
     A row with no observations is 0, and its share is lost.
@@ -64,7 +64,7 @@ def joint(counts: ArrayLike, marginal: Any = None) -> Array:
         if marginal is None:
             return table
         keys, totals = read_shares(marginal, "marginal")
-        names = list(counts.index if hasattr(counts, "columns") else range(len(table)))  # type: ignore[union-attr]
+        names = list(counts.index if hasattr(counts, "columns") else range(len(table)))
         q = namespace(totals).where((totals >= 0).all(), totals / totals.sum(), np.nan)
         at = _positions(names, keys, len(q))
         if not tracing():
@@ -72,7 +72,7 @@ def joint(counts: ArrayLike, marginal: Any = None) -> Array:
         return q[at, None] * _conditional(table)
 
 
-def label_marginal(counts: ArrayLike, marginal: Any = None) -> Array:
+def label_marginal(counts: Any, marginal: Any = None) -> Array:
     """The estimate of p(y), of shape (L,): the column sums of `joint`."""
     return joint(counts, marginal).sum(axis=0)
 

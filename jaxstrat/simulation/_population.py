@@ -89,7 +89,8 @@ class Population:
             return returned(risk(model, params, rows, self.marginal))
 
     def __repr__(self) -> str:
-        return f"Population((cells, labels)={getattr(self.conditional, 'shape', '?')})"
+        cells, labels = getattr(self.conditional, "shape", ("?", "?"))[-2:]
+        return f"Population(cells={cells}, labels={labels})"
 
 
 def cell_shares(shares: Any, name: str) -> Array:
