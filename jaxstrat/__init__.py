@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from jaxstrat import models, tables
+from jaxstrat import models, planning, tables
 from jaxstrat._errors import FitError, InputError, JaxstratError, JaxstratWarning
 from jaxstrat._fit import fit, fit_at
 from jaxstrat._model import Model
@@ -51,6 +51,7 @@ __all__ = [
     "fit_formula",
     "importance_weights",
     "models",
+    "planning",
     "plot",
     "post_stratify",
     "prediction_powered",

@@ -43,6 +43,11 @@ def other_labels(classes: int | None, y: PyTree, mass: jax.Array) -> Others | No
     return Others(jax.tree.map(lambda a: a[picked], y), share)
 
 
+def label_key(y: PyTree, n: int) -> jax.Array:
+    """A number for each row that is equal where the labels are. Without labels, none are equal."""
+    return _sort_key(_components(y)) if jax.tree.leaves(y) else jnp.arange(n)
+
+
 def two_labels(y: PyTree) -> PyTree:
     """Two labels, which differ unless all are the same."""
     key = _sort_key(_components(lax.stop_gradient(y)))

@@ -1,6 +1,7 @@
 """The loss of each row, the weighted objective, and their automatic derivatives."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -85,14 +86,19 @@ class Loss:
         return jax.vmap(one, -1)(theta @ block[0], block[1])
 
 
+@dataclass
 class Objective:
     """Σ massᵢ ℓᵢ(θ) + Σ λⱼθⱼ²/2, where a row's mass is its weight times its count."""
 
-    def __init__(self, loss: Loss, rows: Rows, mass: jax.Array, penalty: jax.Array) -> None:
-        self.loss, self.rows, self.mass, self.penalty = loss, rows, mass, penalty
+    loss: Loss
+    rows: Rows
+    mass: jax.Array
+    penalty: jax.Array
+
+    def __post_init__(self) -> None:
         # Made here, outside the solver's loop.
-        one_block = loss.structure.predictor and rows.whole is not None
-        self.products = Products(rows.whole[0]) if one_block else None
+        block = self.rows.whole if self.loss.structure.predictor else None
+        self.products = None if block is None else Products(block[0])
 
     def risk(self, theta: jax.Array) -> jax.Array:
         """Σ wℓ, without the penalty."""
