@@ -123,7 +123,8 @@ def _conjugate_gradients(
 
     downhill = -gradient / scale
     first = -gradient @ downhill
-    state = jnp.zeros_like(theta), -gradient, downhill, first, jnp.int32(0), first > 0
+    zero, none = jnp.zeros_like(theta), jnp.int32(0)
+    state: tuple[jax.Array, ...] = zero, -gradient, downhill, first, none, first > 0
     step, *_, count, _ = lax.while_loop(lambda state: state[-1], iterate, state)
     return jnp.where(count > 0, step, downhill), count > 0
 

@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+
+
+def rows(folder, name):
+    header, _, *lines = (
+        line.strip("| ").split(" | ") for line in (folder / f"{name}.md").read_text().splitlines()
+    )
+    return [dict(zip(header, line, strict=False)) for line in lines]
+
+
+def number(cell):
+    return float(cell.split()[0].rstrip("%"))
+
+
+def test_clusters_lower_the_excess_risk(run_experiment):
+    (row,) = rows(run_experiment("clusters.py"), "clusters")
+    assert number(row["excess risk ratio"]) < 1
+    assert number(row["coverage"]) > 85
+
+
+def test_model_coverage(run_experiment):
+    (row,) = rows(run_experiment("model_coverage.py"), "model-coverage")
+    # Three standard errors below 95%, for 40 replicates.
+    assert min(number(row["labels alone"]), number(row["stratified"])) > 84
+    assert number(row["failed"]) == 0
+
+
+def test_sparse_memory_reaches_the_minimum(run_experiment):
+    pytest.importorskip("resource")
+    (row,) = rows(run_experiment("benchmarks/sparse_memory.py"), "sparse-memory")
+    assert number(row["largest gradient"]) < 1e-8
+
+
+def test_text_learns_a_synthetic_corpus(run_experiment, tmp_path):
+    rng = np.random.default_rng(0)
+    for folder, words in [("easy-ham-1", range(40)), ("spam-1", range(20, 60))]:
+        (tmp_path / folder).mkdir()
+        for i in range(150):
+            headers = "Subject: hello\n" + "List-Id: <news>\n" * (i % 2)
+            body = " ".join(f"word{word}" for word in rng.choice(words, 15))
+            (tmp_path / folder / f"{i:05}.txt").write_text(f"{headers}\n{body}\n")
+    out = run_experiment("text.py", tmp_path)
+    for name in ("text-random", "text-biased"):
+        log_loss, error = rows(out, name)
+        assert number(log_loss["no weights"]) < np.log(2) / 2 and number(error["no weights"]) < 10
+    assert "true ratio" in error
+
+
+def test_leaderboard_gains_from_a_good_but_biased_judge(run_experiment, tmp_path):
+    rng = np.random.default_rng(0)
+    pairs, luck = rng.random((3000, 4)).argsort(1)[:, :2], rng.logistic(size=3000)
+    for name, scale in [("human.json", 0.3), ("gpt-4-0125-preview.json", 0.5)]:
+        outcomes = np.digitize(scale * pairs @ [1, -1] + luck, [-0.5, 0.5])
+        winners = np.array(["model_b", "tie", "model_a"])[outcomes]
+        battles = [
+            json.dumps({"num": i, "model_a": f"m{a}", "model_b": f"m{b}", "winner": winners[i]})
+            for i, (a, b) in enumerate(pairs)
+        ]
+        (tmp_path / name).write_text("\n".join(battles))
+    out = run_experiment("leaderboard.py", tmp_path)
+    table = {row["method"]: row for row in rows(out, "leaderboard")}
+    assert number(table["prediction-powered"]["squared error ratio"]) < 0.6
+    assert number(table["verdicts alone"]["coverage"]) < 50
+    assert (out / "leaderboard.png").stat().st_size > 10_000
