@@ -132,7 +132,8 @@ def _one_line(message: str, options: dict[str, Any]) -> str:
 
 def _printable(line: str) -> str:
     """A cell must not be able to send escape codes to the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    joiners = "\u200c\u200d"  # part of the spelling of Persian, and of emoji
+    return "".join(c if c.isprintable() or c in joiners else repr(c)[1:-1] for c in line)
 
 
 def _list(text: str) -> list[str]:

@@ -179,7 +179,10 @@ def _is_measurement(cells: tuple[str, ...]) -> bool:
 def _check_widths(data: bytes, sep: str, width: int, name: str, first: int, notes: Notes) -> None:
     """Catch the rows whose cells would land in the wrong columns, and those lost in a quote."""
     lines = data.count(b"\n") + (not data.endswith(b"\n"))
-    if b'"' not in data and data.count(sep.encode()) == lines * (width - 1):
+    # If the separators add up, a short row comes with a long one, which pandas refuses unless it
+    # is the first.
+    adds_up = b'"' not in data and data.count(sep.encode()) == lines * (width - 1)
+    if adds_up and len(next(_records(data, sep), [])) == width:
         return
     widths = np.fromiter(_widths(_records(data, sep)), dtype=np.int64)
     if len(widths) < lines:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._errors import InputError
+from jaxstrat._problems import found
 from jaxstrat.frames._cells import listing, plural, quote
 from jaxstrat.frames._design import Design, Variable
 from jaxstrat.frames._formula import MAX_COLUMNS
@@ -177,11 +178,16 @@ def by_predictions(
 ) -> Weighting:
     """Use a column of guesses at the outcome, in the labeled rows and in the pool."""
     assert sample.pool is not None
-    soft = family.name not in ("softmax", "ordinal")
-    pool = outcome.predictions(sample.pool.column(name), True, soft=soft)
-    own = pool
-    if sample.other_pool is not None:
-        own = outcome.predictions(sample.table.column(name), sample.labeled, soft=soft)
+
+    def read(table: Table, needed: np.ndarray | bool) -> np.ndarray:
+        soft = family.name not in ("softmax", "ordinal")
+        values = outcome.predictions(table.column(name), needed, soft=soft)
+        if soft:  # here, where a row that is out of the model's range can go by its own name
+            found(family.model._y.problems(values, name), needed, throw=True, row_name=table.row)
+        return values
+
+    pool = read(sample.pool, True)
+    own = pool if sample.other_pool is None else read(sample.table, sample.labeled)
     both = family.labels(np.concatenate([own[sample.labeled], pool]))
     labeled, pool = np.split(both, [len(both) - len(pool)])
     pool_x = family.features(design.matrix(sample.pool))

@@ -113,6 +113,8 @@ REFUSED = {
     "row 5 .* 'human' holds '#DIV/0!'": workbook(changed(TABLE, 3, "human", "#DIV/0!")),
     "Row 10 .* more cells": with_line(10, "1,5,code,pass,"),
     "Row 2 .* more cells": with_line(2, "1,5,code,pass,yes"),
+    "Row 2 of": "x,y\n1,2,3\n4\n",
+    "too many cells": "x,y\n1,2\n1,2\n3,4,5\n6\n",
     "quotation mark in row 10": with_line(10, '1,"code,pass,\n2,code,pass,\n3,"code,pass,'),
     "looks like a total": CLEAN + "Total,,,\n",
     "is empty": "\n\n",

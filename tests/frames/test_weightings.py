@@ -153,6 +153,7 @@ def test_strata_in_two_letter_cases_are_pointed_out():
         ({"strata": "jugde"}, "Did you mean 'judge'"),
         ({"base_weights": "length"}, "row 9 .* can't be negative"),
         ({"predictions": "topic"}, "none of 'no', 'yes'"),
+        ({"predictions": "length"}, "holds 113.2 in row 0 of the table"),
         ({"covariance": None}, "jackknife"),
     ],
 )
