@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import Jaxpr, subjaxprs
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxstrat._arrays import PyTree, float64, num_rows, to_host, tracing
 from jaxstrat._blocks import fast_memory
@@ -36,30 +37,31 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
         if tracing():
             return jax.vmap(f)(*batched)
         inputs, form = _read(batched)
-        f, size = as_pytree(f), len(inputs[0])
-        traced = _one.trace(f, [jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in inputs], form)
-    if any(map(_is_key, jax.tree.leaves(traced.out_info))):
-        raise InputError("`f` returns a random key. Return jax.random.key_data(key) instead.")
+        f, size, devices = as_pytree(f), len(inputs[0]), jax.local_devices()
+        traced = _one.trace(f, _shapes(inputs), form)
+        if any(map(_is_key, jax.tree.leaves(traced.out_info))):
+            raise InputError("`f` returns a random key. Return jax.random.key_data(key) instead.")
+        # Every process takes an equal part, so the last ones may run past the end.
+        part, threads = -(-size // jax.process_count()), _threads(devices)
+        lanes, turns = _sizes(traced.jaxpr.jaxpr, -(-part // (threads * len(devices))))
+        chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
+        program = _many.lower(f, _shapes(inputs, chunk), form, lanes, mesh).compile()
 
-    # Every process takes an equal part, so the last ones may run past the end.
-    part = -(-size // jax.process_count())
-    devices = _workers()
-    lanes, chunk = _sizes(traced.jaxpr.jaxpr, -(-part // len(devices)))
     results = jax.tree.map(lambda a: np.zeros((part, *a.shape), a.dtype), traced.out_info)
     offset, outputs = part * jax.process_index(), jax.tree.leaves(results)
 
-    def run(start: int, device: Any) -> int:
+    def run(start: int) -> int:
         first, done = offset + start, min(chunk, part - start)
         # The last chunk repeats a replicate, so that one program serves for all.
         rows = np.minimum(np.arange(first, first + chunk), size - 1)
         picked = slice(first, first + chunk) if first + chunk <= size else rows
-        with jax.enable_x64(True), jax.default_device(device):
-            found = _many(f, [a[picked] for a in inputs], form, lanes)
-            for output, values in zip(outputs, jax.tree.leaves(found), strict=True):
-                output[start : start + done] = np.asarray(values)[:done]
+        with jax.enable_x64(True):
+            found = program(f, [array[picked] for array in inputs])
+        for output, values in zip(outputs, jax.tree.leaves(found), strict=True):
+            output[start : start + done] = np.asarray(values)[:done]
         return done
 
-    _run_all(run, range(0, part, chunk), devices, part)
+    _run_all(run, range(0, part, chunk), threads, part)
     return results if jax.process_count() == 1 else _gathered(results, size)
 
 
@@ -84,9 +86,12 @@ def _read(batched: tuple[PyTree, ...]) -> tuple[list[np.ndarray], _Form]:
     return inputs, _Form(structure, keys)
 
 
+def _shapes(inputs: list[np.ndarray], *batch: int) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct((*batch, *a.shape[1:]), a.dtype) for a in inputs]
+
+
 def _is_key(value: Any) -> bool:
-    dtype = getattr(value, "dtype", None)
-    return hasattr(value, "sharding") and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)  # type: ignore[arg-type]
+    return hasattr(value, "sharding") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _is_list_of_numbers(node: Any) -> bool:
@@ -104,25 +109,34 @@ def _one(f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form) -> PyTr
     return f(*jax.tree.unflatten(form.structure, leaves))
 
 
-@partial(jax.jit, static_argnames=("form", "lanes"))
-def _many(f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form, lanes: int) -> PyTree:
-    return jax.lax.map(lambda arrays: _one(f, arrays, form), arrays, batch_size=lanes)
+@partial(jax.jit, static_argnames=("form", "lanes", "mesh"))
+def _many(
+    f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form, lanes: int, mesh: Mesh
+) -> PyTree:
+    def on_a_device(f: Callable[..., PyTree], arrays: list[jax.Array]) -> PyTree:
+        return jax.lax.map(lambda arrays: _one(f, arrays, form), arrays, batch_size=lanes)
+
+    if mesh.size == 1:
+        return on_a_device(f, arrays)
+    # With check_vma, the gradient in a start that all devices share would be summed over them.
+    split = PartitionSpec("replicates")
+    specs = {"in_specs": (PartitionSpec(), split), "out_specs": split}
+    return jax.shard_map(on_a_device, mesh=mesh, check_vma=False, **specs)(f, arrays)
 
 
-def _workers() -> list[Any]:
-    """A device for each thread. XLA hardly spreads small problems over cores, so threads do."""
-    devices = jax.local_devices()
+def _threads(devices: list[Any]) -> int:
+    """XLA hardly spreads small problems over cores, so threads do. A second one feeds a GPU."""
     if devices[0].platform != "cpu":
-        return list(devices)
+        return 2
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+    return max(1, (cores or 1) // len(devices))
 
 
 def _sizes(program: Jaxpr, per_worker: int) -> tuple[int, int]:
-    """How many replicates run side by side, and how many make one call of the compiled program.
+    """How many replicates run side by side, and how many such turns make one call of the program.
 
-    The first keeps the largest array in fast memory. The second spreads the cost of a call over
-    several turns, yet stays short enough for Ctrl-C to be heard. Both are powers of 2.
+    The first keeps the largest array in fast memory. The second spreads the cost of a call,
+    yet keeps it short enough for Ctrl-C to be heard. Both are powers of 2.
     """
 
     def sizes(program: Jaxpr) -> Iterator[int]:
@@ -134,23 +148,21 @@ def _sizes(program: Jaxpr, per_worker: int) -> tuple[int, int]:
     fitting = max(1, 2 * fast_memory() // max(256, *sizes(program), 1))
     enough = 1 << (per_worker - 1).bit_length()
     lanes = min(1 << (fitting.bit_length() - 1), enough)
-    return lanes, min(lanes * _TURNS if lanes >= _TURNS else lanes, enough)
+    return lanes, min(_TURNS, enough // lanes) if lanes >= _TURNS else 1
 
 
-def _run_all(run: Callable[[int, Any], int], starts: range, devices: list[Any], total: int) -> None:
+def _run_all(run: Callable[[int], int], starts: range, threads: int, total: int) -> None:
     """Each thread takes the next chunk until none is left, or an error or Ctrl-C stops them all."""
-    pending, stop, done = iter(starts), threading.Event(), [0] * len(devices)
-    # The first chunk compiles the program, once, and its errors come straight to the caller.
-    done[0] = run(next(pending), devices[0])
+    pending, stop, done = iter(starts), threading.Event(), [0] * threads
 
     def work(worker: int) -> None:
         while not stop.is_set() and (start := next(pending, None)) is not None:
-            done[worker] += run(start, devices[worker])
+            done[worker] += run(start)
 
     bar = _progress_bar(total)
-    with ThreadPoolExecutor(len(devices)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
-            running = {pool.submit(work, worker) for worker in range(len(devices))}
+            running = {pool.submit(work, worker) for worker in range(threads)}
             while running:
                 finished, running = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
                 for future in finished:

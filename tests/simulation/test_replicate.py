@@ -1,0 +1,75 @@
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from numpy.testing import assert_allclose
+
+import jaxstrat as js
+
+
+def draw(key, scale):
+    values = scale * jax.random.normal(key, (3000,))
+    return {"mean": values.mean(), "first": values[:2], "positive": values[0] > 0}
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+@pytest.mark.parametrize("size", [1, 601])
+def test_it_equals_vmap_under_64_bit_types(make_key, size):
+    keys, scales = jax.random.split(make_key(0), size), list(range(1, size + 1))
+    found = js.replicate(draw, keys, scales)
+    with jax.enable_x64(True):
+        expected = jax.vmap(draw)(keys, np.array(scales))
+    assert found["mean"].dtype == np.float64
+    assert found["positive"].dtype == bool
+    for name in expected:
+        assert_allclose(found[name], expected[name], rtol=1e-9)
+
+
+def test_the_arguments_of_a_partial_are_not_frozen():
+    for scale in (2.0, 3.0):
+        assert list(js.replicate(Partial(jax.numpy.multiply, scale), np.ones(2))) == [scale] * 2
+
+
+@pytest.mark.parametrize(
+    ("batched", "message"),
+    [
+        ((), "leading axis"),
+        ((np.ones(0),), "leading axis"),
+        ((jax.random.key(0),), "leading axis"),
+        ((np.ones(3), np.ones(4)), "3 and 4"),
+        ((np.array(["a", "b"]),), "numeric"),
+    ],
+)
+def test_refusals(batched, message):
+    with pytest.raises(js.InputError, match=message):
+        js.replicate(lambda *_: 0, *batched)
+
+
+ENDLESS = """
+import signal, jax, numpy as np, jaxstrat as js
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def f(seed):
+    jax.debug.print("running")
+    return jax.numpy.sort(jax.random.normal(jax.random.key(seed), (300_000,)))[0]
+js.replicate(f, np.arange(1_000_000))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_stops_a_run_that_would_take_hours():
+    with subprocess.Popen(
+        [sys.executable, "-uc", ENDLESS],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            assert process.stdout.readline() == "running\n"
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
