@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from jaxstrat._cells import numbers_in, ragged
 from jaxstrat._errors import InputError
 
 # NumPy's after an ordinary call, JAX's inside a transformation.
@@ -70,14 +71,6 @@ def returned(tree: PyTree) -> PyTree:
     return tree if tracing() else jax.tree.map(to_host, tree)
 
 
-def is_missing(value: Any) -> bool:
-    """True of None, NaN, NaT and pandas' NA."""
-    try:
-        return value is None or bool(value != value)
-    except TypeError:
-        return True
-
-
 def as_array(value: Any, name: str, *, keep_sharded: bool = False) -> Array:
     """`value` as float64, or as int64 if it holds integers or booleans. Missing values are NaN."""
     if isinstance(value, list | tuple) and is_traced(value):
@@ -136,12 +129,11 @@ def as_data(tree: PyTree, name: str, rows: int | None = None) -> PyTree:
             return is_array(first)
         if hasattr(first, "shape") and first.shape:
             return len(node) == rows and first.shape[0] != rows
-        return first is not None and not isinstance(first, dict | list | tuple)
+        if first is None:
+            return type(node) is list
+        return not isinstance(first, dict | list | tuple)
 
-    def is_leaf(node: Any) -> bool:
-        return is_array(node) or (type(node) is list and node[0] is None)
-
-    return jax.tree.map(lambda v: as_array(v, name, keep_sharded=True), tree, is_leaf=is_leaf)
+    return jax.tree.map(lambda v: as_array(v, name, keep_sharded=True), tree, is_leaf=is_array)
 
 
 def as_params(tree: PyTree, name: str) -> PyTree:
@@ -190,8 +182,20 @@ def num_rows(tree: PyTree, name: str) -> int | None:
 def column_names(table: Any) -> tuple[str, ...] | None:
     """A data frame's column names, or None for a plain array."""
     columns = getattr(table, "columns", None)
-    named = columns is not None and all(isinstance(c, str) for c in columns)
-    return tuple(columns) if named else None  # type: ignore[arg-type]
+    if columns is None or not all(isinstance(c, str) for c in columns):
+        return None
+    return tuple(columns)
+
+
+def columns_like(table: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
+    """A data frame's `wanted` columns, in that order. A side without names is left as it is."""
+    columns = column_names(table)
+    if columns is None or wanted is None or columns == wanted:
+        return table
+    for column in wanted:
+        if column not in columns:
+            raise InputError(f"`{name}` has no {column!r}. It has {', '.join(columns)}.")
+    return table[list(wanted)]
 
 
 def _numeric(value: Any, name: str) -> np.ndarray:
@@ -201,24 +205,12 @@ def _numeric(value: Any, name: str) -> np.ndarray:
             "indices and values with a model that reads it."
         )
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan) if value.mask.any() else value.data
+        value = np.where(value.mask, np.array(None), value.data) if value.mask.any() else value.data
     try:
         array = to_host(value)
     except ValueError:
-        raise InputError(f"The rows of `{name}` differ in length. Pad them to one.") from None
-    if array.dtype.kind not in "OUSMm":
+        raise ragged(name) from None
+    if array.dtype.kind not in "OUSMm" and not array.dtype.names:
         return array
-    cells = array.ravel().tolist()
-    for i, cell in enumerate(cells):
-        if is_missing(cell):
-            cells[i] = np.nan
-        elif array.dtype.kind != "O" or isinstance(cell, str) or not hasattr(cell, "__float__"):
-            row = np.unravel_index(i, array.shape)[0] if array.ndim else 0
-            raise InputError(
-                f"`{name}` must be numeric, but row {row} holds {array.flat[i]!r}. "
-                "Encode it as numbers, or use js.fit_formula."
-            )
-    converted = np.array(cells)
-    return (converted.astype(float) if converted.dtype == object else converted).reshape(
-        array.shape
-    )
+    # One word in a list makes NumPy turn its numbers into text too, which would hide the row.
+    return numbers_in(np.array(value, object) if array.dtype.kind == "U" else array, name)

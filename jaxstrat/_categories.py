@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._arrays import is_missing, to_host
+from jaxstrat._arrays import to_host
+from jaxstrat._cells import is_missing
 from jaxstrat._errors import InputError
 
 
@@ -23,21 +24,19 @@ class Categories(NamedTuple):
 
 def categorize(values: Any, name: str) -> Categories:
     categorical = getattr(values, "array", values)
-    if hasattr(categorical, "categories"):
+    # Asked of the type, since a data frame has its columns as attributes.
+    if hasattr(type(categorical), "categories"):
         # pandas has numbered them already, with −1 for a missing value.
         codes, used = _column(categorical.codes.astype(np.int64) + 1)
         known = [None, *categorical.categories.tolist()]
         return Categories(codes, [known[code] for code in used])
     array = _as_table(values, name)
-    if array.ndim == 1:
-        return _column(array)
-    codes = np.zeros(len(array), np.int64)
-    labels: list[Any] = [()]
-    for column in map(_column, array.T):
-        width = len(column.labels)
-        codes, pairs = _column(codes * width + column.codes)
-        labels = [(*labels[p // width], column.labels[p % width]) for p in pairs]
-    return Categories(codes, [None if None in label else label for label in labels])
+    try:
+        return _column(array) if array.ndim == 1 else _distinct_rows(array)
+    except TypeError as error:
+        raise InputError(
+            f"`{name}` must hold numbers or text, as one column or as rows of one length ({error})."
+        ) from None
 
 
 def ordered(labels: set[Hashable]) -> list[Hashable]:
@@ -62,9 +61,19 @@ def _as_table(values: Any, name: str) -> np.ndarray:
         array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
-    if array.ndim not in (1, 2):
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise InputError(f"`{name}` must have one value per row, but has shape {array.shape}.")
     return array
+
+
+def _distinct_rows(table: np.ndarray) -> Categories:
+    codes = np.zeros(len(table), np.int64)
+    labels: list[Any] = [()]
+    for column in map(_column, table.T):
+        width = len(column.labels)
+        codes, pairs = _column(codes * width + column.codes)
+        labels = [(*labels[p // width], column.labels[p % width]) for p in pairs]
+    return Categories(codes, [None if None in label else label for label in labels])
 
 
 def _column(column: np.ndarray) -> Categories:

@@ -15,6 +15,10 @@ from jaxstrat._status import Status
 from jaxstrat.weighting._resolved import Weighting
 
 _KINKS = "a loss with kinks, such as a quantile or absolute error: intervals need a smooth loss"
+_INFINITE_J = (
+    "J is not finite at these parameters: `log_prob` has no second derivative there, or it has "
+    "overflowed on a loss with no minimum. Try another `init`, or a `penalty`."
+)
 
 
 def explain(
@@ -23,12 +27,9 @@ def explain(
     status, names = fit.status, fit.names
     match status:
         case Status.UNREACHABLE:
-            features = weighting._names() if weighting else None
-            return (
-                unreachable(clues.missed, features)
-                if features
-                else _unreachable_scores(clues, names)
-            )
+            if weighting is not None and (features := weighting._names()):
+                return unreachable(clues.missed, features)
+            return _unreachable_scores(clues, names)
         case Status.NONFINITE_START:
             return UnfittableInputError(_nonfinite_start(clues, prepared, row_name), status)
         case Status.SEPARATED:
@@ -38,16 +39,7 @@ def explain(
         case Status.DEGENERATE:
             return UnfittableInputError(_degenerate(fit), status)
         case Status.SADDLE:
-            assert clues.derivatives is not None
-            where = (
-                f"After {fit.steps} steps the solver is" if prepared.plan.solve else "`params` is"
-            )
-            return FitError(
-                f"{where} at a saddle point or a maximum of the loss, not at a minimum: it curves "
-                f"downwards along {_flat_along(clues.derivatives, names)}. Try another `init`, such "
-                "as small random values that break a symmetry, or a `penalty`.",
-                status,
-            )
+            return FitError(_saddle(fit, clues, prepared), status)
     return FitError(
         f"The solver did not converge in {fit.steps} steps. Try an `init` nearer to the answer, "
         "a `penalty`, or a higher `max_steps` in the solver. The loss may also have no minimum, "
@@ -58,9 +50,10 @@ def explain(
 
 def unreachable(missed: Array, features: tuple[str, ...]) -> FitError:
     return UnfittableInputError(
-        f"No positive weights on the labeled rows reach the target mean of {listed(features, missed)}. "
-        "The target lies outside the labeled rows' range, or contradicts another target. Check it, "
-        "drop that feature, or label rows that are more like the target.",
+        f"No positive weights on the labeled rows reach the target mean of "
+        f"{listed(features, missed)}. The target lies outside the labeled rows' range, or "
+        "contradicts another target. Check it, drop that feature, or label rows that are more "
+        "like the target.",
         Status.UNREACHABLE,
     )
 
@@ -78,8 +71,8 @@ def _nonfinite_start(clues: Clues, prepared: Prepared, row_name: RowName) -> str
     name = "init" if prepared.plan.solve else "params"
     if clues.start_row >= 0:
         return (
-            f"`log_prob` is not finite at `{name}` in {row_name(int(clues.start_row))}. Start where "
-            "every row is possible, and put a parameter that must be positive on the log scale."
+            f"`log_prob` is not finite at `{name}` in {row_name(int(clues.start_row))}. Start "
+            "where every row is possible, and put a positive parameter on the log scale."
         )
     return (
         f"The derivatives of `log_prob` are not finite at `{name}`. Start from another point: a "
@@ -106,7 +99,7 @@ def _singular(fit: Fit, clues: Clues, prepared: Prepared) -> str:
     assert clues.derivatives is not None
     _, J, spread = clues.derivatives
     if not np.isfinite(J).all():
-        return "J is not finite at these parameters: `log_prob` has no second derivative there."
+        return _INFINITE_J
     flat, smooth = np.diagonal(J) == 0, prepared.plan.structure.smooth
     if (flat & (spread > 0)).any():
         return (
@@ -129,12 +122,25 @@ def _singular(fit: Fit, clues: Clues, prepared: Prepared) -> str:
     )
 
 
+def _saddle(fit: Fit, clues: Clues, prepared: Prepared) -> str:
+    assert clues.derivatives is not None
+    if not np.isfinite(clues.derivatives.J).all():
+        return _INFINITE_J
+    where = f"After {fit.steps} steps the solver is" if prepared.plan.solve else "`params` is"
+    return (
+        f"{where} at a saddle point or a maximum of the loss, not at a minimum: it curves "
+        f"downwards along {_flat_along(clues.derivatives, fit.names)}. Try another `init`, such "
+        "as small random values that break a symmetry, or a `penalty`."
+    )
+
+
 def _degenerate(fit: Fit) -> str:
     if fit.dof is not None and fit.dof < 1:
         return "`groups` puts every row in one group, so no interval can be given."
     return (
         "Every score is zero, so no interval can be given: the labels are all the same, or the "
-        "model fits each one exactly. Label more rows, or pass covariance=None for the estimate alone."
+        "model fits each one exactly. Label more rows, or pass covariance=None for the "
+        "estimate alone."
     )
 
 
@@ -142,7 +148,11 @@ def _flat_along(derivatives: Derivatives, names: tuple[str, ...]) -> str:
     """The parameters that take part in the directions of least curvature."""
     scale = np.sqrt(np.abs(np.diagonal(derivatives.J)))
     scale = np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(derivatives.J / scale / scale[:, None])
+    with np.errstate(all="ignore"):
+        scaled = derivatives.J / scale / scale[:, None]
+    if not np.isfinite(scaled).all():
+        return listed(names, ~np.isfinite(scaled).all(axis=0))
+    values, vectors = np.linalg.eigh(scaled)
     part = np.linalg.norm(vectors[:, values <= max(values[0], 1e-12)], axis=1)
     return listed(names, part > 1e-3 * part.max())
 

@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._arrays import Array, as_array, is_traced, one_per_row, tracing
+from jaxstrat._arrays import (
+    Array,
+    as_array,
+    column_names,
+    columns_like,
+    is_traced,
+    one_per_row,
+    tracing,
+)
 from jaxstrat._categories import categorize, numbering
 from jaxstrat._errors import InputError
 from jaxstrat._padding import Padding, bucket
@@ -54,7 +62,12 @@ def _concrete(groups: Any, pool_groups: Any) -> Grouping:
     problems = (missing(labels, codes, "groups"),)
     if pool_groups is None:
         return Grouping(codes, rounded(len(labels)), problems=problems)
-    pool = categorize(pool_groups, "pool_groups")
+    pool = categorize(columns_like(pool_groups, column_names(groups), "pool_groups"), "pool_groups")
+    if _is_text(labels) != _is_text(pool.labels) and labels and pool.labels:
+        raise InputError(
+            f"`groups` holds {labels[0]!r} and `pool_groups` holds {pool.labels[0]!r}. They must "
+            "be the same variable, coded in the same way, so that a shared group is seen as one."
+        )
     index = numbering(labels + pool.labels) | numbering(labels)
     return Grouping(
         codes,
@@ -63,6 +76,10 @@ def _concrete(groups: Any, pool_groups: Any) -> Grouping:
         rounded(len(labels) + len(pool.labels)),
         (*problems, missing(pool.labels, pool.codes, "pool_groups")),
     )
+
+
+def _is_text(labels: list[Any]) -> bool:
+    return any(isinstance(label, str) for label in labels)
 
 
 def _traced(groups: Any, pool_groups: Any) -> Grouping:

@@ -57,13 +57,14 @@ def caveats(fit: Fit, row_name: RowName = plain_row) -> Iterator[str]:
     if flags & Flag.SINGLE_LABEL:
         unit = "one label" if fit.dof is None else "labels from one group"
         yield (
-            f"Some stratum has only {unit}, and the plug-in covariance sees no spread in it, so the "
-            'standard errors are too small. Use the default `min_count`, or covariance="jackknife".'
+            f"Some stratum has only {unit}, and the plug-in covariance sees no spread in it, so "
+            "the standard errors are too small. Use the default `min_count`, or "
+            'covariance="jackknife".'
         )
-    if flags & Flag.HIGH_LEVERAGE:
+    if flags & Flag.HIGH_LEVERAGE and facts.lever_row is not None:
         yield (
-            f"One row alone fixes a parameter: {row_name(int(facts.lever_row))}. Its noise can't be "  # type: ignore[arg-type]
-            "estimated, so intervals that depend on it are unreliable. Label more rows like it."
+            f"One row alone fixes a parameter: {row_name(int(facts.lever_row))}. Its noise can't "
+            "be estimated, so intervals that depend on it are unreliable. Label more rows like it."
         )
     if flags & Flag.NO_INTERVAL:
         yield (
@@ -78,8 +79,8 @@ def caveats(fit: Fit, row_name: RowName = plain_row) -> Iterator[str]:
         )
     if flags & Flag.FEW_GROUPS:
         yield (
-            f"There are only {int(fit.dof) + 1} groups, for {len(fit.coef)} parameters. With so few "
-            "groups the intervals are unreliable."
+            f"There are only {int(fit.dof) + 1} groups, for {len(fit.coef)} parameters. With so "
+            "few groups the intervals are unreliable."
         )
     if flags & Flag.FEW_LABELS:
         yield (
@@ -88,8 +89,8 @@ def caveats(fit: Fit, row_name: RowName = plain_row) -> Iterator[str]:
         )
     if flags & Flag.NOT_OPTIMUM:
         yield (
-            f"`params` is about {facts.distance:.3g} standard errors from the optimum, so intervals "
-            "around it won't cover as stated. js.fit finds the optimum."
+            f"`params` is about {facts.distance:.3g} standard errors from the optimum, so "
+            "intervals around it won't cover as stated. js.fit finds the optimum."
         )
 
 
@@ -102,11 +103,12 @@ def weighting_caveats(
             f"{name} ({labels:g} labels, {part:.1%} of the target)"
             for name, labels, part in zip(strata.labels, count, share, strict=False)
         ]
-        lacking = (count[suspect] == 0).all()
+        empty = (count[suspect] == 0).all()
+        fault = "have no labels" if empty else "were merged but labeled at different rates"
         yield (
-            f"Some strata {'have no labels' if lacking else 'were merged but labeled at different rates'}"
-            f": {listed(described, suspect, 5)}. They hold {share @ suspect:.1%} of the target, and "
-            "bias may remain. Label more rows there, or pass `base_weights`."
+            f"Some strata {fault}: {listed(described, suspect, 5)}. They hold "
+            f"{share @ suspect:.1%} of the target, and bias may remain. Label more rows there, "
+            "or pass `base_weights`."
         )
     if flags & Flag.LOST_LABELS and strata is not None:
         share, count, merged = map(np.asarray, (strata.share, strata.count, strata.merged))
@@ -129,11 +131,11 @@ def thinly_supported(fit: Fit) -> Array:
 def _remarks(fit: Fit) -> Iterator[str]:
     strata = fit.strata
     if strata is not None and strata.merged.any():
-        merged = np.asarray(strata.merged)
+        share, count, merged = map(np.asarray, (strata.share, strata.count, strata.merged))
         yield (
             f"{merged.sum()} of {len(merged)} strata were merged into one, for want of labels "
-            f"({np.asarray(strata.count) @ merged:g} labels, {np.asarray(strata.share) @ merged:.1%} "
-            f"of the target): {listed(strata.labels, merged, 6)}."
+            f"({count @ merged:g} labels, {share @ merged:.1%} of the target): "
+            f"{listed(strata.labels, merged, 6)}."
         )
     if fit._facts.penalized:
         yield "The fit is penalized: it estimates the penalized target, and so do its intervals."

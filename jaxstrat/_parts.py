@@ -6,32 +6,39 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxstrat._arrays import Array, PyTree, flatten, float64, returned, tracing
 from jaxstrat._blocks import Rows
 from jaxstrat._errors import InputError, warn
 from jaxstrat._failures import unreachable
-from jaxstrat._inputs import example_problems, read_examples, read_params
+from jaxstrat._inputs import example_problems, read_examples
 from jaxstrat._model import Model, Structure, as_pytree
 from jaxstrat._notes import weighting_caveats
-from jaxstrat._objective import Loss
+from jaxstrat._objective import Block, Loss
 from jaxstrat._padding import Padding
-from jaxstrat._problems import found, nonfinite
+from jaxstrat._parameters import nonfinite_params, num_params, read_params
+from jaxstrat._problems import Problem, any_per_row, found
 from jaxstrat.weighting._resolved import Labeled, Sample, Weighting, check_weighting
 
 
 def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
-    """The per-sample gradients of ℓ = −log_prob at `params`, of shape (n, p)."""
+    """The per-sample gradients of ℓ = −log_prob at `params`, of shape (n, p).
+
+    Under a transformation, bad input gives NaN.
+    """
     if params is None:
         raise InputError("`params` is None. Give the parameters to evaluate at.")
     with float64():
         x, y, n = read_examples(model, x, y)
         bad = found(example_problems(model, x, y), None, throw=not tracing())
         params = read_params(model, params, "params", x, y)
-        theta = flatten(params)
-        bad |= found(nonfinite(theta, "params"), None, throw=not tracing())
-        data = Padding.of(n, len(theta), like=(x, y))((x, y))
-        return returned(_scores(as_pytree(model.log_prob), params, data, bad, model._structure))[:n]
+        bad |= found([nonfinite_params(params, "params")], None, throw=not tracing())
+        data = Padding.of(n, num_params(params), like=(x, y))((x, y))
+        g = returned(_scores(as_pytree(model.log_prob), params, data, bad, model._structure))[:n]
+    if not tracing():
+        found([Problem(any_per_row(~np.isfinite(g)), _no_score)], None, throw=True)
+    return g
 
 
 def sample_weights(weighting: Weighting) -> Array:
@@ -61,18 +68,33 @@ def sample_weights(weighting: Weighting) -> Array:
     return weights[:n] * n
 
 
+def _no_score(_: int, row: str) -> str:
+    return (
+        f"`log_prob` or its gradient is not finite at `params` in {row}. Give parameters at "
+        "which every row is possible."
+    )
+
+
 @partial(jax.jit, static_argnames="structure")
 def _scores(
     log_prob: PyTree, params: PyTree, data: PyTree, bad: Array, structure: Structure
 ) -> Array:
     loss, theta = Loss(log_prob, structure, params), flatten(params)
-    return jnp.where(
-        bad, jnp.nan, Rows(data, len(theta)).map(lambda rows: loss.scores(theta, rows)).T
-    )
+
+    def of_block(block: Block) -> jax.Array:
+        g = loss.scores(theta, block)
+        # The logarithm of a negative number is NaN, but its derivative isn't.
+        return (
+            g
+            if structure.smooth
+            else jnp.where(jnp.isfinite(loss.values(theta, block)), g, jnp.nan)
+        )
+
+    return jnp.where(bad, jnp.nan, Rows(data, len(theta)).map(of_block).T)
 
 
 @partial(jax.jit, static_argnames="differentiable")
 def _weights(weighting: Weighting, count: Array, bad: Array, differentiable: bool) -> PyTree:
-    found = weighting._resolve(Sample(count, None, differentiable))
-    weights = jnp.where(bad | (found.status != 0), jnp.nan, found.weights)
-    return weights, (found.status, found.flags, found.strata, found.pool_size, found.missed)
+    made = weighting._resolve(Sample(count, None, differentiable))
+    weights = jnp.where(bad | (made.status != 0), jnp.nan, made.weights)
+    return weights, (made.status, made.flags, made.strata, made.pool_size, made.missed)

@@ -58,7 +58,9 @@ def outside(
         found = np.unique(host)
         listed = ", ".join(f"{v:g}" for v in found[:8])
         extent = listed if len(found) <= 8 else f"{found[0]:g} to {found[-1]:g}"
-        return f"`{name}` holds {first:g} in {row} (values found: {extent}). Expected {expected}."
+        # All the digits that it takes to see why 1.0000001 isn't a fraction.
+        shown = f"{first:g}" if float(f"{first:g}") not in (0, 1) else f"{first:.17g}"
+        return f"`{name}` holds {shown} in {row} (values found: {extent}). Expected {expected}."
 
     return Problem(any_per_row(bad), message, labeled)
 
@@ -70,7 +72,11 @@ def bad_weights(weights: Array | None, name: str, active: Array | None) -> Itera
     yield from nonfinite(weights, name)
     yield outside(weights, weights < 0, name, "no negative values")
     positive = weights > 0 if active is None else (weights > 0) & active
-    yield Problem(~positive.any(), lambda *_: f"`{name}` is zero in every row.", labeled=False)
+    yield Problem(
+        ~positive.any(),
+        lambda *_: f"`{name}` is zero in every row. Some must be positive.",
+        labeled=False,
+    )
 
 
 def found(

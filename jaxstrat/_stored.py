@@ -1,6 +1,8 @@
 """The stored form of a fit. docs/reference.md describes it; a change needs a new version."""
 
 from collections.abc import Iterator
+from itertools import count, islice
+from math import prod
 from typing import Any
 
 import jax
@@ -8,7 +10,7 @@ import numpy as np
 
 from jaxstrat._arrays import Array, PyTree, is_traced
 from jaxstrat._errors import InputError
-from jaxstrat._result import About, Facts, Fit
+from jaxstrat._result import About, Facts, Fit, parameter_names
 from jaxstrat._status import Flag, Status
 from jaxstrat.inference._guard import Guard
 from jaxstrat.weighting._resolved import StrataReport
@@ -41,27 +43,40 @@ def to_dict(fit: Fit) -> dict[str, Any]:
 
 
 def from_dict(stored: dict[str, Any]) -> Fit:
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if version != FORMAT_VERSION:
+    if not isinstance(stored, dict) or "format_version" not in stored:
         raise InputError(
-            f"This has format version {version!r}, and this release reads version {FORMAT_VERSION}. "
-            "Pass what Fit.to_dict gave, and upgrade jaxstrat if a later release wrote it."
+            "This is not a stored fit. Pass the dict that Fit.to_dict gave; json.loads reads one "
+            "from text."
+        )
+    if stored["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"This has format version {stored['format_version']!r}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade jaxstrat if a later release wrote it."
         )
     try:
-        return _version_1(stored)
-    except (KeyError, TypeError, ValueError) as error:
+        return _checked(_version_1(stored))
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"The stored fit is incomplete or damaged: {error!r}.") from None
+
+
+def _checked(fit: Fit) -> Fit:
+    shape = fit.coef.shape
+    sizes = {len(fit.names), len(parameter_names(fit.params, len(shape) - 1)), shape[-1]}
+    matrices = {m.shape for m in (fit.J, fit.H, fit.I, fit.cov) if m is not None}
+    if len(sizes) > 1 or matrices - {(*shape, shape[-1])}:
+        raise ValueError("its parts disagree on the number of parameters")
+    return fit
 
 
 def _version_1(stored: dict[str, Any]) -> Fit:
     fields = _arrays(stored, dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int))
     # A missing scalar stands for NaN, except in the fields that a fit can lack.
-    fields["loss"] = np.array(stored["loss"], float)
+    fields |= {name: np.array(stored[name], float) for name in ("loss", "n")}
     if fields["coef"].ndim == 1:
         fields |= {"status": Status(stored["status"]), "flags": Flag(stored["flags"])}
     guard, strata = stored["guard"], stored["strata"]
     return Fit(
-        params=_from_layout(stored["layout"], iter(np.moveaxis(fields["coef"], -1, 0))),
+        params=_from_layout(stored["layout"], fields["coef"], count()),
         strata=strata and StrataReport(**_arrays(strata, _STRATA), names=tuple(strata["labels"])),
         _facts=Facts(**_arrays(stored["facts"], _FACTS)),
         _guard=guard and Guard(**_arrays(guard, dict.fromkeys(Guard._fields, float))),
@@ -101,13 +116,13 @@ def _layout(params: PyTree, batch_axes: int) -> dict[str, Any]:
     return {"dict": [[key, part] for key, part in zip(keys, parts, strict=True)]}
 
 
-def _from_layout(layout: dict[str, Any], values: Iterator[Array]) -> PyTree:
+def _from_layout(layout: dict[str, Any], coef: Array, unused: Iterator[int]) -> PyTree:
     ((kind, content),) = layout.items()
     if kind == "none":
         return None
     if kind == "shape":
-        flat = np.array([next(values) for _ in range(int(np.prod(content)))])
-        return np.moveaxis(flat, 0, -1).reshape((*flat.shape[1:], *content))
+        return coef[..., list(islice(unused, prod(content)))].reshape((*coef.shape[:-1], *content))
     if kind == "dict":
-        return {key: _from_layout(part, values) for key, part in content}
-    return {"list": list, "tuple": tuple}[kind](_from_layout(part, values) for part in content)
+        return {key: _from_layout(part, coef, unused) for key, part in content}
+    parts = (_from_layout(part, coef, unused) for part in content)
+    return {"list": list, "tuple": tuple}[kind](parts)

@@ -6,11 +6,13 @@ import numpy as np
 
 from jaxstrat._notes import notes, thinly_supported
 from jaxstrat._result import Fit
+from jaxstrat.inference._intervals import read_level
 
 _MOST_ROWS = 200
 
 
 def summary(fit: Fit, level: float) -> str:
+    level = read_level(level)
     remarks = [textwrap.fill(note, 96, subsequent_indent="  ") for note in notes(fit)]
     parts = [_heading(fit), _table(fit, level) if fit.ok else "", "\n".join(remarks)]
     return "\n\n".join(part for part in parts if part)
@@ -23,7 +25,7 @@ def _heading(fit: Fit) -> str:
     if fit._facts.pool_size is not None:
         facts.append(f"a pool of {fit._facts.pool_size:,.0f}")
     if fit.dof is not None:
-        facts.append(f"{fit.dof + 1:,} groups")
+        facts.append(f"{int(fit.dof) + 1:,} groups")
     return ", ".join([*facts, f"{fit._about.covariance or 'no'} covariance"])
 
 

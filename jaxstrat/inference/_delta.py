@@ -127,8 +127,7 @@ def delta_method(
         theta, unflatten = jnp.asarray(flatten(params)), unflattener(params)
 
         def flat(theta: jax.Array) -> jax.Array:
-            value = jax.tree.map(lambda v: jnp.asarray(v, jnp.float64), f(unflatten(theta)))
-            return value if isinstance(value, jax.Array) else flatten(value)
+            return _numbers(f(unflatten(theta)))
 
         value = flat(theta)
         jacobian = (jax.jacrev if value.size < len(theta) else jax.jacfwd)(flat)(theta)
@@ -136,10 +135,40 @@ def delta_method(
 
     if not callable(f):
         raise InputError(f"`f` must be a function of the parameters, not {type(f).__name__}.")
-    for _ in cov.shape[:-2]:
+    batch = cov.shape[:-2]
+    for _ in batch:
         one = jax.vmap(one)
     with float64():
-        return returned(Estimate(*one(params), cov, guard, dof))
+        _check_indices(f, jax.tree.map(lambda a: np.ones(a.shape[len(batch) :]), params))
+        try:
+            return returned(Estimate(*one(params), cov, guard, dof))
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise InputError(
+                "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, "
+                "and with jnp.where in place of `if`."
+            ) from error
+
+
+def _numbers(value: PyTree) -> jax.Array:
+    """What `f` returned, as floats. A pytree is flattened."""
+    leaves = jax.tree.leaves(value)
+    numeric = all(hasattr(leaf, "dtype") or isinstance(leaf, int | float) for leaf in leaves)
+    if not numeric or not sum(map(np.size, leaves)):
+        raise InputError(f"`f` must return one number or more, but returned {value!r}.")
+    value = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float64), value)
+    return value if isinstance(value, jax.Array) else flatten(value)
+
+
+def _check_indices(f: Callable[[PyTree], PyTree], like: PyTree) -> None:
+    """Try `f` on NumPy's arrays. Past the end of JAX's, it would get a standard error of 0."""
+    try:
+        with np.errstate(all="ignore"):
+            f(like)
+    except IndexError as error:
+        raise InputError(f"`f` indexes an array wrongly: {error}.") from error
+    except Exception:
+        # The fault is NumPy's alone, such as the lack of `.at`, or JAX will meet it too.
+        return
 
 
 def wald_test(estimate: Estimate) -> WaldTest:
@@ -152,7 +181,7 @@ def wald_test(estimate: Estimate) -> WaldTest:
         if not tracing() and cov.ndim == 2 and not definite and np.isfinite(cov).all():
             raise InputError(
                 f"The {k} restrictions of `f` are redundant: their covariance is singular. "
-                "Leave out those that follow from the others."
+                "Leave out those that follow from the others, or don't depend on the parameters."
             )
         statistic = jnp.einsum("...i,...ij,...j->...", value, inverse, value)
         statistic = jnp.where(definite, statistic, jnp.nan)

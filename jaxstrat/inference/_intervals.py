@@ -1,7 +1,7 @@
 """From standard errors to the two ends of an interval."""
 
-import numbers
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -12,20 +12,27 @@ from jaxstrat.inference._guard import Guard
 _TABLE = 2048
 
 
-def quantile(level: float, dof: Array | None) -> Array:
-    """The normal quantile of a two-sided interval, or Student's with `dof` degrees of freedom."""
+def read_level(level: Any) -> float:
     if is_traced(level):
         raise InputError("`level` must be a plain number, not a traced one.")
-    if not isinstance(level, numbers.Real) or not 0 < level < 1:
+    if getattr(level, "shape", None) == ():
+        level = level.item()
+    if not isinstance(level, int | float) or not 0 < level < 1:
         raise InputError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
-    z = NormalDist().inv_cdf(0.5 + float(level) / 2)
+    return level
+
+
+def quantile(level: float, dof: Array | None) -> Array:
+    """The normal quantile of a two-sided interval, or Student's with `dof` degrees of freedom."""
+    tail = (1 - read_level(level)) / 2
+    z = -NormalDist().inv_cdf(tail)
     if dof is None:
         return np.float64(z)
     from scipy.special import stdtrit
 
     # JAX has no t quantile, so a traced `dof` looks it up. Past the table, a series in 1/dof.
     xp = namespace(dof)
-    table = xp.asarray(stdtrit(np.arange(1, _TABLE + 1), 0.5 + level / 2))
+    table = xp.asarray(-stdtrit(np.arange(1, _TABLE + 1), tail))
     dof = xp.maximum(dof, 1)
     series = z + (z**3 + z) / (4 * dof) + (5 * z**5 + 16 * z**3 + 3 * z) / (96.0 * dof) / dof
     return xp.where(dof <= _TABLE, table[xp.minimum(dof, _TABLE) - 1], series)

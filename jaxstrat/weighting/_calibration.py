@@ -1,6 +1,6 @@
 """Calibration: rake the weights until some features have the target's means."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import Array, as_floats, as_matrix, as_vector, column_names, float64
+from jaxstrat._arrays import (
+    Array,
+    as_floats,
+    as_matrix,
+    as_vector,
+    column_names,
+    columns_like,
+    float64,
+    namespace,
+)
 from jaxstrat._design import Regressors
 from jaxstrat._errors import InputError
 from jaxstrat._linalg import generalized_inverse
@@ -56,18 +65,13 @@ def calibrate(
         features = as_matrix(as_floats(features, "features"), "features")
         base = None if base_weights is None else as_vector(base_weights, "base_weights")
         if pool is not None:
-            columns = column_names(pool)
-            pool = by_name(as_matrix(as_floats(pool, "pool"), "pool"), columns, names, "pool")
+            pool = as_matrix(as_floats(columns_like(pool, names, "pool"), "pool"), "pool")
             if not len(pool):
                 raise InputError("`pool` has no rows.")
             with np.errstate(invalid="ignore"):
                 means = pool.mean(axis=0)
-        elif hasattr(means, "items"):
-            keys, values = zip(*means.items(), strict=True)
-            if names is None and isinstance(means, dict):
-                raise InputError("`means` is a mapping, so `features` must have column names.")
-            means = by_name(as_floats(values, "means"), keys, names, "means")
-        means = as_floats(means, "means").reshape(-1)
+        else:
+            means = _read_means(means, names)
     if len(means) != features.shape[1]:
         raise InputError(
             f"`features` has {features.shape[1]} columns, but "
@@ -75,6 +79,18 @@ def calibrate(
         )
     same_length(len(features), "features", None if base is None else len(base), "base_weights")
     return _Calibration(features, means, base, pool, names=names)
+
+
+def _read_means(means: Any, names: tuple[str, ...] | None) -> Array:
+    if not hasattr(means, "items"):
+        return as_floats(means, "means").reshape(-1)
+    if names is None and isinstance(means, Mapping):
+        raise InputError("`means` is a mapping, so `features` must have column names.")
+    given = dict(means.items())
+    values = as_floats(list(given.values()), "means").reshape(-1)
+    if len(values) != len(given):
+        raise InputError("`means` must have one value for each feature. Pass rows as `pool`.")
+    return by_name(values, tuple(given), names, "means")
 
 
 @jax.tree_util.register_dataclass
@@ -106,7 +122,10 @@ class _Calibration:
         yield from nonfinite(self.features, "features")
         yield from bad_weights(self.base, "base_weights", active)
         yield from nonfinite(self.pool, "pool", labeled=False)
-        yield from nonfinite(self.means, "means", labeled=False)
+        yield Problem(~namespace(self.means).isfinite(self.means), self._no_mean, labeled=False)
+
+    def _no_mean(self, index: int, _: str) -> str:
+        return f"`means` must be finite, but is {self.means[index]} for {self._names()[index]}."
 
     def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:
         bare = _Calibration(padding(self.features), self.means, padding(self.base), None)

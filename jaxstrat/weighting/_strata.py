@@ -119,7 +119,15 @@ class _Strata:
             return f"`strata` is missing (NaN) in {row}. Give such rows a stratum of their own."
         if self.names is None:
             source = "`num_strata`" if self.pooled else "`marginal`"
-            return f"`strata` holds {code} in {row}, but {source} covers only 0 to {size - 1}."
+            return (
+                f"`strata` holds {code} in {row}, but {source} covers only 0 to {size - 1}. "
+                "Number the strata from 0, or give `marginal` as a mapping from stratum to share."
+            )
+        if self.names[code] in self.names[:size]:
+            return (
+                f"`strata` holds {self.names[code]} in {row}, and `marginal` has that key as "
+                "another type, such as text for a number. Convert one to the other's type."
+            )
         known = ", ".join(self.names[: min(size, 8)]) + (", …" if size > 8 else "")
         return (
             f"`strata` holds {self.names[code]!r} in {row}, but `marginal` has no such key "
@@ -142,6 +150,8 @@ class _Strata:
         q = self.totals / self.totals.sum()
         N = self.totals.sum() if self.pooled else None
         b = (count > 0) * (1.0 if self.base is None else self.base)
+        if self.base is not None:
+            b /= positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range
         n_s = sum_by(self.codes, count * (b > 0), size)
         b_s = n_s if self.base is None else sum_by(self.codes, count * b, size)
 

@@ -7,8 +7,18 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._arrays import Array, as_array, as_floats, is_traced, namespace, one_per_row
+from jaxstrat._arrays import (
+    Array,
+    as_array,
+    as_floats,
+    column_names,
+    columns_like,
+    is_traced,
+    namespace,
+    one_per_row,
+)
 from jaxstrat._categories import Categories, categorize, numbering, ordered
+from jaxstrat._cells import is_missing
 from jaxstrat._errors import InputError
 
 MISSING = -(2**62)
@@ -34,10 +44,10 @@ def against_marginal(strata: Any, marginal: Any, num_strata: int | None) -> Code
         return Coded(_as_indices(strata, "strata"), totals, None)
     if is_traced(strata):
         return Coded(_match(strata, keys), totals, _names(keys))
-    labeled = categorize(strata, "strata")
+    labeled = categorize(_in_key_order(strata, marginal), "strata")
     labels = keys + ordered(set(labeled.labels) - set(keys) - {None})
     if len(labels) > len(keys):
-        _refuse_continuous(labeled)
+        _refuse_continuous(labeled, "strata")
     return Coded(labeled.recoded(numbering(labels) | {None: MISSING}), totals, _names(labels))
 
 
@@ -48,13 +58,14 @@ def against_pool(strata: Any, pool: Any, num_strata: int | None) -> Coded:
         raise InputError(
             "A traced `pool` needs `num_strata`, since shapes must be known under jit."
         )
-    unlabeled = categorize(pool, "pool")
+    unlabeled = categorize(columns_like(pool, column_names(strata), "pool"), "pool")
     if not len(unlabeled.codes):
         raise InputError("`pool` has no rows.")
     if None in unlabeled.labels:
         row = np.array([label is None for label in unlabeled.labels])[unlabeled.codes].argmax()
         raise InputError(
-            f"`pool` is missing (NaN) or infinite in row {row}. Give such rows a stratum of their own."
+            f"`pool` is missing (NaN) or infinite in row {row}. "
+            "Give such rows a stratum of their own."
         )
     if is_traced(strata):
         # Strata that the pool lacks share one more, which is empty there.
@@ -62,7 +73,8 @@ def against_pool(strata: Any, pool: Any, num_strata: int | None) -> Coded:
         codes, spare = _match(strata, labels), ["(not in the pool)"]
     else:
         labeled = categorize(strata, "strata")
-        _refuse_continuous(labeled)
+        _refuse_continuous(labeled, "strata")
+        _refuse_continuous(unlabeled, "pool")
         _refuse_disjoint(labeled, unlabeled)
         labels = ordered(set(labeled.labels + unlabeled.labels) - {None})
         if num_strata is not None and all(isinstance(v, numbers.Real) for v in labels):
@@ -82,6 +94,8 @@ def read_shares(shares: Any, name: str) -> tuple[list[Hashable] | None, Array]:
         if len(table) < len(pairs):
             twice = next(key for i, (key, _) in enumerate(pairs) if key in dict(pairs[:i]))
             raise InputError(f"`{name}` has the key {twice!r} twice. Add its shares together.")
+        if any(map(is_missing, table)):
+            raise InputError(f"`{name}` has a missing (NaN) key. Give that stratum a name.")
         keys = ordered(set(table))
         shares = [table[key] for key in keys]
     totals = as_floats(shares, name)
@@ -97,8 +111,15 @@ def read_shares(shares: Any, name: str) -> tuple[list[Hashable] | None, Array]:
             "Shares must be finite and not negative."
         )
     if not totals.any():
-        raise InputError(f"`{name}` is zero for every stratum.")
+        raise InputError(f"`{name}` is zero for every stratum. Some share must be positive.")
     return keys, totals
+
+
+def _in_key_order(strata: Any, marginal: Any) -> Any:
+    """A data frame's columns, in the order that the keys of a `value_counts()` have them."""
+    levels = tuple(getattr(getattr(marginal, "index", None), "names", ()))
+    columns = column_names(strata)
+    return strata[list(levels)] if columns and set(levels) == set(columns) else strata
 
 
 def _numbered_pool(strata: Any, pool: Any, size: int) -> Coded:
@@ -122,9 +143,9 @@ def _as_indices(strata: Any, name: str) -> Array:
         values = one_per_row(as_array(strata, name), name)
     except InputError as error:
         raise InputError(
-            f"{str(error).split('. ')[0].rstrip('.')}. Shares given as an array, and traced strata, "
-            "need strata numbered 0, 1, 2, …. For any others, give `marginal` as a mapping from "
-            "stratum to share."
+            f"{str(error).split('. ')[0].rstrip('.')}. Shares given as an array, and traced "
+            "strata, need strata numbered 0, 1, 2, …. For any others, give `marginal` as a "
+            "mapping from stratum to share."
         ) from None
     if values.dtype.kind == "i":
         return values
@@ -144,7 +165,7 @@ def _match(strata: Any, keys: list[Hashable]) -> Array:
     return jnp.where(table[at] == values, at, jnp.where(jnp.isfinite(values), len(keys), MISSING))
 
 
-def _refuse_continuous(strata: Categories) -> None:
+def _refuse_continuous(strata: Categories, name: str) -> None:
     distinct, n = len(strata.labels), len(strata.codes)
     table = any(isinstance(label, tuple) for label in strata.labels)
     if distinct <= max(10, n * (0.9 if table else 0.25)):
@@ -152,7 +173,7 @@ def _refuse_continuous(strata: Categories) -> None:
     for label in strata.labels:
         for value in label if isinstance(label, tuple) else (label,):
             if isinstance(value, float) and not value.is_integer():
-                raise InputError(_continuous("strata", value, distinct))
+                raise InputError(_continuous(name, value, distinct))
 
 
 def _continuous(name: str, value: float, distinct: int) -> str:
