@@ -164,6 +164,11 @@ def unflattener(like: PyTree) -> Callable[[Array], PyTree]:
     return unflatten
 
 
+def same_tree(first: PyTree, second: PyTree) -> bool:
+    structure: object = jax.tree.structure(first)
+    return structure == jax.tree.structure(second)
+
+
 def num_rows(tree: PyTree, name: str) -> int | None:
     """The common length of a pytree's arrays, or None if it has none."""
     leaves = jax.tree.leaves(tree)

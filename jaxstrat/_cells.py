@@ -21,7 +21,7 @@ def numbers_in(array: np.ndarray, name: str) -> np.ndarray:
     cells = array.ravel().tolist()
     if not (objects and set(map(type, cells)) <= {bool, int, float}):
         for i, cell in enumerate(cells):
-            if objects and getattr(cell, "shape", ()):
+            if objects and getattr(cell, "ndim", 0) > 0:
                 raise ragged(name)
             if is_missing(cell):
                 cells[i] = np.nan

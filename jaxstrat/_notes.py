@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import jax
 import numpy as np
 
 from jaxstrat._arrays import Array, is_traced
@@ -27,7 +28,7 @@ _FAILURES = {
 
 
 def listed(names: Sequence[str], chosen: Array, most: int = 10) -> str:
-    picked = [names[i] for i in np.flatnonzero(chosen)]
+    picked = [names[i] for i in np.flatnonzero(chosen).tolist()]
     return ", ".join(picked[:most]) + (f" and {len(picked) - most} more" if picked[most:] else "")
 
 
@@ -37,6 +38,7 @@ def notes(fit: Fit) -> list[str]:
             "A summary is for one fit, outside jit and vmap. Take fit i of a batch with "
             "jax.tree.map(lambda a: a[i], fits)."
         )
+    fit = jax.tree.map(np.asarray, fit)
     if not fit.ok:
         reason = _FAILURES[Status(int(fit.status))]
         return [f"The fit failed: {reason}. An ordinary call with throw=True gives the details."]

@@ -6,7 +6,7 @@ from contextlib import suppress
 import jax
 import numpy as np
 
-from jaxstrat._arrays import Array, PyTree, as_floats, as_params, flatten, namespace
+from jaxstrat._arrays import Array, PyTree, as_floats, as_params, flatten, namespace, same_tree
 from jaxstrat._errors import InputError
 from jaxstrat._model import Model
 from jaxstrat._problems import Problem
@@ -82,8 +82,7 @@ def _given(model: Model, given: PyTree, name: str, x: PyTree, y: PyTree) -> PyTr
     if own is None:
         return as_params(given, name)
     params = _read_like(own, given, name)
-    same_tree = jax.tree.structure(params) == jax.tree.structure(own)
-    if not same_tree or (built_in and _shapes(params) != _shapes(own)):
+    if not same_tree(params, own) or (built_in and _shapes(params) != _shapes(own)):
         raise InputError(
             f"`{name}` has shape {_shapes(params)}, but the model needs {_shapes(own)}."
         )

@@ -84,7 +84,10 @@ class Fit:
 
     @property
     def ok(self) -> Array:
-        return self.status == int(Status.OK)
+        status = self.status
+        if isinstance(status, jax.Array):
+            status = namespace(status).asarray(status)
+        return status == int(Status.OK)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -160,7 +163,7 @@ class Fit:
             raise InputError("This fit was made with covariance=None, so it has no intervals.")
         parts = estimate, self.cov, self._guard, self.dof
         # JAX's arrays would lose their precision outside a 64-bit scope.
-        return jax.tree.map(namespace(parts).asarray, parts)  # type: ignore[no-any-return]
+        return jax.tree.map(namespace(parts).asarray, parts)
 
 
 def parameter_names(params: PyTree, batch_axes: int = 0) -> tuple[str, ...]:

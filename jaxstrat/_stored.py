@@ -1,6 +1,6 @@
 """The stored form of a fit. docs/reference.md describes it; a change needs a new version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count, islice
 from math import prod
 from typing import Any
@@ -97,7 +97,7 @@ def _plain_fields(record: Any, names: Any) -> dict[str, Any]:
     return {name: _plain(getattr(record, name)) for name in names}
 
 
-def _arrays(stored: dict[str, Any], types: dict[str, type]) -> dict[str, Any]:
+def _arrays(stored: dict[str, Any], types: Mapping[str, type]) -> dict[str, Any]:
     return {k: None if stored[k] is None else np.array(stored[k], t) for k, t in types.items()}
 
 

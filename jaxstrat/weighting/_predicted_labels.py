@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._arrays import Array, PyTree, to_float
+from jaxstrat._arrays import Array, PyTree, same_tree, to_float
 from jaxstrat._errors import InputError
 from jaxstrat._labels import scores_at
 from jaxstrat._model import Model
@@ -17,7 +17,7 @@ def read_predictions(
     y_pred: PyTree, name: str, model: Model, y: PyTree
 ) -> tuple[PyTree, Iterator[Problem]]:
     """Predictions shaped as the labels `y`, or as class probabilities, and their checks."""
-    if jax.tree.structure(y_pred) != jax.tree.structure(y):
+    if not same_tree(y_pred, y):
         raise InputError(f"`{name}` must be a pytree of the same structure as `y`.")
     classes = model._structure.classes
     if _are_probabilities(y_pred, y, axis=1):

@@ -125,6 +125,7 @@ def _in_key_order(strata: Any, marginal: Any) -> Any:
 def _numbered_pool(strata: Any, pool: Any, size: int) -> Coded:
     pool = _as_indices(pool, "pool")
     bad = (pool < 0) | (pool >= size)
+    totals: Array
     if is_traced(pool):
         pool = jnp.clip(pool, 0, size - 1)
         totals = jnp.where(bad.any(), jnp.nan, jnp.zeros(size).at[pool].add(1.0))
