@@ -27,6 +27,8 @@ def settings(tmp_path, monkeypatch):
     monkeypatch.setattr(jax.config, "update", made.__setitem__)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache/ours")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    # A new process compiles afresh, which is much quicker without optimization.
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     reviews().to_csv("reviews.csv", index=False)
     return made
 

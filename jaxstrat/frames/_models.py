@@ -12,8 +12,8 @@ from scipy.special import expit, ndtr
 from jaxstrat import models
 from jaxstrat._arrays import PyTree, float64
 from jaxstrat._errors import InputError
-from jaxstrat._inputs import read_params
 from jaxstrat._model import Model
+from jaxstrat._parameters import read_params
 from jaxstrat._result import parameter_names
 from jaxstrat.frames._cells import listing, plural
 from jaxstrat.frames._outcome import Kind

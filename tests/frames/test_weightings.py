@@ -1,5 +1,6 @@
 """Options that name columns give the array call's numbers."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +19,14 @@ from frames.reviews import (
 import jaxstrat as js
 
 LOGISTIC = js.models.logistic()
+
+
+@pytest.fixture
+def weighting_for(monkeypatch):
+    """The weighting that `fit_formula` hands to the array call, without the cost of compiling."""
+    call = "jaxstrat.frames._fit_formula.fit_named_rows"
+    monkeypatch.setattr(call, lambda row_name, model, x, y, weighting, **_: weighting)
+    return lambda table, **options: js.fit_formula(FORMULA, table, **options).fit
 
 
 def test_strata_equal_the_array_call_and_leave_the_table_alone():
@@ -63,7 +72,9 @@ def test_a_marginal_in_any_form():
         pd.Series({("fail",): 0.3, ("pass",): 0.7}),
         pd.DataFrame({"n": [7, 3], "judge": ["pass ", "fail"]}),
     ):
-        assert_same(js.fit_formula(FORMULA, table, strata="judge", marginal=marginal), expected)
+        fit = js.fit_formula(FORMULA, table, strata="judge", marginal=marginal)
+        assert_same(fit, expected)
+        assert "Not used: 400 unlabeled rows" in fit.summary()
 
     both = ["judge", "topic"]
     fit = js.fit_formula(FORMULA, table, strata=both, marginal=table[both].value_counts())
@@ -96,11 +107,12 @@ def test_calibration_reaches_the_means_and_shares():
     assert w @ labeled.length == pytest.approx(table.length.mean())
     assert w @ (labeled.judge == "pass") == pytest.approx((table.judge == "pass").mean())
 
-    table["z"] = table.length**2 / 1e6
-    w = js.fit_formula(
-        FORMULA, table, calibrate=["length", "z"], means={"z": 1, "length": 9}
-    ).weights
-    np.testing.assert_allclose(w @ table.dropna()[["length", "z"]], [9, 1])
+
+def test_exact_means_are_matched_by_name(weighting_for):
+    table = reviews().assign(z=np.linspace(0, 2, 600))
+    expected = js.calibrate(table.dropna()[["length", "z"]], means=[9, 1])
+    found = weighting_for(table, calibrate=["length", "z"], means={"z": 1, "length": 9})
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
 def test_groups_and_base_weights_stay_with_their_rows():
@@ -118,11 +130,10 @@ def test_groups_and_base_weights_stay_with_their_rows():
     assert_same(js.fit_formula(FORMULA, shuffled.dropna(), pool=table, **options), expected)
 
 
-def test_base_weights_alone_are_importance_weights():
+def test_base_weights_alone_are_importance_weights(weighting_for):
     table = reviews().assign(w=np.linspace(1, 5, 600))
-    fit = js.fit_formula(FORMULA, table, base_weights="w")
-    np.testing.assert_allclose(fit.weights, table.dropna().w / table.dropna().w.sum())
-    assert "Not used: 400 unlabeled rows" in fit.summary()
+    found = weighting_for(table, base_weights="w")
+    jax.tree.map(np.testing.assert_array_equal, found, js.importance_weights(table.dropna().w))
 
 
 def test_strata_in_two_letter_cases_are_pointed_out():
