@@ -1,7 +1,6 @@
 """The compiled program behind every fit: weights, then the solve, then the covariance."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -95,7 +94,6 @@ class _Estimation:
         return jnp.where(rows.any(), rows.argmax(), -1)
 
 
-@partial(jax.jit, static_argnames="plan")
 def estimate(arrays: Arrays, plan: Plan) -> tuple[Fit, Clues]:
     estimation, count = _Estimation(arrays, plan), arrays.count
     if arrays.weighting is None:

@@ -8,8 +8,8 @@ import jax
 from numpy.typing import ArrayLike
 
 from jaxstrat._arrays import PyTree, float64, returned, tracing
+from jaxstrat._compiling import run
 from jaxstrat._errors import InputError, warn
-from jaxstrat._estimator import estimate
 from jaxstrat._failures import explain
 from jaxstrat._inputs import Options, Prepared, prepare
 from jaxstrat._model import Model
@@ -109,7 +109,7 @@ def _run(
 ) -> Fit:
     with float64():
         prepared = prepare(model, x, y, weighting, options, row_name)
-        result, clues = estimate(prepared.arrays, prepared.plan)
+        result, clues = run(prepared.arrays, prepared.plan)
         result = _unpadded(returned(result), prepared, weighting)
         if tracing():
             return result
