@@ -31,10 +31,10 @@ def assert_same_fit(copy, fit):
 @pytest.fixture(scope="module")
 def fits(survey):
     x, y, level = survey.x, survey.binary, np.arange(300) % 3
-    pooled = js.post_stratify(survey.stratum, pool=np.tile(survey.stratum, 2))
+    pooled = js.post_stratify(survey.stratum, pool=survey.stratum)
     with pytest.warns(js.JaxstratWarning):
         no_interval = js.fit(js.models.linear(), np.eye(3)[level], survey.real * (level != 1))
-    groups = {"groups": survey.group, "pool_groups": np.tile(survey.group, 2)}
+    groups = {"groups": survey.group, "pool_groups": survey.group}
     return {
         "supervised": js.fit(LOGISTIC, x, y, penalty=0.1, names=["one", "âge", "b"]),
         "grouped": js.fit(LOGISTIC, x, y, pooled, **groups),

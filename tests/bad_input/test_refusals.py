@@ -435,7 +435,7 @@ def test_a_traced_call_needs_64_bits(survey):
         jax.jit(lambda y: js.fit(LOGISTIC, survey.x, y))(survey.binary)
 
 
-def test_a_bad_lane_of_a_stratified_batch(survey, clean, x64):
+def test_each_lane_of_a_batch_has_its_own_status_and_flags(survey, clean, x64):
     def one(a):
         weighting = js.post_stratify(a["strata"], pool=a["pool"], num_strata=len(survey.marginal))
         options = {key: a[key] for key in ("counts", "groups", "pool_groups", "penalty", "init")}
@@ -449,9 +449,11 @@ def test_a_bad_lane_of_a_stratified_batch(survey, clean, x64):
     ]
     faults = [({name: spoiled(clean[name], at, v)}, js.Status.BAD_INPUT) for name, at, v in cells]
     faults += [({"x": x, "y": y}, status) for x, y, status, _ in unfittable(survey).values()]
-    lanes = [clean | change for change, _ in faults] + [clean]
+    lanes = [clean | change for change, _ in faults]
+    lanes += [clean | {"pool": np.maximum(survey.stratum, 1)}, clean]
     fits = jax.jit(jax.vmap(one))(jax.tree.map(lambda *a: np.stack(a), *lanes))
-    assert fits.status.tolist() == [status for _, status in faults] + [js.Status.OK]
+    assert fits.status.tolist() == [status for _, status in faults] + [js.Status.OK] * 2
+    assert fits.flags[-2:].tolist() == [js.Flag.LOST_LABELS, 0]
     fits = jax.tree.map(np.asarray, fits)
     for lane in range(len(faults)):
         assert shows_no_estimate(jax.tree.map(lambda a, lane=lane: a[lane], fits))

@@ -2,7 +2,6 @@
 
 import re
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -146,13 +145,3 @@ def test_fit_at_says_how_far_it_is_from_the_optimum(survey):
     off = best.coef + np.array([0, 3 * best.se[1], 0])
     message = r"about (2\.[789]|3\.[0-2]).* standard errors"
     warned(js.Flag.NOT_OPTIMUM, message, LINEAR, off, survey.x, survey.real, call=js.fit_at)
-
-
-def test_a_traced_fit_has_the_flags_of_its_own_lane_and_no_warning(survey, x64):
-    def one(marginal):
-        weighting = js.post_stratify(np.arange(300) % 3, marginal=marginal)
-        return js.fit(js.models.mean(), None, survey.real, weighting)
-
-    fits = jax.vmap(one)(np.array([[1.0, 1, 1, 0], [1, 1, 0, 0], [1, 1, 1, 1]]))
-    assert fits.flags.tolist() == [0, js.Flag.LOST_LABELS, js.Flag.UNEVEN_MERGE]
-    assert "100 labels lost their weight" in jax.tree.map(lambda a: a[1], fits).summary()
