@@ -1,0 +1,61 @@
+"""Run by test_devices.py: `on_devices.py OUT DEVICES [PROCESS PORT]` saves the same few results."""
+
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+out, devices, *cluster = sys.argv[1:]
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", int(devices))
+if cluster:
+    address = f"127.0.0.1:{cluster[1]}"
+    jax.distributed.initialize(
+        address,
+        2,
+        int(cluster[0]),
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
+    )
+
+import jaxstrat as js  # noqa: E402
+
+
+def log_prob(theta, x, y):
+    return y * (theta @ x) - jax.nn.softplus(theta @ x)
+
+
+def one(key):
+    x = jax.random.normal(key, (100, 3))
+    return js.fit(
+        js.Model(log_prob, np.zeros(2)), x[:, :2], x[:, 0] > x[:, 2], covariance=None
+    ).coef
+
+
+rng = np.random.default_rng(0)
+x = rng.normal(size=(80_000, 12))
+y, strata = 1.0 * (rng.logistic(size=len(x)) < x[:, 0] ** 2 - x[:, 1]), 1 * (x[:, 0] > 1)
+rows = NamedSharding(jax.make_mesh((jax.device_count(),), ("data",)), PartitionSpec("data"))
+with jax.enable_x64(True):
+    x, y, strata = (
+        jax.make_array_from_callback(a.shape, rows, a.__getitem__) for a in (x, y, strata)
+    )
+fit = js.fit(js.models.logistic(), x, y, js.post_stratify(strata, marginal=[0.8, 0.2]))
+
+population = js.Population(
+    [[1, 0], [1, 1], [1, 2]],
+    [1, 1, 1],
+    [0, 1],
+    [[1, 1], [1, 3], [2, 1]] / np.array([[2], [4], [3]]),
+)
+simulated = js.simulate(
+    js.models.logistic(), population, n=200, replicates=21, key=jax.random.key(1)
+)
+np.savez(
+    out,
+    replicates=js.replicate(one, jax.random.split(jax.random.key(0), 37)),
+    simulated=simulated["stratified"].se,
+    intervals=fit.conf_int(),
+    weights=fit.weights,
+)
