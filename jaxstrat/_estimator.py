@@ -11,6 +11,7 @@ from jaxstrat._blocks import Rows
 from jaxstrat._linalg import is_indefinite, positive
 from jaxstrat._model import Structure
 from jaxstrat._objective import Block, Derivatives, Loss, Objective
+from jaxstrat._predictor import as_predictor
 from jaxstrat._result import Facts, Fit
 from jaxstrat._status import Flag, Status, first_failure, when
 from jaxstrat.inference._covariance import Groups, covariance
@@ -71,7 +72,12 @@ class _Estimation:
         self._hessian = plan.covariance is not None or plan.solver._forms_hessian()
         self.y = arrays.y
         self.start = flatten(arrays.start)
-        self.loss = Loss(arrays.log_prob, plan.structure, arrays.start)
+        log_prob, structure = arrays.log_prob, plan.structure
+        if not structure.predictor and (
+            found := as_predictor(log_prob, arrays.start, arrays.x, self.y)
+        ):
+            log_prob, structure = found, structure._replace(predictor=True)
+        self.loss = Loss(log_prob, structure, arrays.start)
         self.rows = Rows((arrays.x, arrays.y), len(self.start) if self._hessian else 1, plan.shards)
 
     def objective(self, weights: jax.Array) -> Objective:

@@ -35,7 +35,7 @@ class Loss:
         self._one = jax.jit(self._of_one_row)  # so that the user's function is traced once
 
     def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
-        return -_scalar(self._log_prob(self.unflatten(theta), *row), row)
+        return -_scalar(evaluate(self._log_prob, self.unflatten(theta), *row), row)
 
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         """ℓᵢ, of shape (rows,)."""
@@ -130,6 +130,20 @@ class Objective:
     def penalized(self, plain: Derivatives, theta: jax.Array) -> Derivatives:
         gradient, J, spread = plain
         return Derivatives(gradient + self.penalty * theta, J + jnp.diag(self.penalty), spread)
+
+
+def evaluate(log_prob: Callable[..., Any], params: PyTree, x: PyTree, y: PyTree) -> Any:
+    """`log_prob` for one row. JAX reports shapes that don't match as a TypeError."""
+    try:
+        return log_prob(params, x, y)
+    except (TypeError, IndexError, KeyError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        shapes = [jax.tree.map(lambda a: list(a.shape), part) for part in (params, x, y)]
+        raise InputError(
+            "`log_prob` failed for parameters of shape {} and one row, with x of shape {} and y of "
+            "shape {}. {}: {}".format(*shapes, type(error).__name__, error)
+        ) from error
 
 
 def _scalar(value: Any, row: PyTree) -> jax.Array:

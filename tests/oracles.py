@@ -13,7 +13,8 @@ BUILT_IN = {"binary": js.models.logistic, "real": js.models.linear, "count": js.
 
 
 def user_logistic(theta, x, y):
-    z = theta @ x
+    """Not written as a dot product, so that it takes the path of any model."""
+    z = (theta * x).sum()
     return y * z - jax.nn.softplus(z)
 
 

@@ -19,7 +19,7 @@ from jaxstrat._blocks import fast_memory
 from jaxstrat._errors import InputError
 from jaxstrat._model import as_pytree
 
-_TURNS = 4
+_TURNS = 16
 
 
 def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
@@ -145,10 +145,10 @@ def _sizes(program: Jaxpr, per_worker: int) -> tuple[int, int]:
         for inner in subjaxprs(program):
             yield from sizes(inner)
 
-    fitting = max(1, 2 * fast_memory() // max(256, *sizes(program), 1))
+    fitting = max(1, fast_memory() // max(256, *sizes(program), 1))
     enough = 1 << (per_worker - 1).bit_length()
     lanes = min(1 << (fitting.bit_length() - 1), enough)
-    return lanes, min(_TURNS, enough // lanes) if lanes >= _TURNS else 1
+    return lanes, min(_TURNS, enough // lanes) if lanes >= 8 else 1
 
 
 def _run_all(run: Callable[[int], int], starts: range, threads: int, total: int) -> None:
