@@ -16,6 +16,8 @@ from jaxstrat._errors import InputError
 # NumPy's after an ordinary call, JAX's inside a transformation.
 Array: TypeAlias = Any
 PyTree: TypeAlias = Any
+# The arrays that a compiled loop carries.
+Carry: TypeAlias = Any
 
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
@@ -45,6 +47,8 @@ def is_traced(tree: PyTree) -> bool:
 
 def is_sharded(value: Any) -> bool:
     """Whether a concrete array is split over several devices."""
+    if type(value) is np.ndarray:  # the usual case, and far quicker to tell
+        return False
     concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
     return concrete and not value.is_fully_replicated
 
@@ -68,7 +72,9 @@ def to_host(value: Any) -> Any:
 
 def returned(tree: PyTree) -> PyTree:
     """A result as the caller gets it: NumPy arrays, unless the call is traced."""
-    return tree if tracing() else jax.tree.map(to_host, tree)
+    if tracing():
+        return tree
+    return jax.tree.map(np.asarray if jax.process_count() == 1 else to_host, tree)
 
 
 def as_array(value: Any, name: str, *, keep_sharded: bool = False) -> Array:

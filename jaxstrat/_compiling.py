@@ -12,7 +12,7 @@ Program = Callable[[Arrays, Plan], tuple[Fit, Clues]]
 
 # XLA's older CPU code generator takes half the time to compile. Its scatters are much slower,
 # which only a small call can afford, and newer releases no longer have it.
-_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False}
+_QUICK_TO_COMPILE: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False}
 _SMALL = 2**16
 
 _standard: Program = jax.jit(estimate, static_argnums=1)

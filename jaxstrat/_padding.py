@@ -43,7 +43,8 @@ class Padding:
         return cls.of(n, width=32)
 
     def __call__(self, tree: PyTree) -> PyTree:
-        return jax.tree.map(self._fill, tree)
+        unchanged = self.size == self.n and self.active is None
+        return tree if unchanged else jax.tree.map(self._fill, tree)
 
     def counts(self, counts: Array | None = None) -> Array:
         counts = np.ones(self.n) if counts is None else counts
@@ -53,8 +54,6 @@ class Padding:
 
     def _fill(self, array: Array) -> Array:
         xp = namespace(array, self.active)
-        if self.size == self.n and self.active is None:
-            return array
         if xp is not np:
             mask = xp.reshape(self.active, (-1,) + (1,) * (array.ndim - 1))
             first = xp.arange(self.n) == xp.argmax(self.active)

@@ -79,18 +79,19 @@ def plan(
     pilot = fit(model, x, y, weighting, penalty=penalty)
     with float64():
         if pilot.strata is None:
-            rows, names, had = None, ("all",), jnp.reshape(pilot.n, 1)
+            rows, had = None, jnp.reshape(pilot.n, 1)
         else:
             labels = label_key(read_examples(model, x, y)[1], len(pilot.weights))
             rows = _Rows(scores(model, pilot.params, x, y), weighting.codes, labels)  # type: ignore[union-attr]
-            names, had = pilot.strata.labels, pilot.strata.count
+            had = pilot.strata.count
         variance = _variance(pilot, _gradient(pilot, target), rows)
         least = jnp.where(variance.share > 0, jnp.maximum(floor, had * keep_pilot), 0)
         counts = allocate(variance, least, se, budget, neyman=allocation == "neyman")
+        names = ("all",) if pilot.strata is None else pilot.strata.labels
         found = Plan(counts, jnp.sqrt(variance.at(counts)), variance.spread, names)
         if not tracing():
             _refuse_impossible(found, variance, int(least.sum()), se)
-        return returned(found)  # type: ignore[no-any-return]
+        return returned(found)
 
 
 class _Rows(NamedTuple):
@@ -164,7 +165,7 @@ def _refuse_impossible(found: Plan, variance: Variance, least: int, se: float | 
         )
     if found.total == 0 and se is None:
         raise InputError(
-            f"`budget` is too small: the `floor` and any pilot labels that are kept come to {least}. "
+            f"`budget` is too small: the `floor` and any pilot labels kept come to {least}. "
             "Raise the budget, lower the floor, or use fewer strata."
         )
     if found.total == 0:

@@ -31,7 +31,8 @@ def keys(size):
     return jax.random.split(jax.random.key(0), size)
 
 def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 def seconds(f):
     f()
@@ -99,7 +100,8 @@ def compiling(runs: int) -> list[list[str]]:
 def sizes_and_memory() -> list[list[str]]:
     programs = measure("""
         seen = []
-        jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: seen.append(event))
+        listen = jax.monitoring.register_event_duration_secs_listener
+        listen(lambda event, *_, **__: seen.append(event))
         for n in range(100, 10_001, 100):
             fit(*data(n, 5, 10), 10)
         print(sum(event.endswith("backend_compile_duration") for event in seen))

@@ -17,7 +17,7 @@ class Race(NamedTuple):
 
     work: str
     peer: str
-    target: float
+    target: float | None
     ours: Callable[[], Any]
     theirs: Callable[[], Any]
     calls: int = 1
@@ -30,8 +30,18 @@ def log_prob(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     return y * z - jax.nn.softplus(z)
 
 
+def general_log_prob(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    """The same, in a form that jaxstrat doesn't take for a linear predictor."""
+    z = (theta * x).sum()
+    return y * z - jax.nn.softplus(z)
+
+
 def models(p: int) -> dict[str, js.Model]:
-    return {"user-written": js.Model(log_prob, np.zeros(p)), "built in": js.models.logistic()}
+    return {
+        "user-written": js.Model(log_prob, np.zeros(p)),
+        "built in": js.models.logistic(),
+        "general path": js.Model(general_log_prob, np.zeros(p)),
+    }
 
 
 def data(shape: tuple[int, ...], p: int, strata: int) -> tuple[np.ndarray, ...]:
@@ -68,7 +78,7 @@ def many_small(size: int) -> list[Race]:
     def loop() -> tuple:
         return tuple(np.stack([by_statsmodels(*a, q) for a in zip(x, y, strata, strict=True)], 1))
 
-    def race(name: str, model: js.Model, target: float) -> Race:
+    def race(name: str, model: js.Model, target: float | None) -> Race:
         def one(x: jax.Array, y: jax.Array, strata: jax.Array) -> js.Fit:
             return by_jaxstrat(model, x, y, strata, q)
 
@@ -77,7 +87,9 @@ def many_small(size: int) -> list[Race]:
             work, "statsmodels", target, lambda: numbers(js.replicate(one, x, y, strata)), loop
         )
 
-    return [race(*item, target) for item, target in zip(models(5).items(), (20, 40), strict=True)]
+    return [
+        race(*item, target) for item, target in zip(models(5).items(), (20, 40, None), strict=True)
+    ]
 
 
 def one_large(n: int) -> list[Race]:
@@ -91,14 +103,16 @@ def one_large(n: int) -> list[Race]:
         cov = model.fit(x, y, sample_weight=w).covariance_matrix(x, y, sample_weight=w, robust=True)
         return model.coef_, np.sqrt(np.diag(cov))
 
-    def race(name: str, model: js.Model, target: float) -> Race:
+    def race(name: str, model: js.Model, target: float | None) -> Race:
         def ours() -> tuple:
             return numbers(by_jaxstrat(model, x, y, strata, q))
 
         # glum runs at its default tolerance, which is looser than ours.
         return Race(f"one fit of {n:,} × 50, {name}", "glum", target, ours, glum, agree=0.05)
 
-    return [race(*item, target) for item, target in zip(models(50).items(), (1, 1.5), strict=True)]
+    return [
+        race(*item, target) for item, target in zip(models(50).items(), (1, 1.5, None), strict=True)
+    ]
 
 
 def one_small(calls: int) -> list[Race]:
@@ -111,7 +125,7 @@ def one_small(calls: int) -> list[Race]:
         work = f"one ordinary call, 500 × 5, {name}"
         return Race(work, "statsmodels", 2, ours, lambda: by_statsmodels(*given), calls)
 
-    return [race(*item) for item in models(5).items()]
+    return [race(*item) for item in list(models(5).items())[:2]]
 
 
 def predictions(calls: int) -> list[Race]:
@@ -146,19 +160,24 @@ def readable(seconds: float) -> str:
 
 def run(race: Race, rounds: int) -> list[str]:
     first, (coef, se, _) = timed(race.ours)
-    _, (their_coef, their_se) = timed(race.theirs)
+    their_first, (their_coef, their_se) = timed(race.theirs)
     # The peers ignore the strata in their covariance, so the standard errors are only close.
     gap, ratio = np.abs((coef - their_coef) / se).max(), np.median(se / their_se)
     if not (gap < race.agree and 0.85 < ratio < 1.15):
         raise SystemExit(f"{race.work}: the answers differ by {gap} se, and the se by {ratio}")
-    times = [[timed(f, race.calls)[0] for f in (race.ours, race.theirs)] for _ in range(rounds)]
-    ours, theirs = np.median(times, axis=0)
+    # The two take turns, so that a busy spell on the machine falls on both. A slow peer runs less.
+    ours, theirs = [], []
+    for turn in range(rounds):
+        ours.append(timed(race.ours, race.calls)[0])
+        if their_first < 5 or race.calls > 1 or turn % 2:
+            theirs.append(timed(race.theirs, race.calls)[0])
+    ours, theirs = np.median(ours), np.median(theirs)
     return [
         race.work,
         readable(ours),
         f"{race.peer} {readable(theirs)}",
         f"**{theirs / ours:.1f}**",
-        f"{race.target:g}",
+        f"{race.target:g}" if race.target else "",
         f"{first - ours:.1f} s",
         f"{gap:.0e}",
     ]
@@ -166,9 +185,9 @@ def run(race: Race, rounds: int) -> list[str]:
 
 def main() -> None:
     report = Report(__doc__)
-    makers = [(many_small, 4096), (one_large, 500_000), (one_small, 200), (predictions, 20)]
+    makers = [(many_small, 4096), (one_large, 500_000), (one_small, 300), (predictions, 20)]
     rows = [
-        run(race, report.size(3, 1))
+        run(race, report.size(5, 1))
         for make, size in report.progress(report.size(makers, [(one_small, 1)]), "speed")
         for race in make(size)
     ]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._arrays import Carry
 from jaxstrat._design import sum_by
 from jaxstrat._linalg import positive
 from jaxstrat._objective import Block
@@ -26,10 +27,10 @@ class Grouped(NamedTuple):
 def sum_groups(
     scores: Scores, group: jax.Array, size: int, pool_effects: jax.Array | None, *, jackknife: bool
 ) -> Grouped:
-    """`group` numbers the rows' groups below `size`, and `pool_effects` starts with the same ones."""
+    """`group` numbers the rows' groups below `size`. `pool_effects` starts with the same ones."""
     objective, w, count = scores.objective, scores.resolved.weights, scores.count
 
-    def both(block: Block, columns: tuple[jax.Array, jax.Array | None]) -> tuple[jax.Array, ...]:
+    def both(block: Block, columns: tuple[jax.Array, jax.Array | None]) -> Carry:
         g = objective.loss.scores(scores.theta, block)
         return g - scores.mean[:, None], scores.residuals(g, columns)
 
@@ -103,7 +104,7 @@ def _solve_without(
         first = b @ scores.J_inverse
         floor = 1e-24 * dot(b, first).max()
 
-        def step(state: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], None]:
+        def step(state: Carry, _: None) -> tuple[Carry, None]:
             d, residual, direction, size = state
             product = times(direction)
             curvature = dot(direction, product)

@@ -53,7 +53,7 @@ def sum_over_rows(scores: Scores, y: PyTree, *, jackknife: bool, influence: bool
         if offset is not None:
             psi += J_inverse @ offset
 
-        c, c_alone, lone = w, 1.0, False
+        c, c_alone, lone = w, jnp.ones(()), jnp.array(False)
         if jackknife:
             c, c_alone = w * _inflation(h), _inflation(h / positive(n * w))
         if jackknife and a is not None:
@@ -61,7 +61,7 @@ def sum_over_rows(scores: Scores, y: PyTree, *, jackknife: bool, influence: bool
             lone = is_lone(a)
             psi, c = jnp.where(lone, centred, psi), c / jnp.where(lone, 1.0, 1 - a)
         c_squared = c**2
-        if offset is not None:
+        if offset is not None and resolved.pool_size is not None:
             # Here I − H can be indefinite. This keeps the total definite for a small pool.
             c_squared = jnp.maximum(c_squared, w / resolved.pool_size)
 

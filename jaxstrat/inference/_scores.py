@@ -1,6 +1,6 @@
 """The scores at the estimate, split into what the weighting explains and a residual."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ from jaxstrat._objective import Block, Derivatives, Objective
 from jaxstrat.weighting._resolved import Resolved
 
 
-class Scores(NamedTuple):
+@dataclass(frozen=True)
+class Scores:
     """What one pass over the rows gives, and every later pass needs."""
 
     objective: Objective
@@ -37,9 +38,16 @@ class Scores(NamedTuple):
         derivatives = objective.penalized(plain, theta)
         inverse, definite = invert(derivatives.J)
         return cls(
-            objective, resolved, count, theta, derivatives, inverse, definite, plain.gradient,
+            objective,
+            resolved,
+            count,
+            theta,
+            derivatives,
+            inverse,
+            definite,
+            plain.gradient,
             design.solve(moments),
-        )  # fmt: skip
+        )
 
     @property
     def columns(self) -> tuple[jax.Array, jax.Array | None]:

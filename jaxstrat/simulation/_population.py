@@ -24,8 +24,8 @@ from jaxstrat._arrays import (
     tracing,
 )
 from jaxstrat._errors import InputError
-from jaxstrat._inputs import read_params
 from jaxstrat._model import Model
+from jaxstrat._parameters import read_params
 from jaxstrat._problems import bad_weights, found, nonfinite
 from jaxstrat.simulation._rows import as_rows, risk
 from jaxstrat.weighting._strata_input import read_shares

@@ -120,8 +120,10 @@ def _many(
         return on_a_device(f, arrays)
     # With check_vma, the gradient in a start that all devices share would be summed over them.
     split = PartitionSpec("replicates")
-    specs = {"in_specs": (PartitionSpec(), split), "out_specs": split}
-    return jax.shard_map(on_a_device, mesh=mesh, check_vma=False, **specs)(f, arrays)
+    sharded = jax.shard_map(
+        on_a_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
+    )
+    return sharded(f, arrays)
 
 
 def _threads(devices: list[Any]) -> int:

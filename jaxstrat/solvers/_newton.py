@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._arrays import Carry
 from jaxstrat._linalg import invert, positive
 from jaxstrat._objective import Derivatives, Objective
 from jaxstrat._status import Status, first_failure, when
@@ -72,7 +73,7 @@ def _warm_start(objective: Objective, start: jax.Array, max_steps: int) -> jax.A
     assert rough.derivatives is not None
     inverse, _ = invert(rough.derivatives.J)
 
-    def improve(state: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], None]:
+    def improve(state: Carry, _: None) -> tuple[Carry, None]:
         theta, before, last_decrement = state
         gradient = objective.gradient(theta)
         decrement = gradient @ inverse @ gradient
@@ -176,7 +177,7 @@ def _damped_inverse(
 ) -> tuple[jax.Array, jax.Array]:
     """(J + τ diag(scale))⁻¹ and τ, the first of 0, `first`, 4 `first`, … that makes it definite."""
 
-    def attempt(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def attempt(state: Carry) -> Carry:
         tau = jnp.where(state[0] < 0, 0.0, jnp.maximum(4 * state[0], first))
         return tau, *invert(J + jnp.diag(tau * scale))
 
@@ -199,7 +200,7 @@ def _backtrack(
     The first turn of the loop finds the loss at the start, so that the loss is compiled once.
     """
 
-    def attempt(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def attempt(state: Carry) -> Carry:
         length, start, _ = state
         value = objective.value(theta + length * step)
         enough = (length > 0) & (value < start + 1e-4 * length * slope) & jnp.isfinite(value)

@@ -57,7 +57,8 @@ class Estimation(Protocol):
     def solve(self, weights: jax.Array, start: jax.Array) -> Solution: ...
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True)
+class Sample:
     """The labeled rows, as a weighting sees them. `estimation` is None without a model."""
 
     count: jax.Array
@@ -65,7 +66,8 @@ class Sample(NamedTuple):
     differentiable: bool
 
 
-class Pool(NamedTuple):
+@dataclass(frozen=True)
+class Pool:
     """The pool row by row, which is needed only when it comes in groups.
 
     A row's fitted score is `offset` plus the regression's value at `rows`; either may be None.

@@ -1,4 +1,4 @@
-"""Seeded Monte Carlo checks of coverage. With 2,000 replicates, 95% has a standard error of 0.5%."""
+"""Monte Carlo checks of coverage. With 2,000 replicates, 95% has a standard error of 0.5%."""
 
 import few_disagreements
 import numpy as np
