@@ -19,9 +19,10 @@ $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 demo: $(VENV)/experiments.installed
 	$(BIN)/python experiments/demo.py
 
-# Most of the tests' time goes to compiling, so the workers share their programs.
+# Most of the tests' time goes to compiling, so XLA optimizes less and the workers share a cache.
 test: $(VENV)/dev.installed
-	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 JAX_COMPILATION_CACHE_DIR="$(CURDIR)/.cache/jax" \
+		JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
 		$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/dev.installed

@@ -30,7 +30,7 @@ class Variance(NamedTuple):
 
 @partial(jax.jit, static_argnames="neyman")
 def allocate(
-    variance: Variance, least: jax.Array, se: Array | None, budget: Array | None, neyman: bool
+    variance: Variance, least: jax.Array, se: Array, budget: Array, neyman: bool
 ) -> jax.Array:
     """The best counts of at least `least` for a budget or a standard error; 0s if there are none.
 

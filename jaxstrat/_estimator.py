@@ -23,6 +23,8 @@ from jaxstrat.weighting._resolved import Resolved, Sample, Weighting
 
 # `fit_at` warns beyond this many standard errors from the optimum.
 _FAR = 0.25
+# The members that are NaN in a failed fit.
+_ESTIMATES = ("params", "coef", "loss", "J", "H", "I", "cov", "gain", "support", "influence")
 
 
 class Arrays(NamedTuple):
@@ -189,21 +191,8 @@ def _concluded(fit: Fit, resolved: Resolved, clues: Clues, bad_input: Array) -> 
         saddle = (status == Status.SINGULAR) & is_indefinite(clues.derivatives.J)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
-    estimates = [
-        "params",
-        "coef",
-        "loss",
-        "J",
-        "H",
-        "I",
-        "cov",
-        "gain",
-        "support",
-        "influence",
-        "_guard",
-    ]
     hidden = {
         name: jax.tree.map(lambda a: jnp.where(ok, a, jnp.nan), getattr(fit, name))
-        for name in estimates
+        for name in (*_ESTIMATES, "_guard")
     }
     return replace(fit, status=status, flags=jnp.where(ok, fit.flags, resolved.flags), **hidden)
