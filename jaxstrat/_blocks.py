@@ -47,12 +47,9 @@ class Rows:
         """The same rows in smaller blocks, for work that makes many numbers a row."""
         return Rows(self._data, width, self._shards, least=5)
 
-    def can_thin(self, every: int, leaving: int) -> bool:
-        even = self._shards == 1 or self._length % every == 0
-        return even and self._length * self._shards >= every * leaving
-
     def thinned(self, every: int) -> "Rows":
-        return Rows(jax.tree.map(lambda a: a[::every], self._data), self._width, self._shards)
+        shards = self._shards if self._length % every == 0 else 1
+        return Rows(jax.tree.map(lambda a: a[::every], self._data), self._width, shards)
 
     def sum(self, f: Callable[..., PyTree], *columns: PyTree) -> PyTree:
         """Σ f(data, *columns) over the blocks. `columns` are arrays with rows last."""

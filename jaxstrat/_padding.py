@@ -47,10 +47,11 @@ class Padding:
         return tree if unchanged else jax.tree.map(self._fill, tree)
 
     def counts(self, counts: Array | None = None) -> Array:
-        counts = np.ones(self.n) if counts is None else counts
-        if self.size == self.n:
+        if self.size == self.n and counts is not None:
             return counts
-        return np.concatenate([counts, np.zeros(self.size - self.n)])
+        padded = _aligned((self.size,), np.dtype(np.float64))
+        padded[: self.n], padded[self.n :] = 1.0 if counts is None else counts, 0.0
+        return padded
 
     def _fill(self, array: Array) -> Array:
         xp = namespace(array, self.active)

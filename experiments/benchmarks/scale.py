@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from textwrap import dedent
+from typing import Any
 
 import numpy as np
 from _report import Report
@@ -70,15 +71,15 @@ GROWTH = {
 }
 
 
-def python(code: str, **variables: str) -> tuple[float, float]:
-    """The number that the code prints, and the seconds that its whole process took."""
+def python(code: str, **variables: str) -> tuple[Any, float]:
+    """The value that the code prints, and the seconds that its whole process took."""
     own = {k: v for k, v in os.environ.items() if "_CACHE_" not in k or not k.startswith("JAX")}
     start = time.perf_counter()
     output = subprocess.check_output([sys.executable, "-c", code], env=own | variables)
     return json.loads(output), time.perf_counter() - start
 
 
-def measure(code: str) -> float:
+def measure(code: str) -> Any:
     return python(PRELUDE + dedent(code))[0]
 
 
@@ -91,9 +92,11 @@ def compiling(runs: int) -> list[list[str]]:
         cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         python(FIRST_FIT, **cache)
         cold, warm = median_time(), median_time(**cache)
+    bare = np.median([python("import jax; print(0)")[1] for _ in range(runs)])
     return [
         ["a first fit of 500 × 5, from starting Python", f"{cold:.1f} s", "3 s"],
         ["the same, with a filled persistent cache", f"{warm:.1f} s", ""],
+        ["`import jax` alone", f"{bare:.1f} s", ""],
     ]
 
 
@@ -106,11 +109,19 @@ def sizes_and_memory() -> list[list[str]]:
             fit(*data(n, 5, 10), 10)
         print(sum(event.endswith("backend_compile_duration") for event in seen))
     """)
-    large = measure("a = data(5_000_000, 50, 20); fit(*a, 20); print(peak() / a[0].nbytes)")
+    large, of_x = measure("""
+        a = data(5_000_000, 50, 20)
+        fit(*a, 20)
+        print([peak() / sum(part.nbytes for part in a), peak() / a[0].nbytes])
+    """)
     many = measure("js.replicate(from_key, keys(1_000_000)); print(peak() / 1e9)")
     return [
         ["programs compiled for n = 100, 200, …, 10,000", f"{programs}", "a handful"],
-        ["peak memory of a fit of 5,000,000 × 50, over its x", f"{large:.2f}", "2.5"],
+        [
+            "peak memory of a fit of 5,000,000 × 50, over its data (over x alone)",
+            f"{large:.2f} ({of_x:.2f})",
+            "2.5",
+        ],
         ["peak memory of a million replicates from keys", f"{many:.2f} GB", "2 GB"],
     ]
 

@@ -13,7 +13,7 @@ from jaxstrat._objective import Derivatives, Objective
 from jaxstrat._status import Status, first_failure, when
 from jaxstrat.solvers._solution import Solution, check_limits
 
-# With many rows, the first steps are taken on one row in this many.
+# With many rows, the first steps are taken on one row in this many, or in more.
 _THIN = 12
 
 
@@ -37,8 +37,10 @@ class Newton:
         return True
 
     def _minimize(self, objective: Objective, start: jax.Array, hessian: bool = True) -> Solution:
-        if objective.rows.can_thin(_THIN, leaving=max(2**14, 100 * len(start))):
-            start = _warm_start(objective, start, self.max_steps)
+        least = max(2**14, 100 * len(start))
+        every = max(_THIN, len(objective.mass) // (4 * least))
+        if len(objective.mass) >= every * least:
+            start = _warm_start(objective, every, start, self.max_steps)
         zero, no, none = jnp.zeros_like(start), jnp.array(False), jnp.int32(0)
         point = _Point(
             theta=start,
@@ -67,9 +69,9 @@ class Newton:
         return Solution(theta, status, steps, point.step, point.derivatives)
 
 
-def _warm_start(objective: Objective, start: jax.Array, max_steps: int) -> jax.Array:
+def _warm_start(objective: Objective, every: int, start: jax.Array, max_steps: int) -> jax.Array:
     """The optimum on a subsample, then a few steps that take only the gradient from all rows."""
-    rough = Newton(max_steps, 1e-2)._minimize(objective.thinned(_THIN), start)
+    rough = Newton(max_steps, 1e-2)._minimize(objective.thinned(every), start)
     assert rough.derivatives is not None
     inverse, _ = invert(rough.derivatives.J)
 

@@ -136,7 +136,7 @@ class _Strata:
 
     def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:
         size, totals = len(self.totals), self.totals
-        codes = padding(self.codes).clip(0, size - 1).astype(np.int32)
+        codes = padding(self.codes.clip(0, size - 1).astype(np.int32))
         if not tracing():
             totals = np.concatenate([totals, np.zeros(bucket(size, least=16) - size)])
         bare = replace(self, codes=codes, totals=totals, base=padding(self.base), names=None)

@@ -9,7 +9,7 @@ import pytest
         ("planning.py", "planning", 1),
         ("assumptions.py", "assumptions", 3),
         ("benchmarks/speed.py", "speed", 2),
-        ("benchmarks/scale.py", "scale", 2),
+        ("benchmarks/scale.py", "scale", 3),
     ],
 )
 def test_a_tiny_run_writes_its_table(run_experiment, script, table, rows):
