@@ -36,13 +36,12 @@ def draw(twist: str, size: int, rng: np.random.Generator) -> tuple[np.ndarray, .
         return score[:, : N // 5].repeat(5, 1), y[:, : N // 5].repeat(5, 1)
     uneven = any(word in twist for word in ("flagged", "uneven", "the same"))
     rate = 1 + 4 * (score > CUT) * uneven + y * ("events" in twist)
-    # Drawn with replacement, so that the chance of a label is in exact proportion to the rate.
-    picked = np.array([rng.choice(N, LABELS, p=r / r.sum()) for r in rate])
-    if "left" in twist:
-        picked = np.argsort(rng.random(rate.shape) / rate, axis=1)
-    else:
-        picked = np.hstack([picked, np.tile(np.arange(N), (size, 1))])
-    score, y = (np.take_along_axis(a, picked, 1) for a in (score, y))
+    # The first rows to win a toss at their rate are labeled.
+    lost = rng.random(rate.shape) > rate / rate.max()
+    order = np.argsort(lost, axis=1, kind="stable")
+    score, y = (np.take_along_axis(a, order, 1) for a in (score, y))
+    if "left" not in twist:
+        score[:, LABELS:] = rng.normal(size=(size, N - LABELS))
     if "trained" in twist:
         score[:, :LABELS] += 2 * y[:, :LABELS] - 0.5
     return score, y
