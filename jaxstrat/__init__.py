@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from jaxstrat import models, planning, tables
-from jaxstrat._errors import FitError, InputError, JaxstratError, JaxstratWarning
-from jaxstrat._fit import fit, fit_at
-from jaxstrat._model import Model
-from jaxstrat._parts import sample_weights, scores
-from jaxstrat._result import Fit
-from jaxstrat._status import Flag, Status
+from jaxstrat._base.errors import FitError, InputError, JaxstratError, JaxstratWarning
+from jaxstrat._base.status import Flag, Status
+from jaxstrat._fitting.entry import fit, fit_at
+from jaxstrat._fitting.single_steps import sample_weights, scores
+from jaxstrat._results.fit import Fit
 from jaxstrat._version import __version__
+from jaxstrat.models._model import Model
 from jaxstrat.simulation._asymptotics import asymptotics
 from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._replicate import replicate

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jaxstrat._errors import InputError, JaxstratError, JaxstratWarning
+from jaxstrat._base.errors import InputError, JaxstratError, JaxstratWarning
 from jaxstrat._version import __version__
 
 _EXAMPLE = 'jaxstrat fit reviews.csv "human ~ length + C(topic)" --model logistic --strata judge'
@@ -93,7 +93,7 @@ def _model(text: str) -> Any:
         defined = runpy.run_path(path)
     except (Exception, SystemExit) as error:
         raise InputError(f"Running {path} failed with {type(error).__name__}: {error}") from None
-    from jaxstrat._model import Model
+    from jaxstrat.models._model import Model
 
     models = [key for key, value in defined.items() if isinstance(value, Model)]
     if name not in models:

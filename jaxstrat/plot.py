@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import Array, as_floats, as_vector, float64, namespace, tracing
-from jaxstrat._errors import InputError, warn
-from jaxstrat._notes import listed
-from jaxstrat._problems import Problem, bad_weights, found, nonfinite, outside, same_length
+from jaxstrat._base.arrays import Array, float64, namespace, tracing
+from jaxstrat._base.errors import InputError, listed, warn
+from jaxstrat._input.checks import Check, bad_weights, nonfinite, outside, run_checks, same_length
+from jaxstrat._input.containers import as_floats, as_vector
 from jaxstrat.weighting._strata_input import read_shares
 
 __all__ = ["Variance", "count", "joint", "joint_variance", "label_marginal", "label_variance"]
@@ -42,8 +42,8 @@ def count(x: ArrayLike, y: ArrayLike, shape: tuple[int, int]) -> Array:
     with float64():
         rows, columns, (K, L) = as_vector(x, "x"), as_vector(y, "y"), map(int, shape)
         same_length(len(rows), "x", len(columns), "y")
-        problems = chain(_not_indices(rows, K, "x"), _not_indices(columns, L, "y"))
-        bad, cell = found(problems, None, throw=not tracing()), rows * L + columns
+        checks = chain(_not_indices(rows, K, "x"), _not_indices(columns, L, "y"))
+        bad, cell = run_checks(checks, None, throw=not tracing()), rows * L + columns
         if not tracing():
             return np.bincount(cell.astype(int), minlength=K * L).reshape(K, L).astype(float)
         return jnp.where(bad, jnp.nan, jnp.bincount(cell.astype(int), length=K * L).reshape(K, L))
@@ -104,7 +104,7 @@ def _shares(values: Any, name: str) -> Array:
             f"`{name}` must have a row for each x and a column for each y, but has shape "
             f"{table.shape}. For a batch of tables, use jax.vmap or js.replicate."
         )
-    bad = found(bad_weights(table, name, None), None, throw=not tracing())
+    bad = run_checks(bad_weights(table, name, None), None, throw=not tracing())
     return namespace(table).where(bad, np.nan, table) / table.sum()
 
 
@@ -118,7 +118,7 @@ def _at_most_one(share: Array) -> Array:
     return namespace(share).minimum(share, 1.0)
 
 
-def _not_indices(values: Array, size: int, name: str) -> list[Problem]:
+def _not_indices(values: Array, size: int, name: str) -> list[Check]:
     bad = (values < 0) | (values >= size) | (values != namespace(values).round(values))
     return [*nonfinite(values, name), outside(values, bad, name, f"whole numbers below {size}")]
 

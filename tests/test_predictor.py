@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 
 import jaxstrat as js
-from jaxstrat._predictor import as_predictor
+from jaxstrat.models._predictor import as_predictor
 
 THETA, X, Y = np.array([0.3, -1.0, 2.0]), np.array([[1.0, 2.0, 4.0]]), np.array([0.7])
 

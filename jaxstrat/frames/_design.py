@@ -18,7 +18,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _formula
 from jaxstrat.frames._cells import label, listing, plural, quote
 from jaxstrat.frames._table import Column, Notes, Table, point_out_twins

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames._cells import label, listing, quote
 from jaxstrat.frames._delimited import read_delimited
 from jaxstrat.frames._layout import SAMPLE_ROWS, as_table, find_header

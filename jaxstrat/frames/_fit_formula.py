@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxstrat._errors import InputError, warn
-from jaxstrat._fit import fit_named_rows
-from jaxstrat._model import Model
-from jaxstrat._result import Fit
+from jaxstrat._base.errors import InputError, warn
+from jaxstrat._fitting.entry import fit_named_rows
+from jaxstrat._results.fit import Fit
 from jaxstrat.frames import _formula, _weighting
 from jaxstrat.frames._cells import listing, plural, quote
 from jaxstrat.frames._design import Design
@@ -19,6 +18,7 @@ from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._outcome import Outcome, read_outcome
 from jaxstrat.frames._result import FormulaFit
 from jaxstrat.frames._table import Notes, Table
+from jaxstrat.models._model import Model
 from jaxstrat.weighting._importance import importance_weights
 
 

@@ -13,7 +13,7 @@ from formulaic.parser.types import ASTNode, Factor, Term
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames._cells import quote
 from jaxstrat.frames._table import Table
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames._cells import label, plural, quote
 from jaxstrat.frames._table import Notes, Table
 

@@ -10,13 +10,12 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from jaxstrat import models
-from jaxstrat._arrays import PyTree, float64
-from jaxstrat._errors import InputError
-from jaxstrat._model import Model
-from jaxstrat._parameters import read_params
-from jaxstrat._result import parameter_names
+from jaxstrat._base.arrays import PyTree, float64
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames._cells import listing, plural
 from jaxstrat.frames._outcome import Kind
+from jaxstrat.models._arguments import parameter_names, read_params
+from jaxstrat.models._model import Model
 
 # Each model of a linear predictor, and the mean as a function of that predictor.
 _INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

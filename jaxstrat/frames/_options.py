@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames._cells import label
 
 _WEIGHTINGS = ("strata", "predictions", "calibrate")

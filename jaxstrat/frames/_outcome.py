@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Factor
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _formula
 from jaxstrat.frames._cells import MISSING, TRUTH, label, listing, plural, quote
 from jaxstrat.frames._design import Variable, evaluate, take

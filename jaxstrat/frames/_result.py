@@ -10,8 +10,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxstrat._errors import InputError
-from jaxstrat._result import Fit
+from jaxstrat._base.errors import InputError
+from jaxstrat._results.fit import Fit
 from jaxstrat.frames._design import Design
 from jaxstrat.frames._files import load
 from jaxstrat.frames._models import Family

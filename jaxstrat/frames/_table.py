@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxstrat._errors import InputError
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _cells
 from jaxstrat.frames._cells import MISSING, TRUTH, label, listing, quote
 

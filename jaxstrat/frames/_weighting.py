@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxstrat._errors import InputError
-from jaxstrat._problems import found
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import run_checks
 from jaxstrat.frames._cells import listing, plural, quote
 from jaxstrat.frames._design import Design, Variable
 from jaxstrat.frames._formula import MAX_COLUMNS
@@ -17,7 +17,7 @@ from jaxstrat.frames._outcome import Outcome
 from jaxstrat.frames._table import Notes, Table, point_out_twins
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._prediction import prediction_powered
-from jaxstrat.weighting._resolved import Weighting
+from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
 
 _MOST_FRACTIONAL_STRATA = 20
@@ -183,7 +183,7 @@ def by_predictions(
         soft = family.name not in ("softmax", "ordinal")
         values = outcome.predictions(table.column(name), needed, soft=soft)
         if soft:  # here, where a row that is out of the model's range can go by its own name
-            found(family.model._y.problems(values, name), needed, throw=True, row_name=table.row)
+            run_checks(family.model._y.checks(values, name), needed, throw=True, row_name=table.row)
         return values
 
     pool = read(sample.pool, True)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._arrays import PyTree
-from jaxstrat._linalg import positive
-from jaxstrat._status import Flag, when
+from jaxstrat._base.arrays import PyTree
+from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.status import Flag, when
 from jaxstrat.inference._groups import pool_effects, sum_groups
 from jaxstrat.inference._guard import Guard
 from jaxstrat.inference._kinks import is_kinked
@@ -79,8 +79,8 @@ def covariance(
         H=H,
         I=I,
         cov=cov,
-        gain=spread.alone / positive(variance),
-        support=jnp.diagonal(spread.cov) ** 2 / positive(spread.fourth),
+        gain=spread.alone / where_positive(variance),
+        support=jnp.diagonal(spread.cov) ** 2 / where_positive(spread.fourth),
         guard=None
         if rows.flips is None
         else Guard(jnp.abs(plugin), spread.third, rows.flips.reach),

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._arrays import (
+from jaxstrat._base.arrays import (
     Array,
     PyTree,
     flatten,
@@ -17,8 +17,8 @@ from jaxstrat._arrays import (
     tracing,
     unflattener,
 )
-from jaxstrat._errors import InputError, warn
-from jaxstrat._linalg import invert
+from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.linalg import invert
 from jaxstrat.inference._guard import Guard
 from jaxstrat.inference._intervals import ends, margins, quantile
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._labels import Others, at_labels, scores_at
-from jaxstrat._linalg import positive
-from jaxstrat._objective import Block, Loss
+from jaxstrat._base.linalg import where_positive
+from jaxstrat.models._objective import Block, Loss
+from jaxstrat.models._other_labels import Others, at_labels, scores_at
 
 
 class Effects(NamedTuple):
@@ -36,7 +36,7 @@ def effects(
         exact = _dot(g, u) == 0
         g_h = jnp.where(exact, g_other[0] - g_other[-1], g)
         u_h = jnp.where(exact, u_other[0] - u_other[-1], u)
-    curvature = _dot(u_h, loss.hessian_times(theta, block, u_h)) / positive(_dot(u_h, g_h))
+    curvature = _dot(u_h, loss.hessian_times(theta, block, u_h)) / where_positive(_dot(u_h, g_h))
     return Effects(u, curvature, moves)
 
 

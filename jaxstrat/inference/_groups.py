@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._arrays import Carry
-from jaxstrat._design import sum_by
-from jaxstrat._linalg import positive
-from jaxstrat._objective import Block
+from jaxstrat._base.arrays import Carry
+from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.sums import sum_by
 from jaxstrat.inference._rowwise import Spread
 from jaxstrat.inference._scores import Scores
+from jaxstrat.models._objective import Block
 
 # Conjugate gradients are exact after p steps. With more parameters than this, one group's part
 # in J is small or of low rank, and these many steps are plenty.
@@ -42,14 +42,14 @@ def sum_groups(
     v, kappa = scores.resolved.design.leave_out(group, size, objective.mass)
     lone = (kappa == 0) & (w > 0)
     # As many labels from the target would weigh 1/n each, and stand for w of it.
-    w_alone = jnp.sqrt(positive(w) / count.sum()) * (w > 0)
+    w_alone = jnp.sqrt(where_positive(w) / count.sum()) * (w > 0)
     plain, alone = total(e, w) @ scores.J_inverse, total(centred, w_alone) @ scores.J_inverse
     d = plain
     if jackknife:
         rest = 1 - sum_by(group, objective.mass, size)
         sums = (
             total(jnp.where(lone, centred, kappa * e), w),
-            total(centred, w_alone / positive(rest)[group]),
+            total(centred, w_alone / where_positive(rest)[group]),
         )
         d, alone = jnp.sqrt((G - 1) / G) * _solve_without(scores, group, v, kappa, jnp.stack(sums))
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._arrays import Array, namespace
-from jaxstrat._linalg import positive
+from jaxstrat._base.arrays import Array, namespace
+from jaxstrat._base.linalg import where_positive
 
 
 class Flips(NamedTuple):
@@ -34,7 +34,7 @@ class Flips(NamedTuple):
     @property
     def reach(self) -> jax.Array:
         """δ: a typical effect among the rows that matter. The largest would guard too much."""
-        return jnp.stack(self.cubes, -1) / positive(jnp.stack(self.squares, -1))
+        return jnp.stack(self.cubes, -1) / where_positive(jnp.stack(self.squares, -1))
 
 
 class Guard(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxstrat._arrays import Array, is_traced, namespace
-from jaxstrat._errors import InputError
+from jaxstrat._base.arrays import Array, is_traced, namespace
+from jaxstrat._base.errors import InputError
 from jaxstrat.inference._guard import Guard
 
 _TABLE = 2048

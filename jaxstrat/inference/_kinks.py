@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._linalg import positive
+from jaxstrat._base.linalg import where_positive
 from jaxstrat.inference._scores import Scores
 
 
@@ -15,8 +15,8 @@ def is_kinked(scores: Scores, cov: jax.Array) -> jax.Array:
     curvature at both ends.
     """
     # Irregular weights, so that the direction moves every parameter.
-    pull = (2 + np.cos(np.arange(len(cov)))) / jnp.sqrt(positive(jnp.diagonal(cov), jnp.inf))
-    direction = cov @ pull / jnp.sqrt(positive(pull @ cov @ pull))
+    pull = (2 + np.cos(np.arange(len(cov)))) / jnp.sqrt(where_positive(jnp.diagonal(cov), jnp.inf))
+    direction = cov @ pull / jnp.sqrt(where_positive(pull @ cov @ pull))
 
     def slope(theta: jax.Array) -> jax.Array:
         return jax.jvp(scores.objective.value, (theta,), (direction,))[1]

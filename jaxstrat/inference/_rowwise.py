@@ -9,14 +9,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._arrays import PyTree
-from jaxstrat._labels import other_labels
-from jaxstrat._linalg import positive
-from jaxstrat._objective import Block
-from jaxstrat._sums import Products, gram
+from jaxstrat._base.arrays import PyTree
+from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.sums import Products, gram
 from jaxstrat.inference._effects import effects
 from jaxstrat.inference._guard import Flips
 from jaxstrat.inference._scores import Scores
+from jaxstrat.models._objective import Block
+from jaxstrat.models._other_labels import other_labels
 
 
 class Spread(NamedTuple):
@@ -55,7 +55,7 @@ def sum_over_rows(scores: Scores, y: PyTree, *, jackknife: bool, influence: bool
 
         c, c_alone, lone = w, jnp.ones(()), jnp.array(False)
         if jackknife:
-            c, c_alone = w * _inflation(h), _inflation(h / positive(n * w))
+            c, c_alone = w * _inflation(h), _inflation(h / where_positive(n * w))
         if jackknife and a is not None:
             # A row alone in its stratum has no spread of its own, and takes the whole sample's.
             lone = is_lone(a)

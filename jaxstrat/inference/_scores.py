@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._linalg import invert
-from jaxstrat._objective import Block, Derivatives, Objective
-from jaxstrat.weighting._resolved import Resolved
+from jaxstrat._base.linalg import invert
+from jaxstrat.models._objective import Block, Derivatives, Objective
+from jaxstrat.weighting._protocol import Resolved
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._arrays import Array, PyTree, one_per_row
-from jaxstrat._errors import InputError
-from jaxstrat._model import Domain, Model, Structure, built_in
+from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.containers import one_per_row
+from jaxstrat.models._model import Domain, Model, Structure, built_in
 from jaxstrat.models._numbered import as_numbered, how_many, out_of_range
 from jaxstrat.models._regression import COLUMNS, softplus
 

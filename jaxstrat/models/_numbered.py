@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxstrat._arrays import Array, is_traced, namespace
-from jaxstrat._errors import InputError
-from jaxstrat._problems import Problem, any_per_row, found, outside
+from jaxstrat._base.arrays import Array, is_traced, namespace
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import Check, any_per_row, outside, run_checks
 
 # Integers have no NaN.
 _MISSING = -(2**62)
@@ -26,12 +26,12 @@ def as_numbered(values: Array, name: str, k: int, things: str) -> Array:
     xp = namespace(values)
     finite, whole = xp.isfinite(values), values == xp.round(values)
     if not is_traced(values):
-        found([outside(values, finite & ~whole, name, _range(k, things))], None, throw=True)
+        run_checks([outside(values, finite & ~whole, name, _range(k, things))], None, throw=True)
     return xp.where(finite & whole, values, _MISSING).astype(np.int64)
 
 
-def out_of_range(values: Array, name: str, k: int, things: str) -> Iterator[Problem]:
-    yield Problem(
+def out_of_range(values: Array, name: str, k: int, things: str) -> Iterator[Check]:
+    yield Check(
         any_per_row(values == _MISSING),
         lambda _, row: (
             f"`{name}` is missing (NaN) or infinite in {row}. Fill it in or drop the row."

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxstrat._arrays import Array, PyTree, as_matrix, one_per_row, to_float
-from jaxstrat._errors import InputError
-from jaxstrat._model import Domain, Model, Structure, as_pytree, built_in, through_predictor
-from jaxstrat._problems import Problem, outside
+from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import Check, outside
+from jaxstrat._input.containers import as_matrix, one_per_row, to_float
+from jaxstrat.models._model import Domain, Model, Structure, as_pytree, built_in, through_predictor
 
 COLUMNS = Domain(as_matrix)
 
@@ -69,11 +70,11 @@ def scalar_labels(y: PyTree, name: str) -> Array:
     return to_float(one_per_row(y, name))
 
 
-def not_fractions(y: Array, name: str) -> Iterator[Problem]:
+def not_fractions(y: Array, name: str) -> Iterator[Check]:
     yield outside(y, (y < 0) | (y > 1), name, "0 or 1, or a fraction between them")
 
 
-def _negative(y: Array, name: str) -> Iterator[Problem]:
+def _negative(y: Array, name: str) -> Iterator[Check]:
     yield outside(y, y < 0, name, "counts of 0 or more, not negative ones")
 
 

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._arrays import Array, PyTree, flatten, float64, returned
-from jaxstrat._design import Indicators, sum_by
-from jaxstrat._linalg import invert
-from jaxstrat._model import Model
-from jaxstrat._sums import gram
+from jaxstrat._base.arrays import Array, PyTree, flatten, float64, returned
+from jaxstrat._base.linalg import invert
+from jaxstrat._base.sums import gram, sum_by
+from jaxstrat.models._model import Model
 from jaxstrat.simulation._labeling import read_labeling
+from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, objective, risk
 from jaxstrat.simulation._population import Population
-from jaxstrat.simulation._rows import Pairs, as_rows, best_fit, objective, risk
+from jaxstrat.weighting._guesses import Indicators
 
 
 @jax.tree_util.register_dataclass
@@ -85,13 +85,13 @@ def _limit(
     model: Model, params: PyTree, rows: Pairs, q0: Array, ratio: Array, strata: Array, excess: Array
 ) -> Limit:
     theta, weighted = flatten(params), objective(model, params, rows, q0 * ratio)
-    mass, stratum = weighted.mass, rows.spread(strata)
+    mass, stratum = weighted.mass, rows.per_pair(strata)
     g = weighted.rows.map(lambda block: weighted.loss.scores(theta, block))
     design = Indicators(stratum, sum_by(stratum, mass, len(strata)))
     e = g - design.fitted(stratum, design.solve(design.moments(stratum, g * mass)))
 
     J = weighted.derivatives(theta).J
-    sigma = gram(invert(J)[0] @ e, mass * rows.spread(ratio))
+    sigma = gram(invert(J)[0] @ e, mass * rows.per_pair(ratio))
     return Limit(
         params, theta, J, gram(e, mass), gram(g, mass), sigma, jnp.sum(J * sigma) / 2, excess
     )

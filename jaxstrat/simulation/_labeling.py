@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._arrays import Array, as_array, is_traced, namespace, one_per_row
-from jaxstrat._categories import categorize
-from jaxstrat._errors import InputError
+from jaxstrat._base.arrays import Array, is_traced, namespace
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.categories import categorize
+from jaxstrat._input.containers import as_array, one_per_row
 from jaxstrat.simulation._population import Population, cell_shares
 
 

@@ -11,23 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import (
-    Array,
-    PyTree,
-    as_data,
-    as_floats,
-    flatten,
-    float64,
-    namespace,
-    num_rows,
-    returned,
-    tracing,
-)
-from jaxstrat._errors import InputError
-from jaxstrat._model import Model
-from jaxstrat._parameters import read_params
-from jaxstrat._problems import bad_weights, found, nonfinite
-from jaxstrat.simulation._rows import as_rows, risk
+from jaxstrat._base.arrays import Array, PyTree, flatten, float64, namespace, returned, tracing
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import bad_weights, nonfinite, run_checks
+from jaxstrat._input.containers import as_data, as_floats, num_rows
+from jaxstrat.models._arguments import read_params
+from jaxstrat.models._model import Model
+from jaxstrat.simulation._pairs import as_rows, risk
 from jaxstrat.weighting._strata_input import read_shares
 
 
@@ -53,12 +43,12 @@ class Population:
             x = as_data(x, "x", len(q))
             labels = as_data(labels, "labels", eta.shape[-1] if eta.ndim else None)
             _check_shapes(num_rows(x, "x"), len(q), num_rows(labels, "labels"), eta.shape)
-            problems = chain(
+            checks = chain(
                 nonfinite(x, "x"),
                 nonfinite(labels, "labels"),
                 bad_weights(eta, "conditional", None),
             )
-            bad, totals = found(problems, None, throw=True), eta.sum(axis=1, keepdims=True)
+            bad, totals = run_checks(checks, None, throw=True), eta.sum(axis=1, keepdims=True)
             if namespace(totals) is np and not totals.all():
                 raise InputError(
                     f"`conditional` is zero for every label in row {totals.argmin()}. Give that "
@@ -85,7 +75,7 @@ class Population:
         with float64():
             rows = as_rows(model, self.x, self.labels, self.conditional)
             params = read_params(model, params, "params", rows.x, rows.y)
-            found(nonfinite(flatten(params), "params"), None, throw=not tracing())
+            run_checks(nonfinite(flatten(params), "params"), None, throw=not tracing())
             return returned(risk(model, params, rows, self.marginal))
 
     def __repr__(self) -> str:

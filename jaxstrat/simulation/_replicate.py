@@ -14,10 +14,11 @@ import numpy as np
 from jax.extend.core import Jaxpr, subjaxprs
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxstrat._arrays import PyTree, float64, num_rows, to_host, tracing
-from jaxstrat._blocks import fast_memory
-from jaxstrat._errors import InputError
-from jaxstrat._model import as_pytree
+from jaxstrat._base.arrays import PyTree, float64, to_host, tracing
+from jaxstrat._base.blocks import fast_memory
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.containers import num_rows
+from jaxstrat.models._model import as_pytree
 
 _TURNS = 16
 

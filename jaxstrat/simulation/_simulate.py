@@ -7,17 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._arrays import Array, flatten, float64, returned, tracing
-from jaxstrat._errors import InputError
-from jaxstrat._fit import fit
-from jaxstrat._model import Model
-from jaxstrat._result import Fit
+from jaxstrat._base.arrays import Array, flatten, float64, returned, tracing
+from jaxstrat._base.errors import InputError
+from jaxstrat._fitting.entry import fit
+from jaxstrat._results.fit import Fit
+from jaxstrat.models._model import Model
 from jaxstrat.simulation._labeling import read_labeling
+from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, risk
 from jaxstrat.simulation._population import Population, read_key, whole_number
 from jaxstrat.simulation._replicate import replicate
-from jaxstrat.simulation._rows import Pairs, as_rows, best_fit, risk
 from jaxstrat.weighting._importance import importance_weights
-from jaxstrat.weighting._resolved import Weighting, static
+from jaxstrat.weighting._protocol import Weighting, static
 from jaxstrat.weighting._strata import post_stratify
 
 # The most counts to hold at once: 128 MB.
@@ -127,11 +127,11 @@ def simulate(
             # Equal ratios are no weighting, and share a program with the true ones.
             "supervised": importance_weights(np.ones(rows.eta.size)),
             "stratified": post_stratify(
-                rows.spread(codes), marginal=labeling.by_stratum(q1), min_count=min_count
+                rows.per_pair(codes), marginal=labeling.by_stratum(q1), min_count=min_count
             ),
         }
         if labeled_marginal is not None:
-            weightings["importance"] = importance_weights(rows.spread(labeling.ratio()))
+            weightings["importance"] = importance_weights(rows.per_pair(labeling.ratio()))
         best = best_fit(model, rows, q1)
         least = returned(risk(model, best, rows, q1))
 

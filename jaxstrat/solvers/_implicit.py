@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._linalg import invert
-from jaxstrat._objective import Objective
-from jaxstrat.solvers._solution import Solution, Solver
+from jaxstrat._base.linalg import invert
+from jaxstrat.models._objective import Objective
+from jaxstrat.solvers._protocol import Solution, Solver
 
 Linear = Callable[[jax.Array], jax.Array]
 

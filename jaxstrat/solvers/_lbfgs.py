@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._linalg import positive
-from jaxstrat._objective import Block, Objective
-from jaxstrat._status import Status
+from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.status import Status
+from jaxstrat.models._objective import Block, Objective
 from jaxstrat.solvers._matrix_free import curvature_scale, gradient_noise, newton_cg
 from jaxstrat.solvers._newton import Newton
-from jaxstrat.solvers._solution import Solution, check_limits
+from jaxstrat.solvers._protocol import Solution, check_limits
 
 # The relative gradient at which Newton steps take over. Much lower, and the line search would
 # compare rounding errors, and a separated loss would be too flat to be told from a minimum.
@@ -63,7 +63,7 @@ def _descend(
 
     # optax's constants assume that the curvature is about 1 and the first gradient at most 1.
     value, gradient = _value_and_gradient(objective, start)
-    unit = positive(gradient_noise(objective, start, scale) + gradient @ (gradient / scale))
+    unit = where_positive(gradient_noise(objective, start, scale) + gradient @ (gradient / scale))
     stretch = jnp.sqrt(unit / scale)
 
     def loss(u: jax.Array) -> jax.Array:

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._linalg import RANK_TOLERANCE, positive
-from jaxstrat._objective import Objective
-from jaxstrat._status import Status, first_failure, when
+from jaxstrat._base.linalg import RANK_TOLERANCE, where_positive
+from jaxstrat._base.status import Status, first_failure, when
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._newton import Newton, _backtrack
-from jaxstrat.solvers._solution import Solution
+from jaxstrat.solvers._protocol import Solution
 
 _PROBES = 8
 # The share of the gradient that one run of conjugate gradients may leave.
@@ -31,7 +31,7 @@ def curvature_scale(
         root = jnp.sqrt(scale)
         products = jax.vmap(lambda v: _along(objective, theta, v / root)[1] / root)(signs)
         length = jnp.sqrt((products**2).mean(0))
-        return scale * jnp.where(jnp.isfinite(length), positive(length), 1.0), None
+        return scale * jnp.where(jnp.isfinite(length), where_positive(length), 1.0), None
 
     signs = _signs(len(theta))
     return lax.scan(refine, scale, length=rounds)[0]

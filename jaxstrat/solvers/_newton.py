@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._arrays import Carry
-from jaxstrat._linalg import invert, positive
-from jaxstrat._objective import Derivatives, Objective
-from jaxstrat._status import Status, first_failure, when
-from jaxstrat.solvers._solution import Solution, check_limits
+from jaxstrat._base.arrays import Carry
+from jaxstrat._base.linalg import invert, where_positive
+from jaxstrat._base.status import Status, first_failure, when
+from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat.solvers._protocol import Solution, check_limits
 
 # With many rows, the first steps are taken on one row in this many, or in more.
 _THIN = 12
@@ -129,7 +129,7 @@ def _iterate(
     stuck = (length == 0) | (steps == 0)
     stayed = here._replace(
         step=length * step,
-        damping=jnp.minimum(here.damping * 8 / positive(length), 1e6),
+        damping=jnp.minimum(here.damping * 8 / where_positive(length), 1e6),
         done=stuck,
         status=first_failure(
             when(steps == 0, Status.NONFINITE_START), when(stuck, Status.NOT_CONVERGED)
@@ -144,15 +144,15 @@ def _propose(last: _Point, derivatives: Derivatives, collapsing: jax.Array, tol:
     theta = last.theta + last.step
     gradient, J, spread = derivatives
     diagonal = jnp.abs(jnp.diagonal(J))
-    scale = positive(jnp.maximum(diagonal, last.scale / 2), positive(spread))
+    scale = where_positive(jnp.maximum(diagonal, last.scale / 2), where_positive(spread))
     inverse, damping = _damped_inverse(J, scale, last.damping)
     step, definite = -inverse @ gradient, damping == 0
 
     # Each of these is in the units of the loss, whatever the units of the parameters.
     decrement = -gradient @ step
-    noise = (spread / positive(diagonal, scale)).sum()
+    noise = (spread / where_positive(diagonal, scale)).sum()
     rounding = 1e-29 * (diagonal @ theta**2)
-    unit = positive(last.unit, jnp.minimum(decrement, 1.0))
+    unit = where_positive(last.unit, jnp.minimum(decrement, 1.0))
 
     # Under separation the gradient vanishes too, but every step flattens the loss further.
     collapses = last.collapses + collapsing

@@ -9,36 +9,33 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import (
-    Array,
+from jaxstrat._base.arrays import Array, float64, namespace
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import generalized_inverse
+from jaxstrat._base.status import Status, when
+from jaxstrat._base.sums import gram
+from jaxstrat._input.checks import Check, bad_weights, exactly_one, nonfinite, same_length
+from jaxstrat._input.containers import (
     as_floats,
     as_matrix,
     as_vector,
+    by_name,
     column_names,
     columns_like,
-    float64,
-    namespace,
 )
-from jaxstrat._design import Regressors
-from jaxstrat._errors import InputError
-from jaxstrat._linalg import generalized_inverse
-from jaxstrat._padding import Padding
-from jaxstrat._problems import Problem, bad_weights, nonfinite, same_length
-from jaxstrat._status import Status, when
-from jaxstrat._sums import gram
-from jaxstrat.weighting._raking import rake
-from jaxstrat.weighting._resolved import (
+from jaxstrat._input.padding import Padding
+from jaxstrat.weighting._guesses import Regressors
+from jaxstrat.weighting._protocol import (
     Labeled,
     Pool,
     Resolved,
     Sample,
     Weighting,
-    by_name,
-    exactly_one,
     normalized,
     small_pool,
     static,
 )
+from jaxstrat.weighting._raking import rake
 
 
 def calibrate(
@@ -115,14 +112,14 @@ class _Calibration:
     def _names(self) -> tuple[str, ...]:
         return self.names or tuple(f"feature {j}" for j in range(len(self.means)))
 
-    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Problem]]:
-        return self, self._problems(labeled.active)
+    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Check]]:
+        return self, self._checks(labeled.active)
 
-    def _problems(self, active: Array | None) -> Iterator[Problem]:
+    def _checks(self, active: Array | None) -> Iterator[Check]:
         yield from nonfinite(self.features, "features")
         yield from bad_weights(self.base, "base_weights", active)
         yield from nonfinite(self.pool, "pool", labeled=False)
-        yield Problem(~namespace(self.means).isfinite(self.means), self._no_mean, labeled=False)
+        yield Check(~namespace(self.means).isfinite(self.means), self._no_mean, labeled=False)
 
     def _no_mean(self, index: int, _: str) -> str:
         return f"`means` must be finite, but is {self.means[index]} for {self._names()[index]}."

@@ -10,18 +10,11 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import (
-    Array,
-    as_floats,
-    as_matrix,
-    column_names,
-    float64,
-    is_traced,
-    namespace,
-)
-from jaxstrat._errors import InputError
-from jaxstrat._problems import same_length
-from jaxstrat.weighting._resolved import Weighting, by_name
+from jaxstrat._base.arrays import Array, float64, is_traced, namespace
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import same_length
+from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names
+from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import _Strata, post_stratify
 
 # A larger pool is clustered in mini-batches.

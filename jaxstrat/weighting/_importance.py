@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import jax
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import Array, as_vector, float64
-from jaxstrat._design import Regressors
-from jaxstrat._padding import Padding
-from jaxstrat._problems import Problem, bad_weights
-from jaxstrat.weighting._resolved import Labeled, Resolved, Sample, Weighting, normalized
+from jaxstrat._base.arrays import Array, float64
+from jaxstrat._input.checks import Check, bad_weights
+from jaxstrat._input.containers import as_vector
+from jaxstrat._input.padding import Padding
+from jaxstrat.weighting._guesses import Regressors
+from jaxstrat.weighting._protocol import Labeled, Resolved, Sample, Weighting, normalized
 
 
 def importance_weights(ratio: ArrayLike) -> Weighting:
@@ -41,7 +42,7 @@ class _Importance:
     def _pool_rows(self) -> None:
         return None
 
-    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Problem]]:
+    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Check]]:
         return self, bad_weights(self.ratio, "ratio", labeled.active)
 
     def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:

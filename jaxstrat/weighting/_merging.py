@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._linalg import positive
+from jaxstrat._base.linalg import where_positive
 
 # The chance, at most, that evenly labeled strata are called suspect by each test.
 _FALSE_ALARM = 1e-3
@@ -44,7 +44,7 @@ def suspect_strata(
     q = q if N is None else (N * q + n_s) / (N + n)
     limit = jnp.log((q > 0).sum() / _FALSE_ALARM)
     m, Q = n_s @ merged, q @ merged
-    mu = m * q / positive(Q)
+    mu = m * q / where_positive(Q)
     own, others = _log_ratio(jnp.stack([n_s, m - n_s]), jnp.stack([mu, m - mu]))
     surprise = jnp.where(merged, own + others, 0.0)
 
@@ -56,4 +56,4 @@ def suspect_strata(
 
 
 def _log_ratio(observed: jax.Array, expected: jax.Array) -> jax.Array:
-    return observed * jnp.log(positive(observed) / positive(expected, 1e-300))
+    return observed * jnp.log(where_positive(observed) / where_positive(expected, 1e-300))

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._arrays import Array, PyTree, same_tree, to_float
-from jaxstrat._errors import InputError
-from jaxstrat._labels import scores_at
-from jaxstrat._model import Model
-from jaxstrat._objective import Block, Loss
-from jaxstrat._problems import Problem, nonfinite, outside
+from jaxstrat._base.arrays import Array, PyTree, same_tree
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import Check, nonfinite, outside
+from jaxstrat._input.containers import to_float
+from jaxstrat.models._model import Model
+from jaxstrat.models._objective import Block, Loss
+from jaxstrat.models._other_labels import scores_at
 
 
 def read_predictions(
     y_pred: PyTree, name: str, model: Model, y: PyTree
-) -> tuple[PyTree, Iterator[Problem]]:
+) -> tuple[PyTree, Iterator[Check]]:
     """Predictions shaped as the labels `y`, or as class probabilities, and their checks."""
     if not same_tree(y_pred, y):
         raise InputError(f"`{name}` must be a pytree of the same structure as `y`.")
@@ -23,7 +24,7 @@ def read_predictions(
     if _are_probabilities(y_pred, y, axis=1):
         if classes is not None and y_pred.shape[1] != classes:
             raise InputError(f"`{name}` has {y_pred.shape[1]} columns, for {classes} classes.")
-        return to_float(y_pred), _probability_problems(y_pred, name)
+        return to_float(y_pred), _probability_checks(y_pred, name)
 
     def shaped(predicted: Array, label: Array) -> Array:
         if predicted[:1].size != label[:1].size:
@@ -37,15 +38,15 @@ def read_predictions(
 
     y_pred = jax.tree.map(shaped, y_pred, y)
 
-    def problems() -> Iterator[Problem]:
+    def checks() -> Iterator[Check]:
         yield from nonfinite(y_pred, name)
         if classes is None:
-            yield from model._y.problems(y_pred, name)
+            yield from model._y.checks(y_pred, name)
         else:
             bad = (y_pred < 0) | (y_pred > classes - 1)
             yield outside(y_pred, bad, name, f"classes from 0 to {classes - 1}")
 
-    return y_pred, problems()
+    return y_pred, checks()
 
 
 def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> jax.Array:
@@ -82,6 +83,6 @@ def _are_probabilities(y_pred: PyTree, y: PyTree, axis: int) -> bool:
     return _is_class(y) and y_pred.ndim == 2 and y_pred.shape[axis] > 1
 
 
-def _probability_problems(y_pred: Array, name: str) -> Iterator[Problem]:
+def _probability_checks(y_pred: Array, name: str) -> Iterator[Check]:
     yield from nonfinite(y_pred, name)
     yield outside(y_pred, (y_pred < 0) | (y_pred > 1), name, "probabilities from 0 to 1")

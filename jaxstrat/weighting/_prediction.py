@@ -9,30 +9,30 @@ import jax.numpy as jnp
 from jax import lax
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import Array, PyTree, as_data, as_vector, column_names, float64, num_rows
-from jaxstrat._blocks import Rows
-from jaxstrat._design import Regressors
-from jaxstrat._errors import InputError
-from jaxstrat._labels import scores_at, two_labels
-from jaxstrat._linalg import generalized_inverse, invert
-from jaxstrat._objective import Block
-from jaxstrat._padding import Padding
-from jaxstrat._problems import Problem, bad_weights, nonfinite, same_length
-from jaxstrat._status import Status, when
+from jaxstrat._base.arrays import Array, PyTree, float64
+from jaxstrat._base.blocks import Rows
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import generalized_inverse, invert
+from jaxstrat._base.status import Status, when
+from jaxstrat._input.checks import Check, bad_weights, nonfinite, same_length
+from jaxstrat._input.containers import as_data, as_vector, by_name, column_names, num_rows
+from jaxstrat._input.padding import Padding
+from jaxstrat.models._objective import Block
+from jaxstrat.models._other_labels import scores_at, two_labels
+from jaxstrat.weighting._guesses import Regressors
 from jaxstrat.weighting._predicted_labels import predicted_scores, read_predictions
-from jaxstrat.weighting._raking import rake
-from jaxstrat.weighting._resolved import (
+from jaxstrat.weighting._protocol import (
     Estimation,
     Labeled,
     Pool,
     Resolved,
     Sample,
     Weighting,
-    by_name,
     normalized,
     small_pool,
     static,
 )
+from jaxstrat.weighting._raking import rake
 
 
 def prediction_powered(
@@ -83,7 +83,7 @@ class _Predictions:
     def _names(self) -> None:
         return None
 
-    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Problem]]:
+    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Check]]:
         model = labeled.model
         if model is None:
             raise InputError(
@@ -97,17 +97,17 @@ class _Predictions:
         pool_y, pool_wrong = read_predictions(self.pool_y_pred, "pool_y_pred", model, labeled.y)
         _same_form(pool_y, "pool_y_pred", y_pred, "y_pred")
 
-        def problems() -> Iterator[Problem]:
+        def checks() -> Iterator[Check]:
             yield from wrong
             yield from bad_weights(self.base, "base_weights", labeled.active)
             for found in (
                 nonfinite(pool_x, "pool_x"),
-                model._x.problems(pool_x, "pool_x"),
+                model._x.checks(pool_x, "pool_x"),
                 pool_wrong,
             ):
                 yield from (problem._replace(labeled=False) for problem in found)
 
-        return _Predictions(y_pred, pool_x, pool_y, self.base), problems()
+        return _Predictions(y_pred, pool_x, pool_y, self.base), checks()
 
     def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:
         pool = Padding.of_pool(self._pool_rows())

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import Partial
 
-from jaxstrat._blocks import Rows
-from jaxstrat._linalg import generalized_inverse, positive
-from jaxstrat._model import Structure, through_predictor
-from jaxstrat._objective import Loss, Objective
-from jaxstrat._status import Status
-from jaxstrat._sums import gram
+from jaxstrat._base.blocks import Rows
+from jaxstrat._base.linalg import generalized_inverse, where_positive
+from jaxstrat._base.status import Status
+from jaxstrat._base.sums import gram
+from jaxstrat.models._model import Structure, through_predictor
+from jaxstrat.models._objective import Loss, Objective
 from jaxstrat.solvers._implicit import minimize
 from jaxstrat.solvers._newton import Newton
 
@@ -72,7 +72,7 @@ def _standardize(features: jax.Array, mass: jax.Array) -> tuple[Scaling, jax.Arr
     kept = jnp.diagonal(generalized_inverse(covariance * varies * varies[:, None])) > 0
     # The slack admits targets that were rounded to single precision.
     slack = 1e-4 * spread + 1e-6 * jnp.abs(centre)
-    return Scaling(centre, kept / positive(spread)), slack
+    return Scaling(centre, kept / where_positive(spread)), slack
 
 
 def _minus_exp(z: jax.Array, _: None) -> jax.Array:

@@ -10,22 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._arrays import Array, as_vector, float64, tracing
-from jaxstrat._design import Indicators, look_up, sum_by
-from jaxstrat._errors import InputError
-from jaxstrat._linalg import positive
-from jaxstrat._padding import Padding, bucket
-from jaxstrat._problems import Problem, bad_weights, same_length
-from jaxstrat._status import Flag, when
+from jaxstrat._base.arrays import Array, float64, tracing
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.status import Flag, when
+from jaxstrat._base.sums import look_up, sum_by
+from jaxstrat._input.checks import Check, bad_weights, exactly_one, same_length
+from jaxstrat._input.containers import as_vector
+from jaxstrat._input.padding import Padding, bucket
+from jaxstrat.weighting._guesses import Indicators
 from jaxstrat.weighting._merging import merge_thin, suspect_strata
-from jaxstrat.weighting._resolved import (
+from jaxstrat.weighting._protocol import (
     Labeled,
     Pool,
     Resolved,
     Sample,
     StrataReport,
     Weighting,
-    exactly_one,
     small_pool,
     static,
 )
@@ -102,16 +103,16 @@ class _Strata:
     def _names(self) -> tuple[str, ...]:
         return (self.names or tuple(map(str, range(len(self.totals)))))[: len(self.totals)]
 
-    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Problem]]:
-        return self, self._problems(labeled.active)
+    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Check]]:
+        return self, self._checks(labeled.active)
 
-    def _problems(self, active: Array | None) -> Iterator[Problem]:
+    def _checks(self, active: Array | None) -> Iterator[Check]:
         size, totals = len(self.totals), self.totals
-        yield Problem((self.codes < 0) | (self.codes >= size), self._unknown)
+        yield Check((self.codes < 0) | (self.codes >= size), self._unknown)
         yield from bad_weights(self.base, "base_weights", active)
         # Concrete shares were checked when they were given.
         usable = (totals >= 0).all() & (totals.sum() > 0) & (totals.sum() < np.inf)
-        yield Problem(~usable, lambda *_: "`marginal` or `pool` is not valid.", labeled=False)
+        yield Check(~usable, lambda *_: "`marginal` or `pool` is not valid.", labeled=False)
 
     def _unknown(self, index: int, row: str) -> str:
         code, size = int(self.codes[index]), len(self.totals)
@@ -151,7 +152,7 @@ class _Strata:
         N = self.totals.sum() if self.pooled else None
         b = (count > 0) * (1.0 if self.base is None else self.base)
         if self.base is not None:
-            b /= positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range
+            b /= where_positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range
         n_s = sum_by(self.codes, count * (b > 0), size)
         b_s = n_s if self.base is None else sum_by(self.codes, count * b, size)
 
@@ -159,9 +160,9 @@ class _Strata:
         q_m, b_m = sum_by(target, jnp.stack([q, b_s], axis=1), size).T
         # Only without merging can a stratum be empty, and then it loses its share.
         share = jnp.where(b_m > 0, q_m, 0.0)
-        share /= positive(share.sum())
+        share /= where_positive(share.sum())
         stratum = look_up(target, self.codes)
-        leverage = b * look_up(1 / positive(b_m), stratum)
+        leverage = b * look_up(1 / where_positive(b_m), stratum)
         weights = leverage * look_up(share, stratum)
 
         # Base weights already allow for uneven labeling, so the counts are judged after them.

@@ -7,19 +7,17 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._arrays import (
-    Array,
+from jaxstrat._base.arrays import Array, is_traced, namespace
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.categories import Categories, categorize, numbering, ordered
+from jaxstrat._input.containers import (
     as_array,
     as_floats,
     column_names,
     columns_like,
-    is_traced,
-    namespace,
+    is_missing,
     one_per_row,
 )
-from jaxstrat._categories import Categories, categorize, numbering, ordered
-from jaxstrat._cells import is_missing
-from jaxstrat._errors import InputError
 
 MISSING = -(2**62)
 

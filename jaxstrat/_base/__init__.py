@@ -1,0 +1,1 @@
+"""What every step uses: errors, statuses, tolerances, linear algebra and sums over rows."""

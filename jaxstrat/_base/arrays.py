@@ -1,0 +1,100 @@
+"""Arrays and pytrees that may be NumPy's, JAX's, traced or split over devices."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from jaxstrat._base.errors import InputError
+
+# NumPy's after an ordinary call, JAX's inside a transformation.
+Array: TypeAlias = Any
+PyTree: TypeAlias = Any
+# The arrays that a compiled loop carries.
+Carry: TypeAlias = Any
+
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
+
+
+def tracing() -> bool:
+    """Whether the caller is inside `jit`, `vmap`, `grad` or another transformation."""
+    return bool(get_opaque_trace_state() != _UNTRACED)
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Switch 64-bit types on for an ordinary call, and insist on them in a traced one."""
+    if tracing() and not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        raise InputError(
+            "jaxstrat needs 64-bit types under jit, vmap and grad. Call "
+            'jax.config.update("jax_enable_x64", True) first, or put the outer call in '
+            "`with jax.enable_x64(True):`, or use js.replicate, which does so itself."
+        )
+    with jax.enable_x64(True):
+        yield
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_sharded(value: Any) -> bool:
+    """Whether a concrete array is split over several devices."""
+    if type(value) is np.ndarray:  # the usual case, and far quicker to tell
+        return False
+    concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return concrete and not value.is_fully_replicated
+
+
+def namespace(*values: Any) -> ModuleType:
+    """`jax.numpy` for values that NumPy can't or shouldn't read, and otherwise `numpy`."""
+    leaves = jax.tree.leaves(values)
+    return jnp if any(isinstance(v, jax.core.Tracer) or is_sharded(v) for v in leaves) else np
+
+
+def to_host(value: Any) -> Any:
+    """A concrete array as NumPy's, gathered if need be from other processes."""
+    if isinstance(value, jax.core.Tracer):
+        return value
+    if is_sharded(value) and not value.is_fully_addressable:
+        from jax.experimental.multihost_utils import process_allgather
+
+        return process_allgather(value, tiled=True)
+    return np.asarray(value)
+
+
+def returned(tree: PyTree) -> PyTree:
+    """A result as the caller gets it: NumPy arrays, unless the call is traced."""
+    if tracing():
+        return tree
+    return jax.tree.map(np.asarray if jax.process_count() == 1 else to_host, tree)
+
+
+def flatten(tree: PyTree) -> Array:
+    """The leaves end to end, in `ravel_pytree` order."""
+    leaves = [leaf.ravel() for leaf in jax.tree.leaves(tree)]
+    return leaves[0] if len(leaves) == 1 else namespace(leaves).concatenate(leaves)
+
+
+def unflattener(like: PyTree) -> Callable[[Array], PyTree]:
+    """The inverse of `flatten`, for trees shaped as `like`."""
+    leaves, structure = jax.tree.flatten(like)
+    shapes = [leaf.shape for leaf in leaves]
+    ends = np.cumsum([0] + [leaf.size for leaf in leaves]).tolist()
+
+    def unflatten(flat: Array) -> PyTree:
+        parts = [flat[a:b].reshape(s) for a, b, s in zip(ends, ends[1:], shapes, strict=False)]
+        return jax.tree.unflatten(structure, parts)
+
+    return unflatten
+
+
+def same_tree(first: PyTree, second: PyTree) -> bool:
+    structure: object = jax.tree.structure(first)
+    return structure == jax.tree.structure(second)

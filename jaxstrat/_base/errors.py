@@ -1,0 +1,49 @@
+"""The exceptions and the warning that an ordinary call can give."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from inspect import currentframe
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstrat._base.status import Status
+
+
+class JaxstratError(Exception):
+    """The base of every error that jaxstrat raises."""
+
+
+class InputError(JaxstratError, ValueError):
+    """A mistake of shape, argument or value."""
+
+
+class FitError(JaxstratError):
+    """The input is well formed, but has no usable estimate. `status` says why."""
+
+    def __init__(self, message: str, status: Status = Status.NOT_CONVERGED) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class UnfittableInputError(FitError, InputError):
+    """A fit that failed because of the values it was given, such as collinear columns."""
+
+
+class JaxstratWarning(UserWarning):
+    """A usable result with a caveat."""
+
+
+def warn(message: str) -> None:
+    """Give a `JaxstratWarning` that points at the first caller outside the package."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frame, level = currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, JaxstratWarning, stacklevel=level)
+
+
+def listed(names: Sequence[str], chosen: ArrayLike, most: int = 10) -> str:
+    picked = [names[i] for i in np.flatnonzero(chosen).tolist()]
+    return ", ".join(picked[:most]) + (f" and {len(picked) - most} more" if picked[most:] else "")

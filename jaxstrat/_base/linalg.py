@@ -1,0 +1,61 @@
+"""Inverses of symmetric matrices that don't depend on the units of the parameters."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+RANK_TOLERANCE = 1e-13
+# Up to this size an elementwise sweep, which vectorizes over a batch, beats a LAPACK call.
+_SMALL = 100
+
+
+def where_positive(values: jax.Array, otherwise: jax.Array | float = 1.0) -> jax.Array:
+    """`values` where they are positive: a safe divisor, under `grad` too."""
+    return jnp.where(values > 0, values, otherwise)
+
+
+def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The inverse, and whether the matrix is positive definite to working precision."""
+    unit = _unit(matrix)
+    scaled = matrix * unit
+    if len(matrix) <= _SMALL:
+        inverse = _sweep(scaled, RANK_TOLERANCE)
+    else:
+        root = lax.linalg.triangular_solve(
+            jnp.linalg.cholesky(scaled), jnp.eye(len(matrix)), left_side=True, lower=True
+        )
+        inverse = root.T @ root
+    # On this scale the diagonal holds the variance inflation factors.
+    inflation = jnp.diagonal(inverse)
+    return inverse * unit, jnp.all((inflation > 0) & (inflation < 1 / RANK_TOLERANCE))
+
+
+def generalized_inverse(matrix: jax.Array, tolerance: float = 1e-10) -> jax.Array:
+    """The inverse on the columns that earlier ones don't explain, and zero on the others."""
+    unit = _unit(matrix)
+    return _sweep(matrix * unit, tolerance) * unit
+
+
+def is_indefinite(matrix: jax.Array) -> jax.Array:
+    """Whether some direction has negative curvature, beyond rounding."""
+    return ~invert(matrix * _unit(matrix) + 1e-7 * jnp.eye(len(matrix)))[1]
+
+
+def _unit(matrix: jax.Array) -> jax.Array:
+    """The elementwise factor that gives a unit diagonal."""
+    scale = lax.rsqrt(where_positive(jnp.abs(lax.stop_gradient(jnp.diagonal(matrix)))))
+    return scale[:, None] * scale
+
+
+def _sweep(matrix: jax.Array, tolerance: float) -> jax.Array:
+    """Gauss-Jordan elimination in place. A pivot under `tolerance` drops its column."""
+
+    def eliminate(k: jax.Array, a: jax.Array) -> jax.Array:
+        row = lax.dynamic_index_in_dim(a, k, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
+        reciprocal = (pivot > tolerance) / jnp.where(pivot > tolerance, pivot, 1.0)
+        at_k = jnp.arange(len(a)) == k
+        row = jnp.where(at_k, -1.0, row)
+        return jnp.where(at_k[:, None] | at_k, 0.0, a) - reciprocal * (row[:, None] * row)
+
+    return -lax.fori_loop(0, len(matrix), eliminate, matrix)

@@ -1,0 +1,1 @@
+"""`fit` and `fit_at`, which take the four steps: weigh, solve, sandwich, report."""

@@ -1,0 +1,145 @@
+"""Read and check the arguments of a fit, and turn them into those of the compiled program."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from jaxstrat._base.arrays import PyTree, is_traced, tracing
+from jaxstrat._base.errors import InputError
+from jaxstrat._fitting.steps import Arrays, Settings
+from jaxstrat._input.checks import RowName, bad_weights, run_checks, same_length
+from jaxstrat._input.containers import as_vector, column_names
+from jaxstrat._input.groups import read_groups
+from jaxstrat._input.padding import Padding
+from jaxstrat._input.sharding import shard_rows
+from jaxstrat._results.fit import Description
+from jaxstrat.models._arguments import (
+    bad_penalty,
+    example_checks,
+    nonfinite_params,
+    num_params,
+    read_examples,
+    read_names,
+    read_params,
+    read_penalty,
+)
+from jaxstrat.models._model import Model, as_pytree
+from jaxstrat.solvers._protocol import Solver
+from jaxstrat.weighting._protocol import Labeled, Weighting, check_weighting
+
+# About 16 matrices of p × p are alive at once, which at this size take 8 GB.
+MAX_PARAMETERS = 8_000
+COVARIANCES = ("jackknife", "plugin", None)
+
+
+class Options(NamedTuple):
+    penalty: PyTree
+    covariance: str | None
+    counts: Any
+    groups: Any
+    pool_groups: Any
+    influence: bool
+    throw: bool
+    init: PyTree
+    solver: Solver
+    names: Sequence[str] | None
+    solve: bool = True
+
+
+class Prepared(NamedTuple):
+    arrays: Arrays
+    settings: Settings
+    about: Description
+    rows: int
+
+
+def prepare(
+    model: Model, x: Any, y: Any, weighting: Weighting | None, options: Options, row_name: RowName
+) -> Prepared:
+    _check_options(options)
+    columns = column_names(x)
+    x, y, n = read_examples(model, x, y)
+    counts = None if options.counts is None else as_vector(options.counts, "counts")
+    same_length(n, "y", None if counts is None else len(counts), "counts")
+    active = None if counts is None else counts > 0
+
+    checks = [example_checks(model, x, y)]
+    if weighting is not None:
+        check_weighting(weighting)
+        same_length(n, "y", weighting._rows()[1], weighting._rows()[0])
+        weighting, more = weighting._read(Labeled(model, x, y, columns, active))
+        checks.append(iter(more))
+    pool_rows = None if weighting is None else weighting._pool_rows()
+    groups = read_groups(options.groups, options.pool_groups, n, pool_rows)
+    throw = options.throw and not tracing()
+    bad = run_checks(bad_weights(counts, "counts", None), None, throw=throw, row_name=row_name)
+    bad |= run_checks(chain(*checks, groups.checks), active, throw=throw, row_name=row_name)
+
+    if active is not None and not is_traced(active) and active.all():
+        active = None
+    examples = (x, y) if model.init_fn is None else Padding(n, n, active)((x, y))
+    start_name = "init" if options.solve else "params"
+    start = read_params(model, options.init, start_name, *examples)
+    p = num_params(start)
+    hessian = _needs_hessian(p, options, weighting)
+    penalty = read_penalty(options.penalty, start)
+    bad |= run_checks(
+        [nonfinite_params(start, start_name), bad_penalty(penalty)], None, throw=throw
+    )
+
+    padding = Padding.of(n, p if hessian else 256, active, like=(x, y))
+    (x, y), shards = shard_rows(padding((x, y)))
+    arrays = Arrays(
+        log_prob=as_pytree(model.log_prob),
+        start=start,
+        x=x,
+        y=y,
+        count=padding.counts(counts),
+        penalty=penalty,
+        weighting=None
+        if weighting is None
+        else weighting._padded(padding, groups.pool is not None),
+        groups=padding(groups.labeled),
+        pool_groups=groups.pool,
+        bad_input=bad,
+    )
+    settings = Settings(
+        model._structure,
+        options.solver,
+        options.solve,
+        options.covariance,
+        bool(options.influence),
+        tracing(),
+        shards,
+        groups.size,
+        groups.pool_size,
+    )
+    kind = None if weighting is None else weighting._kind
+    names = read_names(options.names, p) or (columns if model._structure.predictor else None)
+    return Prepared(arrays, settings, Description(names, kind, options.covariance), n)
+
+
+def _check_options(options: Options) -> None:
+    if not isinstance(options.covariance, str | None) or options.covariance not in COVARIANCES:
+        raise InputError(
+            f'`covariance` must be "jackknife", "plugin" or None, not {options.covariance!r}.'
+        )
+    if options.influence and options.covariance is None:
+        raise InputError("`influence=True` needs a covariance, but `covariance` is None.")
+    if isinstance(options.solver, type) or not hasattr(options.solver, "_minimize"):
+        raise InputError(f"`solver` must be js.Newton() or js.LBFGS(), not {options.solver!r}.")
+
+
+def _needs_hessian(p: int, options: Options, weighting: Weighting | None) -> bool:
+    """Whether the fit forms J. If so, it must be small enough to hold."""
+    pilot = weighting is not None and weighting._kind == "prediction-powered"
+    solver = options.solve and options.solver._forms_hessian()
+    needed = pilot or solver or options.covariance is not None
+    if needed and p > MAX_PARAMETERS:
+        raise InputError(
+            f"The model has {p:,} parameters, and the limit for a p × p matrix such as J is "
+            f"{MAX_PARAMETERS:,}. Fit it with solver=js.LBFGS() and covariance=None."
+            + " js.prediction_powered needs J too, so use the predictions as strata."
+            * pilot
+        )
+    return needed

@@ -1,0 +1,160 @@
+"""Turn the status of a failed fit into an error that names the cause and a remedy."""
+
+import jax
+import numpy as np
+
+from jaxstrat._base.arrays import Array, to_host
+from jaxstrat._base.errors import FitError, UnfittableInputError, listed
+from jaxstrat._base.status import Status
+from jaxstrat._fitting.arguments import Prepared
+from jaxstrat._fitting.steps import Evidence
+from jaxstrat._input.checks import RowName
+from jaxstrat._results.fit import Fit
+from jaxstrat.models._objective import Derivatives
+from jaxstrat.weighting._protocol import Weighting
+
+_KINKS = "a loss with kinks, such as a quantile or absolute error: intervals need a smooth loss"
+_INFINITE_J = (
+    "J is not finite at these parameters: `log_prob` has no second derivative there, or it has "
+    "overflowed on a loss with no minimum. Try another `init`, or a `penalty`."
+)
+
+
+def explain(
+    fit: Fit, evidence: Evidence, prepared: Prepared, weighting: Weighting | None, row_name: RowName
+) -> FitError:
+    status, names = fit.status, fit.names
+    match status:
+        case Status.UNREACHABLE:
+            if weighting is not None and (features := weighting._names()):
+                return unreachable(evidence.missed, features)
+            return _unreachable_scores(evidence, names)
+        case Status.NONFINITE_START:
+            return UnfittableInputError(_nonfinite_start(evidence, prepared, row_name), status)
+        case Status.SEPARATED:
+            return FitError(_separated(evidence, prepared, names), status)
+        case Status.SINGULAR:
+            return UnfittableInputError(_singular(fit, evidence, prepared), status)
+        case Status.DEGENERATE:
+            return UnfittableInputError(_degenerate(fit), status)
+        case Status.SADDLE:
+            return FitError(_saddle(fit, evidence, prepared), status)
+    return FitError(
+        f"The solver did not converge in {fit.steps} steps. Try an `init` nearer to the answer, "
+        "a `penalty`, or a higher `max_steps` in the solver. The loss may also have no minimum, "
+        f"or be {_KINKS}.",
+        status,
+    )
+
+
+def unreachable(missed: Array, features: tuple[str, ...]) -> FitError:
+    return UnfittableInputError(
+        f"No positive weights on the labeled rows reach the target mean of "
+        f"{listed(features, missed)}. The target lies outside the labeled rows' range, or "
+        "contradicts another target. Check it, drop that feature, or label rows that are more "
+        "like the target.",
+        Status.UNREACHABLE,
+    )
+
+
+def _unreachable_scores(evidence: Evidence, names: tuple[str, ...]) -> FitError:
+    return UnfittableInputError(
+        "No positive weights on the labeled rows can make the correction that the predictions ask "
+        f"of {listed(names, evidence.missed)}. Too few labels inform it, or the pool is unlike the "
+        "labeled rows. Label more rows, or use the predictions as strata in js.post_stratify.",
+        Status.UNREACHABLE,
+    )
+
+
+def _nonfinite_start(evidence: Evidence, prepared: Prepared, row_name: RowName) -> str:
+    name = "init" if prepared.settings.solve else "params"
+    if evidence.start_row >= 0:
+        return (
+            f"`log_prob` is not finite at `{name}` in {row_name(int(evidence.start_row))}. Start "
+            "where every row is possible, and put a positive parameter on the log scale."
+        )
+    return (
+        f"The derivatives of `log_prob` are not finite at `{name}`. Start from another point: a "
+        "square root, norm or power has no derivative at 0, and a large exponent overflows."
+    )
+
+
+def _separated(evidence: Evidence, prepared: Prepared, names: tuple[str, ...]) -> str:
+    # The others have converged, so their last step is nothing beside their value.
+    diverging = np.abs(evidence.last_step) > 1e-3 * np.abs(evidence.theta)
+    cause = (
+        "Some combination of the features predicts the label without error, in all rows or in some"
+    )
+    if _all_the_same(prepared):
+        cause = "The labels are all the same, so no interval can be given"
+    return (
+        f"Separation: the loss has no minimum, and keeps falling as {listed(names, diverging)} "
+        f"diverge{'s' if diverging.sum() == 1 else ''}. {cause}. Add a `penalty`, "
+        "merge rare levels, or label more rows."
+    )
+
+
+def _singular(fit: Fit, evidence: Evidence, prepared: Prepared) -> str:
+    assert evidence.derivatives is not None
+    _, J, spread = evidence.derivatives
+    if not np.isfinite(J).all():
+        return _INFINITE_J
+    flat, smooth = np.diagonal(J) == 0, prepared.settings.structure.smooth
+    if (flat & (spread > 0)).any():
+        return (
+            f"J is singular: the loss has a slope but no curvature in {listed(fit.names, flat)}. "
+            f"That is the mark of {_KINKS}. Smooth it, as Huber's loss does."
+        )
+    if flat.any():
+        return (
+            f"J is singular: the loss doesn't depend on {listed(fit.names, flat)}. The model "
+            "doesn't use that parameter, or its column is zero in every labeled row that has "
+            "weight. Remove it, or add a `penalty`."
+        )
+    cause = "Their columns are duplicate or collinear, or the model has a redundant parameter"
+    if fit.n < len(J):
+        cause = f"There are {len(J)} parameters and only {fit.n:g} labels"
+    return (
+        f"J is singular: the data can't tell {_flat_along(evidence.derivatives, fit.names)} apart. "
+        f"{cause}. Remove one, centre a column that is nearly constant, or add a `penalty`."
+        + ("" if smooth else f" Another cause is {_KINKS}.")
+    )
+
+
+def _saddle(fit: Fit, evidence: Evidence, prepared: Prepared) -> str:
+    assert evidence.derivatives is not None
+    if not np.isfinite(evidence.derivatives.J).all():
+        return _INFINITE_J
+    where = f"After {fit.steps} steps the solver is" if prepared.settings.solve else "`params` is"
+    return (
+        f"{where} at a saddle point or a maximum of the loss, not at a minimum: it curves "
+        f"downwards along {_flat_along(evidence.derivatives, fit.names)}. Try another `init`, such "
+        "as small random values that break a symmetry, or a `penalty`."
+    )
+
+
+def _degenerate(fit: Fit) -> str:
+    if fit.dof is not None and fit.dof < 1:
+        return "`groups` puts every row in one group, so no interval can be given."
+    return (
+        "Every score is zero, so no interval can be given: the labels are all the same, or the "
+        "model fits each one exactly. Label more rows, or pass covariance=None for the "
+        "estimate alone."
+    )
+
+
+def _flat_along(derivatives: Derivatives, names: tuple[str, ...]) -> str:
+    """The parameters that take part in the directions of least curvature."""
+    scale = np.sqrt(np.abs(np.diagonal(derivatives.J)))
+    scale = np.where(scale > 0, scale, 1.0)
+    with np.errstate(all="ignore"):
+        scaled = derivatives.J / scale / scale[:, None]
+    if not np.isfinite(scaled).all():
+        return listed(names, ~np.isfinite(scaled).all(axis=0))
+    values, vectors = np.linalg.eigh(scaled)
+    part = np.linalg.norm(vectors[:, values <= max(values[0], 1e-12)], axis=1)
+    return listed(names, part > 1e-3 * part.max())
+
+
+def _all_the_same(prepared: Prepared) -> bool:
+    return all((y == y[0]).all() for y in map(to_host, jax.tree.leaves(prepared.arrays.y)))

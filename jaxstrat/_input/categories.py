@@ -1,0 +1,96 @@
+"""Number the distinct values of a column, or the distinct rows of a table."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstrat._base.arrays import to_host
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.containers import is_missing
+
+
+class Categories(NamedTuple):
+    """Row i holds `labels[codes[i]]`. A row of a table is a tuple, and a missing value is None."""
+
+    codes: np.ndarray
+    labels: list[Any]
+
+    def recoded(self, index: dict[Hashable, int]) -> np.ndarray:
+        """The codes under another numbering, which holds all of these labels."""
+        return np.array([index[label] for label in self.labels], np.int64)[self.codes]
+
+
+def categorize(values: Any, name: str) -> Categories:
+    categorical = getattr(values, "array", values)
+    # Asked of the type, since a data frame has its columns as attributes.
+    if hasattr(type(categorical), "categories"):
+        # pandas has numbered them already, with −1 for a missing value.
+        codes, used = _column(categorical.codes.astype(np.int64) + 1)
+        known = [None, *categorical.categories.tolist()]
+        return Categories(codes, [known[code] for code in used])
+    array = _as_table(values, name)
+    try:
+        return _column(array) if array.ndim == 1 else _distinct_rows(array)
+    except TypeError as error:
+        raise InputError(
+            f"`{name}` must hold numbers or text, as one column or as rows of one length ({error})."
+        ) from None
+
+
+def ordered(labels: set[Hashable]) -> list[Hashable]:
+    """The labels in an order that doesn't depend on the order of the rows."""
+    try:
+        return sorted(labels)  # type: ignore[type-var]
+    except TypeError:
+        return sorted(labels, key=repr)
+
+
+def numbering(labels: list[Hashable]) -> dict[Hashable, int]:
+    return {label: code for code, label in enumerate(labels)}
+
+
+def _as_table(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, jax.Array):
+        array = to_host(values)
+    elif isinstance(values, np.ma.MaskedArray):
+        array = np.where(values.mask, np.array(None), values.data.astype(object))
+    else:
+        # NumPy would turn the NaN of a list of text into the word "nan".
+        array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise InputError(f"`{name}` must have one value per row, but has shape {array.shape}.")
+    return array
+
+
+def _distinct_rows(table: np.ndarray) -> Categories:
+    codes = np.zeros(len(table), np.int64)
+    labels: list[Any] = [()]
+    for column in map(_column, table.T):
+        width = len(column.labels)
+        codes, pairs = _column(codes * width + column.codes)
+        labels = [(*labels[p // width], column.labels[p % width]) for p in pairs]
+    return Categories(codes, [None if None in label else label for label in labels])
+
+
+def _column(column: np.ndarray) -> Categories:
+    if column.dtype.kind in "iu" and len(column) and 0 <= column.min() <= column.max() < 2**16:
+        column = column.astype(np.int64, copy=False)
+        present = np.bincount(column) > 0
+        return Categories((np.cumsum(present) - 1)[column], np.flatnonzero(present).tolist())
+    if column.dtype != object:
+        distinct, codes = np.unique(column, return_inverse=True)
+        seen = list(distinct) if column.dtype.kind in "Mm" else distinct.tolist()
+    else:
+        index: dict[Any, int] = {}
+        cells = (cell.item() if isinstance(cell, jax.Array) else cell for cell in column)
+        codes = np.fromiter((index.setdefault(c, len(index)) for c in cells), np.int64, len(column))
+        seen = [cell.item() if isinstance(cell, np.generic) else cell for cell in index]
+    return Categories(codes, [None if _absent(label) else label for label in seen])
+
+
+def _absent(label: Any) -> bool:
+    return is_missing(label) or (isinstance(label, float) and abs(label) == np.inf)

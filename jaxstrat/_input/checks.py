@@ -1,0 +1,112 @@
+"""Checks on values, written once: they raise in an ordinary call and give a status under `jit`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstrat._base.arrays import Array, PyTree, is_sharded, is_traced, namespace, to_host
+from jaxstrat._base.errors import InputError
+
+RowName = Callable[[int], str]
+
+
+def plain_row(index: int) -> str:
+    return f"row {index}"
+
+
+class Check(NamedTuple):
+    """Where a check fails, and the message for the first such place, given its index and name.
+
+    With `labeled`, `bad` has one entry per labeled row, and rows of count 0 are excused.
+    """
+
+    bad: Array
+    message: Callable[[int, str], str]
+    labeled: bool = True
+
+
+def any_per_row(mask: Array) -> Array:
+    return mask if mask.ndim == 1 else mask.any(axis=tuple(range(1, mask.ndim)))
+
+
+def nonfinite(tree: PyTree, name: str, *, labeled: bool = True) -> Iterator[Check]:
+    def message(_: int, row: str) -> str:
+        return (
+            f"`{name}` has a missing (NaN) or infinite value in {row}. Fill it in or drop the row."
+        )
+
+    for leaf in jax.tree.leaves(tree):
+        if leaf.dtype.kind != "f":
+            continue
+        xp = namespace(leaf)
+        # A finite sum clears a large array in one pass, without a mask of its size.
+        if xp is np and np.isfinite(np.einsum(leaf, range(leaf.ndim), [])):
+            continue
+        yield Check(any_per_row(~xp.isfinite(leaf)), message, labeled)
+
+
+def outside(values: Array, bad: Array, name: str, expected: str, *, labeled: bool = True) -> Check:
+    """The elements of `values` marked by `bad` aren't among those `expected`."""
+
+    def message(index: int, row: str) -> str:
+        host = to_host(values)
+        first = np.ravel(host[index])[np.argmax(to_host(bad)[index])]
+        found = np.unique(host)
+        listed = ", ".join(f"{v:g}" for v in found[:8])
+        extent = listed if len(found) <= 8 else f"{found[0]:g} to {found[-1]:g}"
+        # All the digits that it takes to see why 1.0000001 isn't a fraction.
+        shown = f"{first:g}" if float(f"{first:g}") not in (0, 1) else f"{first:.17g}"
+        return f"`{name}` holds {shown} in {row} (values found: {extent}). Expected {expected}."
+
+    return Check(any_per_row(bad), message, labeled)
+
+
+def bad_weights(weights: Array | None, name: str, active: Array | None) -> Iterator[Check]:
+    """Per-row weights must be finite, not negative, and not all zero."""
+    if weights is None:
+        return
+    yield from nonfinite(weights, name)
+    yield outside(weights, weights < 0, name, "no negative values")
+    positive = weights > 0 if active is None else (weights > 0) & active
+    yield Check(
+        ~positive.any(),
+        lambda *_: f"`{name}` is zero in every row. Some must be positive.",
+        labeled=False,
+    )
+
+
+def run_checks(
+    checks: Iterable[Check], active: Array | None, *, throw: bool, row_name: RowName = plain_row
+) -> Array:
+    """Whether any check fails. With `throw`, the first failure is raised."""
+    failed: Array = np.False_
+    for bad, message, labeled in checks:
+        if labeled and active is not None:
+            bad = bad & active
+        if is_traced(bad):
+            failed = failed | bad.any()
+        elif bad.any():
+            if throw:
+                index = int(np.argmax(to_host(bad) if is_sharded(bad) else bad))
+                raise InputError(message(index, (row_name if labeled else plain_row)(index)))
+            failed = np.True_
+    return failed
+
+
+def same_length(n: int, name: str, other: int | None, other_name: str) -> None:
+    if other is not None and other != n:
+        raise InputError(
+            f"The lengths differ: `{name}` has {n} rows and `{other_name}` has {other}. "
+            "They must describe the same rows, in the same order."
+        )
+
+
+def exactly_one(**given: Any) -> None:
+    count = sum(value is not None for value in given.values())
+    if count != 1:
+        first, second = given
+        raise InputError(
+            f"Give exactly one of `{first}` and `{second}`, not {'both' if count else 'neither'}."
+        )

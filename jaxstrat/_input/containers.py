@@ -1,0 +1,184 @@
+"""Turn whatever holds a user's numbers into 64-bit arrays, traced or not."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstrat._base.arrays import Array, PyTree, is_sharded, is_traced, to_host
+from jaxstrat._base.errors import InputError
+
+
+def as_array(value: Any, name: str, *, keep_sharded: bool = False) -> Array:
+    """`value` as float64, or as int64 if it holds integers or booleans. Missing values are NaN."""
+    if isinstance(value, list | tuple) and is_traced(value):
+        value = jnp.asarray(value)
+    if not (isinstance(value, jax.core.Tracer) or (keep_sharded and is_sharded(value))):
+        value = _numeric(value, name)
+    if jnp.issubdtype(value.dtype, jnp.complexfloating):
+        raise InputError(f"`{name}` is complex. Pass its real and imaginary parts as columns.")
+    dtype = np.int64 if value.dtype.kind in "biu" else np.float64
+    return value if value.dtype == dtype else value.astype(dtype)
+
+
+def as_floats(value: Any, name: str) -> Array:
+    return to_float(as_array(value, name))
+
+
+def to_float(array: Array) -> Array:
+    return array if array.dtype == np.float64 else array.astype(np.float64)
+
+
+def as_vector(value: Any, name: str) -> Array:
+    """One float per row, from shape (n,) or (n, 1)."""
+    return one_per_row(as_floats(value, name), name)
+
+
+def one_per_row(array: Array, name: str) -> Array:
+    if array.ndim == 2 and array.shape[1] == 1:
+        return array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"`{name}` must have one value per row, but has shape {array.shape}.")
+    return array
+
+
+def as_matrix(array: Array, name: str) -> Array:
+    """Rows of floats; a vector is a single column."""
+    if not hasattr(array, "ndim") or array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        found = f"has shape {array.shape}" if hasattr(array, "shape") else f"is {type(array)}"
+        raise InputError(f"`{name}` must be an array of shape (rows, columns), but {found}.")
+    return to_float(array[:, None] if array.ndim == 1 else array)
+
+
+def as_data(tree: PyTree, name: str, rows: int | None = None) -> PyTree:
+    """A pytree of arrays with rows first.
+
+    A list or tuple of numbers is an array. A list of arrays is a pytree, unless it can only
+    be a list of `rows` rows.
+    """
+
+    def is_array(node: Any) -> bool:
+        if type(node) not in (list, tuple):
+            return False
+        if not node:
+            return type(node) is list
+        first = node[0]
+        if type(first) is type(node) or (type(node) is list and type(first) is tuple):
+            return is_array(first)
+        if hasattr(first, "shape") and first.shape:
+            return len(node) == rows and first.shape[0] != rows
+        if first is None:
+            return type(node) is list
+        return not isinstance(first, dict | list | tuple)
+
+    return jax.tree.map(lambda v: as_array(v, name, keep_sharded=True), tree, is_leaf=is_array)
+
+
+def as_params(tree: PyTree, name: str) -> PyTree:
+    """A pytree of float arrays, in which a list of numbers is one array."""
+
+    def is_array(node: Any) -> bool:
+        return type(node) is list and all(np.isscalar(v) or is_array(v) for v in node)
+
+    return jax.tree.map(lambda v: as_floats(v, name), tree, is_leaf=is_array)
+
+
+def num_rows(tree: PyTree, name: str) -> int | None:
+    """The common length of a pytree's arrays, or None if it has none."""
+    leaves = jax.tree.leaves(tree)
+    if any(leaf.ndim == 0 for leaf in leaves):
+        raise InputError(
+            f"`{name}` holds a scalar, but every array in it needs one row per example."
+        )
+    lengths = sorted({leaf.shape[0] for leaf in leaves})
+    if len(lengths) > 1:
+        raise InputError(
+            f"The arrays in `{name}` differ in length: {lengths[0]} and {lengths[-1]}."
+        )
+    return lengths[0] if lengths else None
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """A data frame's column names, or None for a plain array."""
+    columns = getattr(table, "columns", None)
+    if columns is None or not all(isinstance(c, str) for c in columns):
+        return None
+    return tuple(columns)
+
+
+def columns_like(table: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
+    """A data frame's `wanted` columns, in that order. A side without names is left as it is."""
+    columns = column_names(table)
+    if columns is None or wanted is None or columns == wanted:
+        return table
+    for column in wanted:
+        if column not in columns:
+            raise InputError(f"`{name}` has no {column!r}. It has {', '.join(columns)}.")
+    return table[list(wanted)]
+
+
+def by_name(
+    values: Array, columns: tuple[Any, ...] | None, wanted: tuple[str, ...] | None, name: str
+) -> Array:
+    """The `wanted` columns of `values`, in that order, if both sides have names."""
+    if columns is None or wanted is None or columns == wanted:
+        return values
+    for column in wanted:
+        if column not in columns:
+            raise InputError(f"`{name}` has no {column!r}. It has {', '.join(map(str, columns))}.")
+    return values[..., [columns.index(column) for column in wanted]]
+
+
+def is_missing(value: Any) -> bool:
+    """True of None, NaN, NaT and pandas' NA."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:
+        return True
+
+
+def _numeric(value: Any, name: str) -> np.ndarray:
+    if hasattr(value, "toarray"):
+        raise InputError(
+            f"`{name}` is a sparse matrix. Pass `{name}.toarray()`, or a pytree of padded "
+            "indices and values with a model that reads it."
+        )
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.where(value.mask, np.array(None), value.data) if value.mask.any() else value.data
+    try:
+        array = to_host(value)
+    except ValueError:
+        raise ragged(name) from None
+    if array.dtype.kind not in "OUSMm" and not array.dtype.names:
+        return array
+    # One word in a list makes NumPy turn its numbers into text too, which would hide the row.
+    return numbers_in(np.array(value, object) if array.dtype.kind == "U" else array, name)
+
+
+def numbers_in(array: np.ndarray, name: str) -> np.ndarray:
+    """The cells as numbers, with NaN for the missing ones. Text and dates are refused."""
+    objects = array.dtype == object
+    cells = array.ravel().tolist()
+    if not (objects and set(map(type, cells)) <= {bool, int, float}):
+        for i, cell in enumerate(cells):
+            if objects and getattr(cell, "ndim", 0) > 0:
+                raise ragged(name)
+            if is_missing(cell):
+                cells[i] = np.nan
+            elif not objects or isinstance(cell, str) or not hasattr(cell, "__float__"):
+                row = np.unravel_index(i, array.shape)[0] if array.ndim else 0
+                shown = array.flat[i] if array.dtype.kind in "Mm" else cell
+                raise InputError(
+                    f"`{name}` must be numeric, but row {row} holds {shown!r}. "
+                    "Encode it as numbers, or use js.fit_formula."
+                )
+    numbers = np.array(cells).reshape(array.shape)
+    return numbers.astype(float) if numbers.dtype == object else numbers
+
+
+def ragged(name: str) -> InputError:
+    return InputError(
+        f"The rows of `{name}` differ in length, or are held as separate objects. "
+        "Stack them into one array, padded if need be."
+    )

@@ -1,0 +1,91 @@
+"""Number the groups of the labeled rows and of the pool, so that a shared group has one number."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstrat._base.arrays import Array, is_traced, tracing
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.categories import categorize, numbering
+from jaxstrat._input.checks import Check, nonfinite, same_length
+from jaxstrat._input.containers import as_array, column_names, columns_like, one_per_row
+from jaxstrat._input.padding import Padding, bucket
+
+
+class Grouping(NamedTuple):
+    """The labeled rows' groups lie below `size`, and the pool's, padded, below `pool_size`."""
+
+    labeled: Array | None = None
+    size: int = 0
+    pool: Array | None = None
+    pool_size: int = 0
+    checks: tuple[Check, ...] = ()
+
+
+def read_groups(groups: Any, pool_groups: Any, n: int, pool_rows: int | None) -> Grouping:
+    if pool_groups is not None and pool_rows is None:
+        raise InputError("`pool_groups` was given, but the weighting has no pool.")
+    if pool_groups is not None and groups is None:
+        raise InputError(
+            "`pool_groups` needs `groups` too: the same variable, for the labeled rows."
+        )
+    if groups is None:
+        return Grouping()
+    grouping = (_traced if is_traced((groups, pool_groups)) else _concrete)(groups, pool_groups)
+    same_length(n, "y", len(grouping.labeled), "groups")  # type: ignore[arg-type]
+    if grouping.pool is None or pool_rows is None:
+        return grouping
+    same_length(pool_rows, "pool", len(grouping.pool), "pool_groups")
+    return grouping._replace(pool=Padding.of_pool(pool_rows)(grouping.pool))
+
+
+def _concrete(groups: Any, pool_groups: Any) -> Grouping:
+    def missing(labels: list[Any], codes: Array, name: str) -> Check:
+        return Check(
+            np.array([label is None for label in labels], bool)[codes],
+            lambda _, row: f"`{name}` is missing (NaN) in {row}. Give every row a group.",
+            labeled=name == "groups",
+        )
+
+    def rounded(size: int) -> int:
+        return size if tracing() else bucket(size, width=32, least=32)
+
+    codes, labels = categorize(groups, "groups")
+    checks = (missing(labels, codes, "groups"),)
+    if pool_groups is None:
+        return Grouping(codes, rounded(len(labels)), checks=checks)
+    pool = categorize(columns_like(pool_groups, column_names(groups), "pool_groups"), "pool_groups")
+    if _is_text(labels) != _is_text(pool.labels) and labels and pool.labels:
+        raise InputError(
+            f"`groups` holds {labels[0]!r} and `pool_groups` holds {pool.labels[0]!r}. They must "
+            "be the same variable, coded in the same way, so that a shared group is seen as one."
+        )
+    index = numbering(labels + pool.labels) | numbering(labels)
+    return Grouping(
+        codes,
+        rounded(len(labels)),
+        pool.recoded(index),
+        rounded(len(labels) + len(pool.labels)),
+        (*checks, missing(pool.labels, pool.codes, "pool_groups")),
+    )
+
+
+def _is_text(labels: list[Any]) -> bool:
+    return any(isinstance(label, str) for label in labels)
+
+
+def _traced(groups: Any, pool_groups: Any) -> Grouping:
+    """A group's number is where it first comes in sorted order, so there can be one per row."""
+    labeled = jnp.asarray(one_per_row(as_array(groups, "groups"), "groups"))
+    in_order, n = jnp.sort(labeled), len(labeled)
+    codes, checks = jnp.searchsorted(in_order, labeled), tuple(nonfinite(labeled, "groups"))
+    if pool_groups is None:
+        return Grouping(codes, n, checks=checks)
+    pool = jnp.asarray(one_per_row(as_array(pool_groups, "pool_groups"), "pool_groups"))
+    shared = jnp.minimum(jnp.searchsorted(in_order, pool), n - 1)
+    own = n + jnp.searchsorted(jnp.sort(pool), pool)
+    checks += tuple(nonfinite(pool, "pool_groups", labeled=False))
+    return Grouping(
+        codes, n, jnp.where(in_order[shared] == pool, shared, own), n + len(pool), checks
+    )

@@ -1,0 +1,153 @@
+"""A fit's caveats and remarks, in words."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxstrat._base.arrays import Array, is_traced
+from jaxstrat._base.errors import InputError, listed
+from jaxstrat._base.status import Flag, Status
+from jaxstrat._input.checks import RowName, plain_row
+from jaxstrat._results.fit import Fit
+from jaxstrat.weighting._protocol import StrataReport
+
+# A variance that rests on fewer rows than this is marked.
+FEW_ROWS = 10
+
+_FAILURES = {
+    Status.BAD_INPUT: "an argument holds a value that isn't allowed",
+    Status.NONFINITE_START: "the loss or its derivatives are not finite at the start",
+    Status.SEPARATED: "separation, so some parameters diverge",
+    Status.SINGULAR: "J is singular",
+    Status.SADDLE: "it stopped at a saddle point",
+    Status.NOT_CONVERGED: "the solver did not converge",
+    Status.UNREACHABLE: "no weights reach the target",
+    Status.DEGENERATE: "the scores have no spread, so no interval can be given",
+}
+
+
+def notes(fit: Fit) -> list[str]:
+    if is_traced(fit) or fit.coef.ndim != 1:
+        raise InputError(
+            "A summary is for one fit, outside jit and vmap. Take fit i of a batch with "
+            "jax.tree.map(lambda a: a[i], fits)."
+        )
+    fit = jax.tree.map(np.asarray, fit)
+    if not fit.ok:
+        reason = _FAILURES[Status(int(fit.status))]
+        return [f"The fit failed: {reason}. An ordinary call with throw=True gives the details."]
+    return [*_remarks(fit), *(f"Warning: {caveat}" for caveat in caveats(fit))]
+
+
+def caveats(fit: Fit, row_name: RowName = plain_row) -> Iterator[str]:
+    """One message for each flag."""
+    flags, facts = int(fit.flags), fit._diagnostics
+    if not flags:
+        return
+    yield from weighting_caveats(flags, fit.strata, facts.pool_size, fit.n)
+    if flags & Flag.UNGROUPED_POOL:
+        yield (
+            "The labeled rows have `groups`, but the pool's rows were taken as independent, which "
+            "may make the intervals too narrow. Pass `pool_groups`."
+        )
+    if flags & Flag.SINGLE_LABEL:
+        unit = "one label" if fit.dof is None else "labels from one group"
+        yield (
+            f"Some stratum has only {unit}, and the plug-in covariance sees no spread in it, so "
+            "the standard errors are too small. Use the default `min_count`, or "
+            'covariance="jackknife".'
+        )
+    if flags & Flag.HIGH_LEVERAGE and facts.lever_row is not None:
+        yield (
+            f"One row alone fixes a parameter: {row_name(int(facts.lever_row))}. Its noise can't "
+            "be estimated, so intervals that depend on it are unreliable. Label more rows like it."
+        )
+    if flags & Flag.NO_INTERVAL:
+        yield (
+            f"There is no interval for {listed(fit.names, np.isnan(fit.se))}: the scores that bear "
+            "on it are all zero, as in a level where every label is the same. Its standard error "
+            "is NaN. Label more such rows."
+        )
+    if flags & Flag.KINKED:
+        yield (
+            "The loss seems to have kinks: over one standard error its gradient changes more than "
+            "J accounts for. The intervals need a smooth loss, such as Huber's."
+        )
+    if flags & Flag.FEW_GROUPS:
+        yield (
+            f"There are only {int(fit.dof) + 1} groups, for {len(fit.coef)} parameters. With so "
+            "few groups the intervals are unreliable."
+        )
+    if flags & Flag.FEW_LABELS:
+        yield (
+            f"There are only {fit.n:g} labels for {len(fit.coef)} parameters, so the intervals are "
+            "unreliable."
+        )
+    if flags & Flag.NOT_OPTIMUM:
+        yield (
+            f"`params` is about {facts.distance:.3g} standard errors from the optimum, so "
+            "intervals around it won't cover as stated. js.fit finds the optimum."
+        )
+
+
+def weighting_caveats(
+    flags: int, strata: StrataReport | None, pool_size: Array, n: float
+) -> Iterator[str]:
+    if flags & Flag.UNEVEN_MERGE and strata is not None:
+        share, count, suspect = map(np.asarray, (strata.share, strata.count, strata.suspect))
+        described = [
+            f"{name} ({labels:g} labels, {part:.1%} of the target)"
+            for name, labels, part in zip(strata.labels, count, share, strict=False)
+        ]
+        empty = (count[suspect] == 0).all()
+        fault = "have no labels" if empty else "were merged but labeled at different rates"
+        yield (
+            f"Some strata {fault}: {listed(described, suspect, 5)}. They hold "
+            f"{share @ suspect:.1%} of the target, and bias may remain. Label more rows there, "
+            "or pass `base_weights`."
+        )
+    if flags & Flag.LOST_LABELS and strata is not None:
+        share, count, merged = map(np.asarray, (strata.share, strata.count, strata.merged))
+        lost = (count > 0) & (share == 0) & (~merged | (share @ merged == 0))
+        yield (
+            f"{count @ lost:g} labels lost their weight, because their strata have a share of 0 in "
+            f"the target: {listed(strata.labels, lost)}. Check `marginal` or `pool`."
+        )
+    if flags & Flag.SMALL_POOL:
+        yield (
+            f"The pool ({pool_size:g} rows) is smaller than the labeled set ({n:g}), so it adds "
+            "noise. Include the labeled rows in the pool."
+        )
+
+
+def thinly_supported(fit: Fit) -> Array:
+    return (np.asarray(fit.support) < FEW_ROWS) & np.isfinite(fit.se)
+
+
+def _remarks(fit: Fit) -> Iterator[str]:
+    strata = fit.strata
+    if strata is not None and strata.merged.any():
+        share, count, merged = map(np.asarray, (strata.share, strata.count, strata.merged))
+        yield (
+            f"{merged.sum()} of {len(merged)} strata were merged into one, for want of labels "
+            f"({count @ merged:g} labels, {share @ merged:.1%} of the target): "
+            f"{listed(strata.labels, merged, 6)}."
+        )
+    if fit._diagnostics.penalized:
+        yield "The fit is penalized: it estimates the penalized target, and so do its intervals."
+    if fit.cov is None:
+        return
+    gain = np.asarray(fit.gain)[np.isfinite(fit.se)]
+    if (
+        fit._description.weighting is not None
+        and len(gain)
+        and 0.85 < gain.min() <= gain.max() < 1.1
+    ):
+        yield "The gain is about 1: the labels alone would be as precise."
+    if thinly_supported(fit).any():
+        unit = "rows" if fit.dof is None else "groups"
+        yield (
+            f"* The variance of {listed(fit.names, thinly_supported(fit))} rests on fewer than "
+            f"about {FEW_ROWS} {unit}, so its standard error is itself uncertain."
+        )

@@ -1,0 +1,129 @@
+"""The stored form of a fit. docs/reference.md describes it; a change needs a new version."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count, islice
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxstrat._base.arrays import Array, PyTree, is_traced
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.status import Flag, Status
+from jaxstrat._results.fit import Description, Diagnostics, Fit
+from jaxstrat.inference._guard import Guard
+from jaxstrat.models._arguments import parameter_names
+from jaxstrat.weighting._protocol import StrataReport
+
+FORMAT_VERSION = 1
+
+_FLOATS = ("coef", "J", "H", "I", "cov", "gain", "support", "weights", "influence", "loss", "n")
+_INTEGERS = ("status", "flags", "steps", "dof")
+_STRATA = {"share": float, "count": float, "merged": bool, "suspect": bool}
+_FACTS = {"penalized": bool, "pool_size": float, "lever_row": int, "distance": float}
+
+
+def to_dict(fit: Fit) -> dict[str, Any]:
+    if is_traced(fit):
+        raise InputError("A traced fit has no values yet. Call to_dict outside jit and vmap.")
+    stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "names": list(fit.names)}
+    stored |= _plain_fields(fit, (*_FLOATS, "se", *_INTEGERS, "ok"))
+    stored |= {
+        "conf_int": None if fit.cov is None else _plain(fit.conf_int()),
+        "layout": _layout(fit.params, fit.coef.ndim - 1),
+        "weighting": fit._description.weighting,
+        "covariance": fit._description.covariance,
+        "facts": _plain_fields(fit._diagnostics, _FACTS),
+        "guard": None if fit._guard is None else _plain_fields(fit._guard, Guard._fields),
+        "strata": None,
+    }
+    if fit.strata is not None:
+        stored["strata"] = {"labels": list(fit.strata.labels)} | _plain_fields(fit.strata, _STRATA)
+    return stored
+
+
+def from_dict(stored: dict[str, Any]) -> Fit:
+    if not isinstance(stored, dict) or "format_version" not in stored:
+        raise InputError(
+            "This is not a stored fit. Pass the dict that Fit.to_dict gave; json.loads reads one "
+            "from text."
+        )
+    if stored["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"This has format version {stored['format_version']!r}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade jaxstrat if a later release wrote it."
+        )
+    try:
+        return _checked(_version_1(stored))
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"The stored fit is incomplete or damaged: {error!r}.") from None
+
+
+def _checked(fit: Fit) -> Fit:
+    shape = fit.coef.shape
+    sizes = {len(fit.names), len(parameter_names(fit.params, len(shape) - 1)), shape[-1]}
+    matrices = {m.shape for m in (fit.J, fit.H, fit.I, fit.cov) if m is not None}
+    if len(sizes) > 1 or matrices - {(*shape, shape[-1])}:
+        raise ValueError("its parts disagree on the number of parameters")
+    return fit
+
+
+def _version_1(stored: dict[str, Any]) -> Fit:
+    fields = _arrays(stored, dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int))
+    # A missing scalar stands for NaN, except in the fields that a fit can lack.
+    fields |= {name: np.array(stored[name], float) for name in ("loss", "n")}
+    if fields["coef"].ndim == 1:
+        fields |= {"status": Status(stored["status"]), "flags": Flag(stored["flags"])}
+    guard, strata = stored["guard"], stored["strata"]
+    return Fit(
+        params=_from_layout(stored["layout"], fields["coef"], count()),
+        strata=strata and StrataReport(**_arrays(strata, _STRATA), names=tuple(strata["labels"])),
+        _diagnostics=Diagnostics(**_arrays(stored["facts"], _FACTS)),
+        _guard=guard and Guard(**_arrays(guard, dict.fromkeys(Guard._fields, float))),
+        _description=Description(tuple(stored["names"]), stored["weighting"], stored["covariance"]),
+        **fields,
+    )
+
+
+def _plain(value: Array) -> Any:
+    """Nested lists, with None where JSON has no number."""
+    if value is None:
+        return None
+    array = np.asarray(value)
+    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
+
+
+def _plain_fields(record: Any, names: Any) -> dict[str, Any]:
+    return {name: _plain(getattr(record, name)) for name in names}
+
+
+def _arrays(stored: dict[str, Any], types: Mapping[str, type]) -> dict[str, Any]:
+    return {k: None if stored[k] is None else np.array(stored[k], t) for k, t in types.items()}
+
+
+def _layout(params: PyTree, batch_axes: int) -> dict[str, Any]:
+    if params is None:
+        return {"none": None}
+    if hasattr(params, "shape"):
+        return {"shape": list(params.shape[batch_axes:])}
+    children = jax.tree.leaves_with_path(params, is_leaf=lambda node: node is not params)
+    parts = [_layout(child, batch_axes) for _, child in children]
+    if isinstance(params, list | tuple) and not hasattr(params, "_fields"):
+        return {"list" if isinstance(params, list) else "tuple": parts}
+    keys = [jax.tree_util.keystr(path, simple=True) for path, _ in children]
+    if isinstance(params, dict) and all(type(key) is int for key in params):
+        return {"dict": [[int(key), part] for key, part in zip(keys, parts, strict=True)]}
+    return {"dict": [[key, part] for key, part in zip(keys, parts, strict=True)]}
+
+
+def _from_layout(layout: dict[str, Any], coef: Array, unused: Iterator[int]) -> PyTree:
+    ((kind, content),) = layout.items()
+    if kind == "none":
+        return None
+    if kind == "shape":
+        return coef[..., list(islice(unused, prod(content)))].reshape((*coef.shape[:-1], *content))
+    if kind == "dict":
+        return {key: _from_layout(part, coef, unused) for key, part in content}
+    parts = (_from_layout(part, coef, unused) for part in content)
+    return {"list": list, "tuple": tuple}[kind](parts)

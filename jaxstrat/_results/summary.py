@@ -1,0 +1,54 @@
+"""A fit as a table for people."""
+
+import textwrap
+
+import numpy as np
+
+from jaxstrat._results.fit import Fit
+from jaxstrat._results.notes import notes, thinly_supported
+from jaxstrat.inference._intervals import read_level
+
+_MOST_ROWS = 200
+
+
+def summary(fit: Fit, level: float) -> str:
+    level = read_level(level)
+    remarks = [textwrap.fill(note, 96, subsequent_indent="  ") for note in notes(fit)]
+    parts = [_heading(fit), _table(fit, level) if fit.ok else "", "\n".join(remarks)]
+    return "\n\n".join(part for part in parts if part)
+
+
+def _heading(fit: Fit) -> str:
+    facts = [
+        f"{(fit._description.weighting or 'supervised').capitalize()} fit: {fit.n:,.0f} labels"
+    ]
+    if fit.strata is not None:
+        facts.append(f"{len(fit.strata.share):,} strata")
+    if fit._diagnostics.pool_size is not None:
+        facts.append(f"a pool of {fit._diagnostics.pool_size:,.0f}")
+    if fit.dof is not None:
+        facts.append(f"{int(fit.dof) + 1:,} groups")
+    return ", ".join([*facts, f"{fit._description.covariance or 'no'} covariance"])
+
+
+def _table(fit: Fit, level: float) -> str:
+    def numbers(values: np.ndarray, form: str = "#.4g") -> list[str]:
+        return [format(v, form).rstrip(".") for v in np.asarray(values)[:_MOST_ROWS]]
+
+    columns = [["", *fit.names[:_MOST_ROWS]], ["estimate", *numbers(fit.coef)]]
+    if fit.cov is not None:
+        low, high = fit.conf_int(level).T
+        columns += [
+            ["std. error", *numbers(fit.se)],
+            [f"{50 - 50 * level:.4g}%", *numbers(low)],
+            [f"{50 + 50 * level:.4g}%", *numbers(high)],
+            ["gain", *numbers(fit.gain, ".2f")],
+            ["", *("*" if thin else "" for thin in thinly_supported(fit)[:_MOST_ROWS])],
+        ]
+    widths = [max(map(len, column)) for column in columns]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in zip(*columns, strict=True)
+    ]
+    hidden = len(fit.coef) - _MOST_ROWS
+    return "\n".join(lines + [f"… and {hidden:,} more"] * (hidden > 0))

@@ -1,0 +1,159 @@
+"""The loss of each row, the weighted objective, and their automatic derivatives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._base.arrays import PyTree, unflattener
+from jaxstrat._base.blocks import Rows
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.sums import Products
+from jaxstrat.models._model import Structure
+
+# A block of rows (x, y), with the row axis last.
+Block = tuple[PyTree, PyTree]
+
+
+class Derivatives(NamedTuple):
+    """Σ w∇ℓ, Σ w∇²ℓ, and Σ w(∇ℓ)² elementwise, which is the scale of the gradient's noise."""
+
+    gradient: jax.Array
+    J: jax.Array
+    spread: jax.Array
+
+
+class Loss:
+    """ℓ = −log_prob as a function of the flat parameters θ, over a block of rows."""
+
+    def __init__(self, log_prob: Callable[..., Any], structure: Structure, like: PyTree) -> None:
+        self.structure = structure
+        self.unflatten = unflattener(like)
+        self._log_prob = log_prob
+        self._one = jax.jit(self._of_one_row)  # so that the user's function is traced once
+
+    def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
+        return -_scalar(evaluate(self._log_prob, self.unflatten(theta), *row), row)
+
+    def values(self, theta: jax.Array, block: Block) -> jax.Array:
+        """ℓᵢ, of shape (rows,)."""
+        return jax.vmap(self._one, (None, -1))(theta, block)
+
+    def scores(self, theta: jax.Array, block: Block) -> jax.Array:
+        """gᵢ = ∇ℓᵢ, of shape (p, rows)."""
+        if self.structure.predictor:
+            return self.in_predictor(theta, block)[0] * block[0]
+        return jax.vmap(jax.grad(self._one), (None, -1), -1)(theta, block)
+
+    def hessian_times(self, theta: jax.Array, block: Block, u: jax.Array) -> jax.Array:
+        """∇²ℓᵢ uᵢ, for one direction per row: both have shape (p, rows)."""
+
+        def one(row: Block, u: jax.Array) -> jax.Array:
+            return jax.jvp(lambda t: jax.grad(self._one)(t, row), (theta,), (u,))[1]
+
+        if self.structure.predictor:
+            return self.in_predictor(theta, block)[1] * (block[0] * u).sum(0) * block[0]
+        return jax.vmap(one, -1, -1)(block, u)
+
+    def hessians(self, theta: jax.Array, block: Block) -> jax.Array:
+        """∇²ℓᵢ, of shape (p, p, rows): for small blocks only."""
+        return jax.vmap(jax.hessian(self._one), (None, -1), -1)(theta, block)
+
+    def derivatives(
+        self, theta: jax.Array, block: Block, mass: jax.Array, products: Products | None
+    ) -> Derivatives:
+        """`products` are those of this block's x, if they have been made already."""
+        if self.structure.predictor:
+            slope, curvature = self.in_predictor(theta, block)
+            x, xx = block[0], products or Products(block[0])
+            return Derivatives(
+                x @ (mass * slope), xx.gram(mass * curvature), xx.diagonal(mass * slope**2)
+            )
+        g = self.scores(theta, block)
+        J = jax.hessian(lambda t: self.values(t, block) @ mass)(theta)
+        return Derivatives(g @ mass, (J + J.T) / 2, g**2 @ mass)
+
+    def in_predictor(self, theta: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
+        """The first two derivatives of ℓ in z = θ·x."""
+        (log_prob,) = self._log_prob.args  # type: ignore[attr-defined]
+
+        def one(z: jax.Array, y: PyTree) -> tuple[jax.Array, jax.Array]:
+            slope = jax.grad(lambda z: -_scalar(log_prob(z, y), y))
+            return jax.jvp(slope, (z,), (jnp.ones_like(z),))
+
+        return jax.vmap(one, -1)(theta @ block[0], block[1])
+
+
+@dataclass
+class Objective:
+    """Σ massᵢ ℓᵢ(θ) + Σ λⱼθⱼ²/2, where a row's mass is its weight times its count."""
+
+    loss: Loss
+    rows: Rows
+    mass: jax.Array
+    penalty: jax.Array
+
+    def __post_init__(self) -> None:
+        # Made here, outside the solver's loop.
+        block = self.rows.whole if self.loss.structure.predictor else None
+        self.products = None if block is None else Products(block[0])
+
+    def risk(self, theta: jax.Array) -> jax.Array:
+        """Σ wℓ, without the penalty."""
+        return self.rows.sum(lambda block, mass: self.loss.values(theta, block) @ mass, self.mass)
+
+    def thinned(self, every: int) -> "Objective":
+        """An estimate of the objective from one row in `every`."""
+        return Objective(
+            self.loss, self.rows.thinned(every), every * self.mass[::every], self.penalty
+        )
+
+    def value(self, theta: jax.Array) -> jax.Array:
+        return self.risk(theta) + self.penalty @ theta**2 / 2
+
+    def gradient(self, theta: jax.Array) -> jax.Array:
+        """Differentiated block by block, so that nothing of size n is kept for a backward pass."""
+
+        def part(block: Block, mass: jax.Array) -> jax.Array:
+            return jax.grad(lambda t: self.loss.values(t, block) @ mass)(theta)
+
+        return self.rows.sum(part, self.mass) + self.penalty * theta
+
+    def derivatives(self, theta: jax.Array) -> Derivatives:
+        plain = self.rows.sum(
+            lambda block, mass: self.loss.derivatives(theta, block, mass, self.products), self.mass
+        )
+        return self.penalized(plain, theta)
+
+    def penalized(self, plain: Derivatives, theta: jax.Array) -> Derivatives:
+        gradient, J, spread = plain
+        return Derivatives(gradient + self.penalty * theta, J + jnp.diag(self.penalty), spread)
+
+
+def evaluate(log_prob: Callable[..., Any], params: PyTree, x: PyTree, y: PyTree) -> Any:
+    """`log_prob` for one row. JAX reports shapes that don't match as a TypeError."""
+    try:
+        return log_prob(params, x, y)
+    except (TypeError, IndexError, KeyError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        shapes = [jax.tree.map(lambda a: list(a.shape), part) for part in (params, x, y)]
+        raise InputError(
+            "`log_prob` failed for parameters of shape {} and one row, with x of shape {} and y of "
+            "shape {}. {}: {}".format(*shapes, type(error).__name__, error)
+        ) from error
+
+
+def _scalar(value: Any, row: PyTree) -> jax.Array:
+    # A label given as a column makes a value of shape (1,).
+    column = any(leaf.shape == (1,) for leaf in jax.tree.leaves(row))
+    shape = getattr(value, "shape", () if isinstance(value, int | float) else None)
+    if shape != () and not (column and shape == (1,)):
+        found = f"an array of shape {shape}" if shape else f"a {type(value).__name__}"
+        raise InputError(
+            f"`log_prob` must return one scalar for one example, but returned {found}. "
+            "Write it for a single row, and sum over any parts of that row."
+        )
+    return jnp.asarray(value, jnp.float64).reshape(())
