@@ -4,25 +4,28 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from jaxstrat import models, planning, tables
+from jaxstrat import inference, models, planning, solvers, tables, weighting
 from jaxstrat._base.errors import FitError, InputError, JaxstratError, JaxstratWarning
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._fitting.entry import fit, fit_at
 from jaxstrat._fitting.single_steps import sample_weights, scores
 from jaxstrat._results.fit import Fit
 from jaxstrat._version import __version__
+from jaxstrat.inference._delta import Estimate, WaldTest
 from jaxstrat.models._model import Model
-from jaxstrat.simulation._asymptotics import asymptotics
+from jaxstrat.simulation._asymptotics import Limit, asymptotics
 from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._replicate import replicate
-from jaxstrat.simulation._simulate import simulate
+from jaxstrat.simulation._simulate import Simulation, simulate
 from jaxstrat.solvers._lbfgs import LBFGS
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._clusters import Clusters, cluster_stratify
 from jaxstrat.weighting._importance import importance_weights
 from jaxstrat.weighting._prediction import prediction_powered
+from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
+from jaxstrat.weighting._strata_report import StrataReport
 
 if _TYPE_CHECKING:
     from jaxstrat import plot
@@ -31,6 +34,7 @@ if _TYPE_CHECKING:
 __all__ = [
     "LBFGS",
     "Clusters",
+    "Estimate",
     "Fit",
     "FitError",
     "Flag",
@@ -38,10 +42,15 @@ __all__ = [
     "InputError",
     "JaxstratError",
     "JaxstratWarning",
+    "Limit",
     "Model",
     "Newton",
     "Population",
+    "Simulation",
     "Status",
+    "StrataReport",
+    "WaldTest",
+    "Weighting",
     "__version__",
     "asymptotics",
     "calibrate",
@@ -50,6 +59,7 @@ __all__ = [
     "fit_at",
     "fit_formula",
     "importance_weights",
+    "inference",
     "models",
     "planning",
     "plot",
@@ -59,7 +69,9 @@ __all__ = [
     "sample_weights",
     "scores",
     "simulate",
+    "solvers",
     "tables",
+    "weighting",
 ]
 
 

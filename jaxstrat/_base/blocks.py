@@ -36,7 +36,7 @@ class Rows:
 
     def __init__(self, data: PyTree, width: int, shards: int = 1, least: int = 250) -> None:
         leaves = jax.tree.leaves(data)
-        self._data, self._width, self._shards = data, width, shards
+        self.data, self._width, self._shards = data, width, shards
         self._length = len(leaves[0]) // shards
         width = max(width, *(leaf[:1].size for leaf in leaves))
         self._block = max(least, round_down(fast_memory() // width))
@@ -45,11 +45,11 @@ class Rows:
 
     def narrowed(self, width: int) -> "Rows":
         """The same rows in smaller blocks, for work that makes many numbers a row."""
-        return Rows(self._data, width, self._shards, least=5)
+        return Rows(self.data, width, self._shards, least=5)
 
     def thinned(self, every: int) -> "Rows":
         shards = self._shards if self._length % every == 0 else 1
-        return Rows(jax.tree.map(lambda a: a[::every], self._data), self._width, shards)
+        return Rows(jax.tree.map(lambda a: a[::every], self.data), self._width, shards)
 
     def sum(self, f: Callable[..., PyTree], *columns: PyTree) -> PyTree:
         """Σ f(data, *columns) over the blocks. `columns` are arrays with rows last."""
@@ -66,7 +66,7 @@ class Rows:
         f = jax.jit(f)  # traced once, for its shapes and for the loop
 
         def visit(start: Any, size: int) -> tuple[Any, Any]:
-            data = jax.tree.map(lambda a: self._cut(a, 0, start, size), self._data)
+            data = jax.tree.map(lambda a: self._cut(a, 0, start, size), self.data)
             rest = jax.tree.map(lambda a: self._cut(a, a.ndim - 1, start, size), columns)
             total, rows = f(_rows_last(data), *rest)
             return total, jax.tree.map(lambda a: a.reshape(*a.shape[:-1], self._shards, size), rows)

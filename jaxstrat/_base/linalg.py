@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-RANK_TOLERANCE = 1e-13
+from jaxstrat._base import tolerances
+
 # Up to this size an elementwise sweep, which vectorizes over a batch, beats a LAPACK call.
 _SMALL = 100
 
@@ -14,12 +15,17 @@ def where_positive(values: jax.Array, otherwise: jax.Array | float = 1.0) -> jax
     return jnp.where(values > 0, values, otherwise)
 
 
+def symmetric(matrix: jax.Array) -> jax.Array:
+    """A matrix that is symmetric but for rounding, made exactly so."""
+    return (matrix + matrix.T) / 2
+
+
 def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The inverse, and whether the matrix is positive definite to working precision."""
     unit = _unit(matrix)
     scaled = matrix * unit
     if len(matrix) <= _SMALL:
-        inverse = _sweep(scaled, RANK_TOLERANCE)
+        inverse = _sweep(scaled, tolerances.SINGULAR)
     else:
         root = lax.linalg.triangular_solve(
             jnp.linalg.cholesky(scaled), jnp.eye(len(matrix)), left_side=True, lower=True
@@ -27,10 +33,10 @@ def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
         inverse = root.T @ root
     # On this scale the diagonal holds the variance inflation factors.
     inflation = jnp.diagonal(inverse)
-    return inverse * unit, jnp.all((inflation > 0) & (inflation < 1 / RANK_TOLERANCE))
+    return inverse * unit, jnp.all((inflation > 0) & (inflation < 1 / tolerances.SINGULAR))
 
 
-def generalized_inverse(matrix: jax.Array, tolerance: float = 1e-10) -> jax.Array:
+def generalized_inverse(matrix: jax.Array, tolerance: float = tolerances.REDUNDANT) -> jax.Array:
     """The inverse on the columns that earlier ones don't explain, and zero on the others."""
     unit = _unit(matrix)
     return _sweep(matrix * unit, tolerance) * unit
@@ -38,7 +44,7 @@ def generalized_inverse(matrix: jax.Array, tolerance: float = 1e-10) -> jax.Arra
 
 def is_indefinite(matrix: jax.Array) -> jax.Array:
     """Whether some direction has negative curvature, beyond rounding."""
-    return ~invert(matrix * _unit(matrix) + 1e-7 * jnp.eye(len(matrix)))[1]
+    return ~invert(matrix * _unit(matrix) + tolerances.INDEFINITE * jnp.eye(len(matrix)))[1]
 
 
 def _unit(matrix: jax.Array) -> jax.Array:

@@ -1,18 +1,20 @@
 """Read and check the arguments of a fit, and turn them into those of the compiled program."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from jaxstrat._base.arrays import PyTree, is_traced, tracing
 from jaxstrat._base.errors import InputError
 from jaxstrat._fitting.steps import Arrays, Settings
-from jaxstrat._input.checks import RowName, bad_weights, run_checks, same_length
+from jaxstrat._input.checks import Check, RowName, bad_weights, run_checks, same_length
 from jaxstrat._input.containers import as_vector, column_names
 from jaxstrat._input.groups import read_groups
 from jaxstrat._input.padding import Padding
 from jaxstrat._input.sharding import shard_rows
-from jaxstrat._results.fit import Description
+from jaxstrat._results.record import Description
+from jaxstrat.inference._covariances import read_covariance
+from jaxstrat.inference._protocol import Covariance
 from jaxstrat.models._arguments import (
     bad_penalty,
     example_checks,
@@ -25,16 +27,16 @@ from jaxstrat.models._arguments import (
 )
 from jaxstrat.models._model import Model, as_pytree
 from jaxstrat.solvers._protocol import Solver
-from jaxstrat.weighting._protocol import Labeled, Weighting, check_weighting
+from jaxstrat.weighting._fields import count_rows, field_checks, pad_fields, read_fields
+from jaxstrat.weighting._protocol import Examples, Weighting
 
 # About 16 matrices of p × p are alive at once, which at this size take 8 GB.
 MAX_PARAMETERS = 8_000
-COVARIANCES = ("jackknife", "plugin", None)
 
 
 class Options(NamedTuple):
     penalty: PyTree
-    covariance: str | None
+    covariance: str | Covariance | None
     counts: Any
     groups: Any
     pool_groups: Any
@@ -49,13 +51,14 @@ class Options(NamedTuple):
 class Prepared(NamedTuple):
     arrays: Arrays
     settings: Settings
-    about: Description
+    description: Description
     rows: int
 
 
 def prepare(
     model: Model, x: Any, y: Any, weighting: Weighting | None, options: Options, row_name: RowName
 ) -> Prepared:
+    covariance = read_covariance(options.covariance)
     _check_options(options)
     columns = column_names(x)
     x, y, n = read_examples(model, x, y)
@@ -63,13 +66,14 @@ def prepare(
     same_length(n, "y", None if counts is None else len(counts), "counts")
     active = None if counts is None else counts > 0
 
-    checks = [example_checks(model, x, y)]
+    checks: list[Iterable[Check]] = [example_checks(model, x, y)]
+    bare, pool_rows = None, None
     if weighting is not None:
-        check_weighting(weighting)
-        same_length(n, "y", weighting._rows()[1], weighting._rows()[0])
-        weighting, more = weighting._read(Labeled(model, x, y, columns, active))
-        checks.append(iter(more))
-    pool_rows = None if weighting is None else weighting._pool_rows()
+        weighting = read_fields(weighting)
+        same_length(n, "y", *count_rows(weighting, labeled=True))
+        bare, own_checks = weighting.prepare(Examples(model, x, y, columns))
+        checks += [field_checks(weighting, active), own_checks]
+        pool_rows = count_rows(weighting, labeled=False)[0]
     groups = read_groups(options.groups, options.pool_groups, n, pool_rows)
     throw = options.throw and not tracing()
     bad = run_checks(bad_weights(counts, "counts", None), None, throw=throw, row_name=row_name)
@@ -96,9 +100,7 @@ def prepare(
         y=y,
         count=padding.counts(counts),
         penalty=penalty,
-        weighting=None
-        if weighting is None
-        else weighting._padded(padding, groups.pool is not None),
+        weighting=None if bare is None else pad_fields(bare, padding, groups.pool is not None),
         groups=padding(groups.labeled),
         pool_groups=groups.pool,
         bad_input=bad,
@@ -107,39 +109,42 @@ def prepare(
         model._structure,
         options.solver,
         options.solve,
-        options.covariance,
+        covariance,
         bool(options.influence),
         tracing(),
         shards,
         groups.size,
         groups.pool_size,
     )
-    kind = None if weighting is None else weighting._kind
+    kind = None if weighting is None else weighting.name
     names = read_names(options.names, p) or (columns if model._structure.predictor else None)
-    return Prepared(arrays, settings, Description(names, kind, options.covariance), n)
+    description = Description(names, kind, None if covariance is None else covariance.name)
+    return Prepared(arrays, settings, description, n)
 
 
 def _check_options(options: Options) -> None:
-    if not isinstance(options.covariance, str | None) or options.covariance not in COVARIANCES:
-        raise InputError(
-            f'`covariance` must be "jackknife", "plugin" or None, not {options.covariance!r}.'
-        )
     if options.influence and options.covariance is None:
         raise InputError("`influence=True` needs a covariance, but `covariance` is None.")
-    if isinstance(options.solver, type) or not hasattr(options.solver, "_minimize"):
-        raise InputError(f"`solver` must be js.Newton() or js.LBFGS(), not {options.solver!r}.")
+    if not isinstance(options.solver, Solver):
+        raise InputError(
+            f"`solver` must be js.Newton() or js.LBFGS(), not {options.solver!r}. "
+            "Your own must be a js.solvers.Solver."
+        )
+    for given in options.solver, options.covariance:
+        if not isinstance(given, Hashable):
+            raise InputError(f"Put @dataclass(frozen=True) above {type(given).__name__}.")
 
 
 def _needs_hessian(p: int, options: Options, weighting: Weighting | None) -> bool:
     """Whether the fit forms J. If so, it must be small enough to hold."""
-    pilot = weighting is not None and weighting._kind == "prediction-powered"
-    solver = options.solve and options.solver._forms_hessian()
+    pilot = weighting is not None and weighting.needs_pilot
+    solver = options.solve and options.solver.needs_hessian
     needed = pilot or solver or options.covariance is not None
     if needed and p > MAX_PARAMETERS:
         raise InputError(
             f"The model has {p:,} parameters, and the limit for a p × p matrix such as J is "
             f"{MAX_PARAMETERS:,}. Fit it with solver=js.LBFGS() and covariance=None."
-            + " js.prediction_powered needs J too, so use the predictions as strata."
+            + " This weighting needs J too, so use strata in its place."
             * pilot
         )
     return needed

@@ -21,7 +21,7 @@ _standard: Program = jax.jit(estimate, static_argnums=1)
 def run(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
     # Only the outermost `jit` may set options, so a traced call never does.
     small = (
-        not settings.differentiable and settings.solver._forms_hessian() and _size(arrays) <= _SMALL
+        not settings.differentiable and settings.solver.needs_hessian and _size(arrays) <= _SMALL
     )
     return (_quick() if small else _standard)(arrays, settings)
 

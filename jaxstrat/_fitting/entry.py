@@ -16,6 +16,7 @@ from jaxstrat._fitting.failures import explain
 from jaxstrat._input.checks import RowName, plain_row
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.notes import caveats
+from jaxstrat.inference._protocol import Covariance
 from jaxstrat.models._model import Model
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solver
@@ -31,7 +32,7 @@ def fit(
     weighting: Weighting | None = None,
     *,
     penalty: PyTree = 0.0,
-    covariance: str | None = "jackknife",
+    covariance: str | Covariance | None = "jackknife",
     counts: ArrayLike | None = None,
     groups: Any = None,
     pool_groups: Any = None,
@@ -51,14 +52,14 @@ def fit(
         y: The labels, likewise.
         weighting: What is known of the target population. None gives the supervised fit.
         penalty: λ: a number, or a pytree like the parameters. The weights sum to 1.
-        covariance: "jackknife", "plugin" for the textbook sandwich, or None to skip it.
+        covariance: "jackknife", "plugin" for the textbook sandwich, None to skip it, or your own.
         counts: Row i stands for `counts[i]` identical observations. 0 leaves it out.
         groups: Rows that aren't independent share a group.
         pool_groups: The same variable, for the rows of the weighting's pool.
         influence: Keep each row's effect on the estimate, as `Fit.influence`.
         throw: Raise if the fit fails. If False, and under a transformation, return the failed fit.
         init: Parameters to start from, in place of the model's.
-        solver: `js.Newton()` or `js.LBFGS()`.
+        solver: `js.Newton()`, `js.LBFGS()` or your own.
         names: A name for each entry of `coef`, for the summary and for messages.
     """
     options = Options(
@@ -75,7 +76,7 @@ def fit_at(
     weighting: Weighting | None = None,
     *,
     penalty: PyTree = 0.0,
-    covariance: str | None = "jackknife",
+    covariance: str | Covariance | None = "jackknife",
     counts: ArrayLike | None = None,
     groups: Any = None,
     pool_groups: Any = None,
@@ -123,14 +124,17 @@ def _run(
 
 
 def _unpadded(result: Fit, prepared: Prepared, weighting: Weighting | None) -> Fit:
-    """The result for the user's own rows and strata, under their names."""
+    """The result for the user's own rows, under their names."""
     weights, influence = jax.tree.map(
         lambda a: a[: prepared.rows], (result.weights, result.influence)
     )
-    strata = result.strata
-    if strata is not None and weighting is not None:
-        names = weighting._names() or ()
-        strata = replace(jax.tree.map(lambda a: a[: len(names)], strata), names=names)
+    report = result.report
+    if report is not None and weighting is not None:
+        report = weighting.finish_report(report)
     return replace(
-        result, weights=weights, influence=influence, strata=strata, _description=prepared.about
+        result,
+        weights=weights,
+        influence=influence,
+        report=report,
+        _description=prepared.description,
     )

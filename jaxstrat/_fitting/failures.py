@@ -3,7 +3,8 @@
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, to_host
+from jaxstrat._base import tolerances
+from jaxstrat._base.arrays import to_host
 from jaxstrat._base.errors import FitError, UnfittableInputError, listed
 from jaxstrat._base.status import Status
 from jaxstrat._fitting.arguments import Prepared
@@ -11,8 +12,11 @@ from jaxstrat._fitting.steps import Evidence
 from jaxstrat._input.checks import RowName
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._objective import Derivatives
+from jaxstrat.solvers._protocol import Solution
 from jaxstrat.weighting._protocol import Weighting
 
+# A parameter takes part in a step or a direction if it has this share of it.
+_TAKES_PART = 1e-3
 _KINKS = "a loss with kinks, such as a quantile or absolute error: intervals need a smooth loss"
 _INFINITE_J = (
     "J is not finite at these parameters: `log_prob` has no second derivative there, or it has "
@@ -23,46 +27,25 @@ _INFINITE_J = (
 def explain(
     fit: Fit, evidence: Evidence, prepared: Prepared, weighting: Weighting | None, row_name: RowName
 ) -> FitError:
-    status, names = fit.status, fit.names
+    status, names, solution = fit.status, fit.names, evidence.solution
     match status:
-        case Status.UNREACHABLE:
-            if weighting is not None and (features := weighting._names()):
-                return unreachable(evidence.missed, features)
-            return _unreachable_scores(evidence, names)
+        case Status.UNREACHABLE if weighting is not None:
+            return UnfittableInputError(weighting.explain(evidence.missed, names), status)
         case Status.NONFINITE_START:
             return UnfittableInputError(_nonfinite_start(evidence, prepared, row_name), status)
-        case Status.SEPARATED:
-            return FitError(_separated(evidence, prepared, names), status)
-        case Status.SINGULAR:
-            return UnfittableInputError(_singular(fit, evidence, prepared), status)
+        case Status.SEPARATED if solution.last_step is not None:
+            return FitError(_separated(solution, prepared, names), status)
+        case Status.SINGULAR if solution.derivatives is not None:
+            return UnfittableInputError(_singular(fit, solution.derivatives, prepared), status)
         case Status.DEGENERATE:
             return UnfittableInputError(_degenerate(fit), status)
-        case Status.SADDLE:
-            return FitError(_saddle(fit, evidence, prepared), status)
+        case Status.SADDLE if solution.derivatives is not None:
+            return FitError(_saddle(fit, solution.derivatives, prepared), status)
     return FitError(
         f"The solver did not converge in {fit.steps} steps. Try an `init` nearer to the answer, "
         "a `penalty`, or a higher `max_steps` in the solver. The loss may also have no minimum, "
         f"or be {_KINKS}.",
         status,
-    )
-
-
-def unreachable(missed: Array, features: tuple[str, ...]) -> FitError:
-    return UnfittableInputError(
-        f"No positive weights on the labeled rows reach the target mean of "
-        f"{listed(features, missed)}. The target lies outside the labeled rows' range, or "
-        "contradicts another target. Check it, drop that feature, or label rows that are more "
-        "like the target.",
-        Status.UNREACHABLE,
-    )
-
-
-def _unreachable_scores(evidence: Evidence, names: tuple[str, ...]) -> FitError:
-    return UnfittableInputError(
-        "No positive weights on the labeled rows can make the correction that the predictions ask "
-        f"of {listed(names, evidence.missed)}. Too few labels inform it, or the pool is unlike the "
-        "labeled rows. Label more rows, or use the predictions as strata in js.post_stratify.",
-        Status.UNREACHABLE,
     )
 
 
@@ -79,9 +62,9 @@ def _nonfinite_start(evidence: Evidence, prepared: Prepared, row_name: RowName) 
     )
 
 
-def _separated(evidence: Evidence, prepared: Prepared, names: tuple[str, ...]) -> str:
+def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -> str:
     # The others have converged, so their last step is nothing beside their value.
-    diverging = np.abs(evidence.last_step) > 1e-3 * np.abs(evidence.theta)
+    diverging = np.abs(solution.last_step) > _TAKES_PART * np.abs(solution.theta)
     cause = (
         "Some combination of the features predicts the label without error, in all rows or in some"
     )
@@ -94,13 +77,12 @@ def _separated(evidence: Evidence, prepared: Prepared, names: tuple[str, ...]) -
     )
 
 
-def _singular(fit: Fit, evidence: Evidence, prepared: Prepared) -> str:
-    assert evidence.derivatives is not None
-    _, J, spread = evidence.derivatives
+def _singular(fit: Fit, derivatives: Derivatives, prepared: Prepared) -> str:
+    _, J, squares = derivatives
     if not np.isfinite(J).all():
         return _INFINITE_J
     flat, smooth = np.diagonal(J) == 0, prepared.settings.structure.smooth
-    if (flat & (spread > 0)).any():
+    if (flat & (squares > 0)).any():
         return (
             f"J is singular: the loss has a slope but no curvature in {listed(fit.names, flat)}. "
             f"That is the mark of {_KINKS}. Smooth it, as Huber's loss does."
@@ -115,20 +97,19 @@ def _singular(fit: Fit, evidence: Evidence, prepared: Prepared) -> str:
     if fit.n < len(J):
         cause = f"There are {len(J)} parameters and only {fit.n:g} labels"
     return (
-        f"J is singular: the data can't tell {_flat_along(evidence.derivatives, fit.names)} apart. "
+        f"J is singular: the data can't tell {_flat_along(derivatives, fit.names)} apart. "
         f"{cause}. Remove one, centre a column that is nearly constant, or add a `penalty`."
         + ("" if smooth else f" Another cause is {_KINKS}.")
     )
 
 
-def _saddle(fit: Fit, evidence: Evidence, prepared: Prepared) -> str:
-    assert evidence.derivatives is not None
-    if not np.isfinite(evidence.derivatives.J).all():
+def _saddle(fit: Fit, derivatives: Derivatives, prepared: Prepared) -> str:
+    if not np.isfinite(derivatives.J).all():
         return _INFINITE_J
     where = f"After {fit.steps} steps the solver is" if prepared.settings.solve else "`params` is"
     return (
         f"{where} at a saddle point or a maximum of the loss, not at a minimum: it curves "
-        f"downwards along {_flat_along(evidence.derivatives, fit.names)}. Try another `init`, such "
+        f"downwards along {_flat_along(derivatives, fit.names)}. Try another `init`, such "
         "as small random values that break a symmetry, or a `penalty`."
     )
 
@@ -152,8 +133,8 @@ def _flat_along(derivatives: Derivatives, names: tuple[str, ...]) -> str:
     if not np.isfinite(scaled).all():
         return listed(names, ~np.isfinite(scaled).all(axis=0))
     values, vectors = np.linalg.eigh(scaled)
-    part = np.linalg.norm(vectors[:, values <= max(values[0], 1e-12)], axis=1)
-    return listed(names, part > 1e-3 * part.max())
+    part = np.linalg.norm(vectors[:, values <= max(values[0], tolerances.SUM)], axis=1)
+    return listed(names, part > _TAKES_PART * part.max())
 
 
 def _all_the_same(prepared: Prepared) -> bool:

@@ -1,7 +1,7 @@
-"""Two parts of a fit that are useful alone: the scores, and the weights."""
+"""Two steps of a fit that are useful alone: the scores, and the weights."""
 
-from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree, flatten, float64, returned, tracing
 from jaxstrat._base.blocks import Rows
-from jaxstrat._base.errors import InputError, warn
-from jaxstrat._fitting.failures import unreachable
+from jaxstrat._base.errors import InputError, UnfittableInputError, warn
+from jaxstrat._base.status import Status
+from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
 from jaxstrat._input.padding import Padding
 from jaxstrat._results.notes import weighting_caveats
@@ -24,7 +25,8 @@ from jaxstrat.models._arguments import (
 )
 from jaxstrat.models._model import Model, Structure, as_pytree
 from jaxstrat.models._objective import Block, Loss
-from jaxstrat.weighting._protocol import Labeled, Sample, Weighting, check_weighting
+from jaxstrat.weighting._fields import Padded, count_rows, field_checks, pad_fields, read_fields
+from jaxstrat.weighting._protocol import Weighting, Weights
 
 
 def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
@@ -52,25 +54,26 @@ def sample_weights(weighting: Weighting) -> Array:
     Standard errors computed elsewhere from these weights don't know that they were fitted.
     Under a transformation, bad input gives NaN.
     """
-    check_weighting(weighting)
-    with float64():
-        names, n = weighting._names(), weighting._rows()[1]
-        if not n:
-            raise InputError(f"`{weighting._rows()[0]}` has no rows.")
-        weighting, checks = weighting._read(Labeled(None, None, None, None, None))
-        bad = run_checks(checks, None, throw=not tracing())
-        padding = Padding.of(n, 1)
-        weights, resolved = returned(
-            _weights(weighting._padded(padding, False), padding.counts(), bad, tracing())
+    weighting = read_fields(weighting)
+    n = count_rows(weighting, labeled=True)[0]
+    if weighting.needs_pilot or n is None:
+        raise InputError(
+            f"The weights of a {weighting.name} fit depend on the model and the labels. "
+            "Call js.fit, and take `fit.weights`."
         )
+    with float64():
+        bare, checks = weighting.prepare(None)
+        bad = run_checks(chain(field_checks(weighting, None), checks), None, throw=not tracing())
+        padding = Padding.of(n, 1)
+        padded = pad_fields(bare, padding, grouped_pool=False)
+        weighed = returned(_weights(padded, padding.counts(), bad, tracing()))
     if not tracing():
-        status, flags, strata, pool_size, missed = resolved
-        if status:
-            raise unreachable(missed, names or ())
-        strata = None if strata is None else replace(strata, names=names)
-        for message in weighting_caveats(int(flags), strata, pool_size, n):
+        if weighed.missed.any():
+            raise UnfittableInputError(weighting.explain(weighed.missed, ()), Status.UNREACHABLE)
+        report = weighed.report and weighting.finish_report(weighed.report)
+        for message in weighting_caveats(int(weighed.flags), report, padded.pool_size, n):
             warn(message)
-    return weights[:n] * n
+    return weighed.weights[:n] * n
 
 
 def _no_score(_: int, row: str) -> str:
@@ -99,7 +102,7 @@ def _scores(
 
 
 @partial(jax.jit, static_argnames="differentiable")
-def _weights(weighting: Weighting, count: Array, bad: Array, differentiable: bool) -> PyTree:
-    made = weighting._resolve(Sample(count, None, differentiable))
-    weights = jnp.where(bad | (made.status != 0), jnp.nan, made.weights)
-    return weights, (made.status, made.flags, made.strata, made.pool_size, made.missed)
+def _weights(padded: Padded, count: Array, bad: Array, differentiable: bool) -> Weights:
+    weighed = weigh(padded, count, None, differentiable)
+    weights = jnp.where(bad | jnp.any(weighed.missed), jnp.nan, weighed.weights)
+    return weighed._replace(weights=weights, guess=None)

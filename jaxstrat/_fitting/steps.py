@@ -1,6 +1,7 @@
-"""The compiled program behind every fit: weights, then the solve, then the covariance."""
+"""The compiled program behind every fit: weigh, solve, sandwich, report."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,20 +9,25 @@ import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, PyTree, flatten
 from jaxstrat._base.blocks import Rows
+from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import is_indefinite, where_positive
 from jaxstrat._base.status import Flag, Status, first_failure, when
-from jaxstrat._results.fit import Diagnostics, Fit
-from jaxstrat.inference._covariance import Groups, covariance
-from jaxstrat.inference._scores import Scores
+from jaxstrat._results.fit import Fit
+from jaxstrat._results.record import Diagnostics
+from jaxstrat.inference._assessment import Assessment, assess
+from jaxstrat.inference._pool import pool_effects
+from jaxstrat.inference._protocol import Covariance, Groups
+from jaxstrat.inference._sandwich import Sandwich, make_sandwich
 from jaxstrat.models._model import Structure
-from jaxstrat.models._objective import Block, Derivatives, Loss, Objective
+from jaxstrat.models._objective import Loss
 from jaxstrat.models._predictor import as_predictor
-from jaxstrat.solvers._implicit import minimize
+from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.solvers._protocol import Solution, Solver
-from jaxstrat.weighting._importance import fixed_weights
-from jaxstrat.weighting._protocol import Resolved, Sample, Weighting
+from jaxstrat.weighting._fields import Padded
+from jaxstrat.weighting._guess import mean_guess
+from jaxstrat.weighting._protocol import Sample, Weights
 
-# `fit_at` warns beyond this many standard errors from the optimum.
+# A fit is flagged beyond this many standard errors from the optimum.
 _FAR = 0.25
 # The members that are NaN in a failed fit.
 _ESTIMATES = ("params", "coef", "loss", "J", "H", "I", "cov", "gain", "support", "influence")
@@ -36,19 +42,19 @@ class Arrays(NamedTuple):
     y: PyTree
     count: Array
     penalty: Array
-    weighting: Weighting | None
+    weighting: Padded | None
     groups: Array | None
     pool_groups: Array | None
     bad_input: Array
 
 
 class Settings(NamedTuple):
-    """The choices that the program is compiled for."""
+    """The choices that the program is compiled for. `fit_at` doesn't `solve`."""
 
     structure: Structure
     solver: Solver
     solve: bool
-    covariance: str | None
+    covariance: Covariance | None
     influence: bool
     differentiable: bool
     shards: int
@@ -59,154 +65,138 @@ class Settings(NamedTuple):
 class Evidence(NamedTuple):
     """What an ordinary call needs to explain a failure."""
 
-    derivatives: Derivatives | None
-    theta: Array
-    last_step: Array
+    solution: Solution
     start_row: Array  # the first row whose loss isn't finite at the start, or −1
-    missed: Array | None
-
-
-class _Estimation:
-    """The model on the labeled rows, ready for any weights."""
-
-    def __init__(self, arrays: Arrays, settings: Settings) -> None:
-        self._arrays, self._settings = arrays, settings
-        self._hessian = settings.covariance is not None or settings.solver._forms_hessian()
-        self.y = arrays.y
-        self.start = flatten(arrays.start)
-        log_prob, structure = arrays.log_prob, settings.structure
-        if not structure.predictor and (
-            found := as_predictor(log_prob, arrays.start, arrays.x, self.y)
-        ):
-            log_prob, structure = found, structure._replace(predictor=True)
-        self.loss = Loss(log_prob, structure, arrays.start)
-        self.rows = Rows(
-            (arrays.x, arrays.y), len(self.start) if self._hessian else 1, settings.shards
-        )
-
-    def objective(self, weights: jax.Array) -> Objective:
-        return Objective(self.loss, self.rows, weights * self._arrays.count, self._arrays.penalty)
-
-    def solve(self, weights: jax.Array, start: jax.Array) -> Solution:
-        settings, objective = self._settings, self.objective(weights)
-        return minimize(
-            settings.solver,
-            objective,
-            start,
-            hessian=self._hessian,
-            differentiable=settings.differentiable,
-        )
-
-    def start_row(self) -> jax.Array:
-        if self.loss.structure.smooth:
-            return jnp.int32(-1)
-
-        def bad(block: Block) -> jax.Array:
-            return ~jnp.isfinite(self.loss.values(self.start, block))
-
-        rows = self.rows.map(bad) & (self._arrays.count > 0)
-        return jnp.where(rows.any(), rows.argmax(), -1)
+    missed: Array
 
 
 def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
-    estimation, count = _Estimation(arrays, settings), arrays.count
-    if arrays.weighting is None:
-        resolved = fixed_weights(None, count)
-    else:
-        resolved = arrays.weighting._resolve(Sample(count, estimation, settings.differentiable))
+    estimator = _estimator(arrays, settings)
+    weighed = weigh(arrays.weighting, arrays.count, estimator, settings.differentiable)
+    weights, objective = weighed.weights, estimator.objective(weighed.weights)
 
-    start, none = estimation.start, jnp.int32(0)
-    solution = Solution(start, none, none, jnp.zeros_like(start), None)
+    solution = Solution(estimator.start, jnp.int32(0), jnp.int32(0))
     if settings.solve:
-        solution = estimation.solve(
-            resolved.weights, start if resolved.start is None else resolved.start
-        )
+        start = estimator.start if weighed.start is None else weighed.start
+        solution = estimator.solve(weights, start)
 
-    objective = estimation.objective(resolved.weights)
+    N = None if arrays.weighting is None else arrays.weighting.pool_size
     fit = Fit(
-        params=estimation.loss.unflatten(solution.theta),
+        params=estimator.loss.unflatten(solution.theta),
         coef=solution.theta,
-        weights=resolved.weights,
+        weights=weights,
         loss=objective.risk(solution.theta),
-        n=count.sum(),
+        n=arrays.count.sum(),
         status=solution.status,
-        flags=jnp.int32(resolved.flags),
+        flags=jnp.int32(weighed.flags),
         steps=solution.steps,
-        strata=resolved.strata,
-        _diagnostics=Diagnostics(arrays.penalty.any(), resolved.pool_size),
+        report=weighed.report,
+        _diagnostics=Diagnostics(arrays.penalty.any(), N, weighed.guess is not None),
     )
-    derivatives = solution.derivatives
     if settings.covariance is not None:
-        scores = Scores.at(solution.theta, objective, resolved, count)
-        fit, derivatives = _with_covariance(fit, scores, arrays, settings), scores.derivatives
+        guess = weighed.guess or mean_guess(objective.mass)
+        sandwich = make_sandwich(solution.theta, objective, weights, arrays.count, guess, N)
+        assessed = assess(sandwich, settings.covariance, _groups(sandwich, arrays, settings))
+        fit = _with_covariance(fit, sandwich, assessed, arrays, settings)
+        solution = solution._replace(derivatives=sandwich.derivatives)
 
-    evidence = Evidence(
-        derivatives, solution.theta, solution.last_step, estimation.start_row(), resolved.missed
+    evidence = Evidence(solution, _impossible_row(estimator), weighed.missed)
+    return _concluded(fit, weighed, evidence, arrays.bad_input), evidence
+
+
+def weigh(
+    padded: Padded | None, count: Array, estimator: Estimator | None, differentiable: bool
+) -> Weights:
+    """The weighting's result, with weights that sum to 1. Any that aren't finite have `missed`."""
+    weighting, pool_count, N = padded or (None, None, None)
+    sample = Sample(count, pool_count, N, estimator, differentiable)
+    weighed = Weights(sample.normalized()) if weighting is None else weighting.weigh(sample)
+    weights = sample.normalized(weighed.weights)
+    missed = ~jnp.isfinite(weights.sum()) | weighed.missed
+    flags = weighed.flags | when(N is not None and count.sum() - 0.5 > N, Flag.SMALL_POOL)
+    return weighed._replace(weights=weights, missed=missed, flags=flags)
+
+
+def _estimator(arrays: Arrays, settings: Settings) -> Estimator:
+    x, y, start = arrays.x, arrays.y, flatten(arrays.start)
+    log_prob, structure = arrays.log_prob, settings.structure
+    if not structure.predictor and (found := as_predictor(log_prob, arrays.start, x, y)):
+        log_prob, structure = found, structure._replace(predictor=True)
+    hessian = settings.covariance is not None or settings.solver.needs_hessian
+    rows = Rows((x, y), len(start) if hessian else 1, settings.shards)
+    given = x, y, arrays.count, arrays.penalty, start, settings.solver
+    return Estimator(
+        Loss(log_prob, structure, arrays.start), rows, *given, hessian, settings.differentiable
     )
-    return _concluded(fit, resolved, evidence, arrays.bad_input), evidence
 
 
-def _with_covariance(fit: Fit, scores: Scores, arrays: Arrays, settings: Settings) -> Fit:
-    groups = None
-    if arrays.groups is not None:
-        groups = Groups(
-            arrays.groups, settings.num_groups, arrays.pool_groups, settings.num_pool_groups
-        )
-    found = covariance(
-        scores,
-        arrays.y,
-        groups,
-        jackknife=settings.covariance == "jackknife",
-        influence=settings.influence,
-    )
-    none, flags = found.no_interval, fit.flags | found.flags
-    se = jnp.sqrt(where_positive(jnp.diagonal(found.cov)))
-    distance = jnp.where(
-        none, 0.0, jnp.abs(scores.J_inverse @ scores.derivatives.gradient) / se
-    ).max()
-    if not settings.solve:
-        flags |= when(distance > _FAR, Flag.NOT_OPTIMUM)
+def _impossible_row(estimator: Estimator) -> jax.Array:
+    if estimator.loss.structure.smooth:
+        return jnp.int32(-1)
+    values = estimator.rows.map(partial(estimator.loss.values, estimator.start))
+    rows = ~jnp.isfinite(values) & (estimator.count > 0)
+    return jnp.where(rows.any(), rows.argmax(), -1)
+
+
+def _groups(sandwich: Sandwich, arrays: Arrays, settings: Settings) -> Groups | None:
+    if arrays.groups is None:
+        return None
+    effects = None
+    if arrays.pool_groups is not None and arrays.weighting is not None:
+        count, size = arrays.weighting.pool_count, settings.num_pool_groups
+        effects = pool_effects(sandwich, count, arrays.pool_groups, size)
+    return Groups(arrays.groups, settings.num_groups, effects)
+
+
+def _with_covariance(
+    fit: Fit, sandwich: Sandwich, assessed: Assessment, arrays: Arrays, settings: Settings
+) -> Fit:
+    found, none, degenerate = assessed
+    if settings.influence and found.influence is None:
+        raise InputError("`influence=True` needs a covariance that gives each row's influence.")
+    variance = where_positive(jnp.diagonal(found.cov))
+    step = sandwich.J_inverse @ sandwich.derivatives.gradient
+    distance = jnp.where(none, 0.0, jnp.abs(step) / jnp.sqrt(variance)).max()
     # At a kink the gradient never vanishes, and near enough is all that a solver can get.
-    at_kink = (fit.status == Status.NOT_CONVERGED) & (flags & Flag.KINKED > 0) & (distance < 1)
-    gain = jnp.ones_like(se) if arrays.weighting is None else found.gain
+    at_kink = settings.solve & (found.flags & Flag.KINKED > 0) & (distance < 1)
+    gain = 1.0 if arrays.weighting is None else found.alone / variance
+    lever_row = None if found.leverage is None else found.leverage.argmax()
     return replace(
         fit,
         status=first_failure(
-            jnp.where(at_kink, 0, fit.status),
-            when(~scores.definite, Status.SINGULAR),
-            when(found.degenerate, Status.DEGENERATE),
+            jnp.where(at_kink & (fit.status == Status.NOT_CONVERGED), 0, fit.status),
+            when(~sandwich.definite, Status.SINGULAR),
+            when(degenerate, Status.DEGENERATE),
         ),
-        flags=flags,
-        J=scores.derivatives.J,
-        H=found.H,
-        I=found.I,
+        flags=fit.flags | found.flags | when((distance > _FAR) & ~at_kink, Flag.NOT_OPTIMUM),
+        J=sandwich.J,
+        H=sandwich.H,
+        I=sandwich.I,
         cov=jnp.where(none | none[:, None], jnp.nan, found.cov),
         gain=jnp.where(none, jnp.nan, gain),
-        support=found.support,
-        influence=None if found.influence is None else found.influence.T,
+        support=jnp.broadcast_to(found.support, none.shape),
+        influence=found.influence if settings.influence else None,
         dof=found.dof,
         _guard=found.guard,
-        _diagnostics=fit._diagnostics._replace(
-            lever_row=found.leverage.argmax(), distance=distance
-        ),
+        _diagnostics=fit._diagnostics._replace(lever_row=lever_row, distance=distance),
     )
 
 
-def _concluded(fit: Fit, resolved: Resolved, evidence: Evidence, bad_input: Array) -> Fit:
+def _concluded(fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array) -> Fit:
     """Settle the status, and leave no number in a failed fit that could pass for an estimate."""
     status = first_failure(
         when(bad_input, Status.BAD_INPUT),
         when(evidence.start_row >= 0, Status.NONFINITE_START),
-        resolved.status,
+        when(evidence.missed.any(), Status.UNREACHABLE),
         fit.status,
         when(~jnp.isfinite(fit.loss), Status.NOT_CONVERGED),
     )
-    if evidence.derivatives is not None:
-        saddle = (status == Status.SINGULAR) & is_indefinite(evidence.derivatives.J)
+    if (derivatives := evidence.solution.derivatives) is not None:
+        saddle = (status == Status.SINGULAR) & is_indefinite(derivatives.J)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
     hidden = {
         name: jax.tree.map(lambda a: jnp.where(ok, a, jnp.nan), getattr(fit, name))
         for name in (*_ESTIMATES, "_guard")
     }
-    return replace(fit, status=status, flags=jnp.where(ok, fit.flags, resolved.flags), **hidden)
+    return replace(fit, status=status, flags=jnp.where(ok, fit.flags, weighed.flags), **hidden)

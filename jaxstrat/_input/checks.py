@@ -31,12 +31,11 @@ def any_per_row(mask: Array) -> Array:
     return mask if mask.ndim == 1 else mask.any(axis=tuple(range(1, mask.ndim)))
 
 
-def nonfinite(tree: PyTree, name: str, *, labeled: bool = True) -> Iterator[Check]:
-    def message(_: int, row: str) -> str:
-        return (
-            f"`{name}` has a missing (NaN) or infinite value in {row}. Fill it in or drop the row."
-        )
+def not_finite(name: str, row: str) -> str:
+    return f"`{name}` has a missing (NaN) or infinite value in {row}. Fill it in or drop the row."
 
+
+def nonfinite(tree: PyTree, name: str, *, labeled: bool = True) -> Iterator[Check]:
     for leaf in jax.tree.leaves(tree):
         if leaf.dtype.kind != "f":
             continue
@@ -44,7 +43,7 @@ def nonfinite(tree: PyTree, name: str, *, labeled: bool = True) -> Iterator[Chec
         # A finite sum clears a large array in one pass, without a mask of its size.
         if xp is np and np.isfinite(np.einsum(leaf, range(leaf.ndim), [])):
             continue
-        yield Check(any_per_row(~xp.isfinite(leaf)), message, labeled)
+        yield Check(any_per_row(~xp.isfinite(leaf)), lambda _, row: not_finite(name, row), labeled)
 
 
 def outside(values: Array, bad: Array, name: str, expected: str, *, labeled: bool = True) -> Check:
@@ -109,4 +108,13 @@ def exactly_one(**given: Any) -> None:
         first, second = given
         raise InputError(
             f"Give exactly one of `{first}` and `{second}`, not {'both' if count else 'neither'}."
+        )
+
+
+def same_form(tree: PyTree, name: str, like: PyTree, like_name: str) -> None:
+    forms = [jax.tree.map(lambda a: str(a.shape[1:]), t) for t in (tree, like)]
+    if forms[0] != forms[1]:
+        raise InputError(
+            f"A row of `{name}` must have the form of a row of `{like_name}`, but has shape "
+            f"{forms[0]} against {forms[1]}."
         )

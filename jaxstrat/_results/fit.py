@@ -1,42 +1,19 @@
 """The result of a fit."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
-import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, namespace
-from jaxstrat._base.errors import InputError
-from jaxstrat._base.status import Status
-from jaxstrat.inference._delta import Estimate, WaldTest, delta_method, wald_test
-from jaxstrat.inference._guard import Guard
-from jaxstrat.inference._intervals import ends, margins, quantile
-from jaxstrat.models._arguments import parameter_names
-from jaxstrat.weighting._protocol import StrataReport
-
-
-class Diagnostics(NamedTuple):
-    """The numbers that the summary and the warnings quote."""
-
-    penalized: Array
-    pool_size: Array | None
-    lever_row: Array | None = None  # the row of most leverage
-    distance: Array | None = None  # from the optimum, in standard errors
-
-
-class Description(NamedTuple):
-    """How the fit was asked for."""
-
-    names: tuple[str, ...] | None = None
-    weighting: str | None = None
-    covariance: str | None = None
+from jaxstrat._results.notes import list_notes
+from jaxstrat._results.record import FitRecord
+from jaxstrat._results.stored import read_stored, store
+from jaxstrat._results.summary import summarize
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(FitRecord):
     """An estimate with its uncertainty: an immutable pytree that holds no functions.
 
     A batch of fits has the batch's axes in front of every array. A failed fit holds NaN. With
@@ -56,112 +33,26 @@ class Fit:
         influence: With `influence=True`, each row's effect on `coef`, of shape (n, p).
         n: The number of labels.
         dof: With groups, their number less one.
-        strata: With strata, their shares and label counts, and which were merged.
+        report: What the weighting tells of its work, if anything.
+        strata: With strata, that report: their shares and labels, and which were merged.
         status: How the fit ended, a `Status`.
         flags: Its caveats, a `Flag`.
         steps: The solver's steps.
     """
 
-    params: PyTree
-    coef: Array
-    weights: Array
-    loss: Array
-    n: Array
-    status: Array
-    flags: Array
-    steps: Array
-    strata: StrataReport | None
-    _diagnostics: Diagnostics
-    J: Array = None
-    H: Array = None
-    I: Array = None
-    cov: Array = None
-    gain: Array = None
-    support: Array = None
-    influence: Array = None
-    dof: Array = None
-    _guard: Guard | None = None
-    _description: Description = field(default=Description(), metadata={"static": True})
-
-    @property
-    def ok(self) -> Array:
-        status = self.status
-        if isinstance(status, jax.Array):
-            status = namespace(status).asarray(status)
-        return status == int(Status.OK)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The names of the entries of `coef`."""
-        return self._description.names or parameter_names(self.params, self.coef.ndim - 1)
-
-    @property
-    def se(self) -> Array:
-        if self.cov is None:
-            return None
-        xp = namespace(self.cov)
-        return xp.sqrt(xp.diagonal(xp.asarray(self.cov), axis1=-2, axis2=-1))
-
-    @property
-    def excess_risk(self) -> Array:
-        """½ tr(J · cov): the loss per row that estimation is expected to cost."""
-        if self.cov is None:
-            return None
-        xp = namespace(self.cov)
-        return (xp.asarray(self.J) * xp.asarray(self.cov)).sum(axis=(-2, -1)) / 2
-
-    def conf_int(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
-        """Confidence intervals, of shape (p, 2).
-
-        Each side is widened where few labels disagree with their stratum or prediction. With
-        `symmetric=True`, or the plug-in covariance, it is `coef` ± a quantile times `se`.
-        """
-        coef, _, guard, dof = self._uncertainty(self.coef)
-        return ends(coef, margins(self.se, None if symmetric else guard, quantile(level, dof)))
-
-    def estimate(self, f: Callable[[PyTree], PyTree]) -> Estimate:
-        """`f(params)` with its standard error and interval, by the delta method."""
-        return delta_method(f, *self._uncertainty(self.params))
-
-    def wald_test(self, f: Callable[[PyTree], PyTree]) -> WaldTest:
-        """Test that every entry of `f(params)` is 0."""
-        return wald_test(self.estimate(f))
-
     def summary(self, level: float = 0.95) -> str:
         """A table for people, followed by the `notes`."""
-        from jaxstrat._results.summary import summary
-
-        return summary(self, level)
+        return summarize(self, level)
 
     def notes(self) -> list[str]:
         """What was merged, and every caveat, a line each."""
-        from jaxstrat._results.notes import notes
-
-        return notes(self)
+        return list_notes(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with a format version. Every later release can read them."""
-        from jaxstrat._results.stored import to_dict
-
-        return to_dict(self)
+        return store(self)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Fit":
         """The fit that `to_dict` stored. Its `params` come back in dicts, lists and tuples."""
-        from jaxstrat._results.stored import from_dict
-
-        return from_dict(stored)
-
-    def __repr__(self) -> str:
-        if not hasattr(self.coef, "shape") or namespace(self.coef) is not np:
-            return f"Fit(coef={self.coef})"
-        if self.coef.ndim > 1:
-            return f"Fit(batch={self.coef.shape[:-1]}, failed={np.sum(~self.ok)})"
-        return f"Fit(status={Status(int(self.status)).name}, coef={self.coef}, se={self.se})"
-
-    def _uncertainty(self, estimate: PyTree) -> tuple[PyTree, Array, Guard | None, Array]:
-        if self.cov is None:
-            raise InputError("This fit was made with covariance=None, so it has no intervals.")
-        parts = estimate, self.cov, self._guard, self.dof
-        # JAX's arrays would lose their precision outside a 64-bit scope.
-        return jax.tree.map(namespace(parts).asarray, parts)
+        return cls(**read_stored(stored))

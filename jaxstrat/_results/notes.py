@@ -9,8 +9,8 @@ from jaxstrat._base.arrays import Array, is_traced
 from jaxstrat._base.errors import InputError, listed
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._input.checks import RowName, plain_row
-from jaxstrat._results.fit import Fit
-from jaxstrat.weighting._protocol import StrataReport
+from jaxstrat._results.record import FitRecord
+from jaxstrat.weighting._protocol import Report
 
 # A variance that rests on fewer rows than this is marked.
 FEW_ROWS = 10
@@ -23,11 +23,11 @@ _FAILURES = {
     Status.SADDLE: "it stopped at a saddle point",
     Status.NOT_CONVERGED: "the solver did not converge",
     Status.UNREACHABLE: "no weights reach the target",
-    Status.DEGENERATE: "the scores have no spread, so no interval can be given",
+    Status.DEGENERATE: "the scores have no variance, so no interval can be given",
 }
 
 
-def notes(fit: Fit) -> list[str]:
+def list_notes(fit: FitRecord) -> list[str]:
     if is_traced(fit) or fit.coef.ndim != 1:
         raise InputError(
             "A summary is for one fit, outside jit and vmap. Take fit i of a batch with "
@@ -40,12 +40,10 @@ def notes(fit: Fit) -> list[str]:
     return [*_remarks(fit), *(f"Warning: {caveat}" for caveat in caveats(fit))]
 
 
-def caveats(fit: Fit, row_name: RowName = plain_row) -> Iterator[str]:
+def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
     """One message for each flag."""
-    flags, facts = int(fit.flags), fit._diagnostics
-    if not flags:
-        return
-    yield from weighting_caveats(flags, fit.strata, facts.pool_size, fit.n)
+    flags, diagnostics = int(fit.flags), fit._diagnostics
+    yield from weighting_caveats(flags, fit.report, diagnostics.pool_size, fit.n)
     if flags & Flag.UNGROUPED_POOL:
         yield (
             "The labeled rows have `groups`, but the pool's rows were taken as independent, which "
@@ -54,14 +52,14 @@ def caveats(fit: Fit, row_name: RowName = plain_row) -> Iterator[str]:
     if flags & Flag.SINGLE_LABEL:
         unit = "one label" if fit.dof is None else "labels from one group"
         yield (
-            f"Some stratum has only {unit}, and the plug-in covariance sees no spread in it, so "
+            f"Some stratum has only {unit}, and the plug-in covariance sees no variance in it, so "
             "the standard errors are too small. Use the default `min_count`, or "
             'covariance="jackknife".'
         )
-    if flags & Flag.HIGH_LEVERAGE and facts.lever_row is not None:
+    if flags & Flag.HIGH_LEVERAGE and (row := diagnostics.lever_row) is not None:
         yield (
-            f"One row alone fixes a parameter: {row_name(int(facts.lever_row))}. Its noise can't "
-            "be estimated, so intervals that depend on it are unreliable. Label more rows like it."
+            f"One row alone fixes a parameter: {row_name(int(row))}. Its noise can't be "
+            "estimated, so intervals that depend on it are unreliable. Label more rows like it."
         )
     if flags & Flag.NO_INTERVAL:
         yield (
@@ -86,34 +84,16 @@ def caveats(fit: Fit, row_name: RowName = plain_row) -> Iterator[str]:
         )
     if flags & Flag.NOT_OPTIMUM:
         yield (
-            f"`params` is about {facts.distance:.3g} standard errors from the optimum, so "
-            "intervals around it won't cover as stated. js.fit finds the optimum."
+            f"`params` is about {diagnostics.distance:.3g} standard errors from the optimum, so "
+            "intervals around it won't cover as stated. js.fit finds the optimum by default."
         )
 
 
 def weighting_caveats(
-    flags: int, strata: StrataReport | None, pool_size: Array, n: float
+    flags: int, report: Report | None, pool_size: Array, n: float
 ) -> Iterator[str]:
-    if flags & Flag.UNEVEN_MERGE and strata is not None:
-        share, count, suspect = map(np.asarray, (strata.share, strata.count, strata.suspect))
-        described = [
-            f"{name} ({labels:g} labels, {part:.1%} of the target)"
-            for name, labels, part in zip(strata.labels, count, share, strict=False)
-        ]
-        empty = (count[suspect] == 0).all()
-        fault = "have no labels" if empty else "were merged but labeled at different rates"
-        yield (
-            f"Some strata {fault}: {listed(described, suspect, 5)}. They hold "
-            f"{share @ suspect:.1%} of the target, and bias may remain. Label more rows there, "
-            "or pass `base_weights`."
-        )
-    if flags & Flag.LOST_LABELS and strata is not None:
-        share, count, merged = map(np.asarray, (strata.share, strata.count, strata.merged))
-        lost = (count > 0) & (share == 0) & (~merged | (share @ merged == 0))
-        yield (
-            f"{count @ lost:g} labels lost their weight, because their strata have a share of 0 in "
-            f"the target: {listed(strata.labels, lost)}. Check `marginal` or `pool`."
-        )
+    if report is not None:
+        yield from report.caveats(flags)
     if flags & Flag.SMALL_POOL:
         yield (
             f"The pool ({pool_size:g} rows) is smaller than the labeled set ({n:g}), so it adds "
@@ -121,19 +101,13 @@ def weighting_caveats(
         )
 
 
-def thinly_supported(fit: Fit) -> Array:
+def thinly_supported(fit: FitRecord) -> Array:
     return (np.asarray(fit.support) < FEW_ROWS) & np.isfinite(fit.se)
 
 
-def _remarks(fit: Fit) -> Iterator[str]:
-    strata = fit.strata
-    if strata is not None and strata.merged.any():
-        share, count, merged = map(np.asarray, (strata.share, strata.count, strata.merged))
-        yield (
-            f"{merged.sum()} of {len(merged)} strata were merged into one, for want of labels "
-            f"({count @ merged:g} labels, {share @ merged:.1%} of the target): "
-            f"{listed(strata.labels, merged, 6)}."
-        )
+def _remarks(fit: FitRecord) -> Iterator[str]:
+    if fit.report is not None:
+        yield from fit.report.remarks()
     if fit._diagnostics.penalized:
         yield "The fit is penalized: it estimates the penalized target, and so do its intervals."
     if fit.cov is None:

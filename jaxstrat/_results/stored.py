@@ -1,6 +1,7 @@
-"""The stored form of a fit. docs/reference.md describes it; a change needs a new version."""
+"""The stored form of a fit, as docs/reference.md describes it. A version only ever gains keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import count, islice
 from math import prod
 from typing import Any
@@ -11,56 +12,89 @@ import numpy as np
 from jaxstrat._base.arrays import Array, PyTree, is_traced
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, Status
-from jaxstrat._results.fit import Description, Diagnostics, Fit
+from jaxstrat._results.record import Description, Diagnostics, FitRecord
 from jaxstrat.inference._guard import Guard
 from jaxstrat.models._arguments import parameter_names
-from jaxstrat.weighting._protocol import StrataReport
+from jaxstrat.weighting._fields import static
+from jaxstrat.weighting._protocol import Report
+from jaxstrat.weighting._strata_report import StrataReport
 
 FORMAT_VERSION = 1
 
 _FLOATS = ("coef", "J", "H", "I", "cov", "gain", "support", "weights", "influence", "loss", "n")
+_WORDS = ("heading", "remarks", "caveats")
 _INTEGERS = ("status", "flags", "steps", "dof")
 _STRATA = {"share": float, "count": float, "merged": bool, "suspect": bool}
-_FACTS = {"penalized": bool, "pool_size": float, "lever_row": int, "distance": float}
+_DIAGNOSTICS = {"penalized": bool, "pool_size": float, "lever_row": int, "distance": float}
 
 
-def to_dict(fit: Fit) -> dict[str, Any]:
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _StoredReport(Report):
+    """Any weighting's report, reopened: its fields as attributes, and the words that it gave."""
+
+    values: dict[str, Array]
+    words: tuple[tuple[str, ...], ...] = static()
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in vars(self).get("values", ()):
+            raise AttributeError(f"The report has no {name!r}.")
+        return self.values[name]
+
+    def heading(self) -> Iterable[str]:
+        return self.words[0]
+
+    def remarks(self) -> Iterable[str]:
+        return self.words[1]
+
+    def caveats(self, flags: int) -> Iterable[str]:
+        return self.words[2]
+
+
+def store(fit: FitRecord) -> dict[str, Any]:
     if is_traced(fit):
         raise InputError("A traced fit has no values yet. Call to_dict outside jit and vmap.")
-    stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "names": list(fit.names)}
+    stored: dict[str, Any] = {"kind": "fit", "format_version": FORMAT_VERSION}
     stored |= _plain_fields(fit, (*_FLOATS, "se", *_INTEGERS, "ok"))
     stored |= {
+        "names": list(fit.names),
         "conf_int": None if fit.cov is None else _plain(fit.conf_int()),
         "layout": _layout(fit.params, fit.coef.ndim - 1),
         "weighting": fit._description.weighting,
         "covariance": fit._description.covariance,
-        "facts": _plain_fields(fit._diagnostics, _FACTS),
+        "facts": _plain_fields(fit._diagnostics, _DIAGNOSTICS),
         "guard": None if fit._guard is None else _plain_fields(fit._guard, Guard._fields),
         "strata": None,
     }
     if fit.strata is not None:
         stored["strata"] = {"labels": list(fit.strata.labels)} | _plain_fields(fit.strata, _STRATA)
+    elif (report := jax.tree.map(np.asarray, fit.report)) is not None:
+        stored["report"] = _plain_report(report, int(fit.flags) if fit.coef.ndim == 1 else None)
     return stored
 
 
-def from_dict(stored: dict[str, Any]) -> Fit:
+def read_stored(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of the fit that `store` stored."""
     if not isinstance(stored, dict) or "format_version" not in stored:
         raise InputError(
             "This is not a stored fit. Pass the dict that Fit.to_dict gave; json.loads reads one "
             "from text."
         )
+    # The first release wrote no "kind".
+    if stored.get("kind", "formula_fit" if "formula" in stored else "fit") != "fit":
+        raise InputError("This is not a stored Fit. js.FormulaFit.from_dict opens a formula fit.")
     if stored["format_version"] != FORMAT_VERSION:
         raise InputError(
             f"This has format version {stored['format_version']!r}, and this release reads version "
             f"{FORMAT_VERSION}. Upgrade jaxstrat if a later release wrote it."
         )
     try:
-        return _checked(_version_1(stored))
+        return vars(_checked(_version_1(stored)))
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"The stored fit is incomplete or damaged: {error!r}.") from None
 
 
-def _checked(fit: Fit) -> Fit:
+def _checked(fit: FitRecord) -> FitRecord:
     shape = fit.coef.shape
     sizes = {len(fit.names), len(parameter_names(fit.params, len(shape) - 1)), shape[-1]}
     matrices = {m.shape for m in (fit.J, fit.H, fit.I, fit.cov) if m is not None}
@@ -69,21 +103,37 @@ def _checked(fit: Fit) -> Fit:
     return fit
 
 
-def _version_1(stored: dict[str, Any]) -> Fit:
-    fields = _arrays(stored, dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int))
+def _version_1(stored: dict[str, Any]) -> FitRecord:
+    members = _arrays(stored, dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int))
     # A missing scalar stands for NaN, except in the fields that a fit can lack.
-    fields |= {name: np.array(stored[name], float) for name in ("loss", "n")}
-    if fields["coef"].ndim == 1:
-        fields |= {"status": Status(stored["status"]), "flags": Flag(stored["flags"])}
-    guard, strata = stored["guard"], stored["strata"]
-    return Fit(
-        params=_from_layout(stored["layout"], fields["coef"], count()),
-        strata=strata and StrataReport(**_arrays(strata, _STRATA), names=tuple(strata["labels"])),
-        _diagnostics=Diagnostics(**_arrays(stored["facts"], _FACTS)),
+    members |= {name: np.array(stored[name], float) for name in ("loss", "n")}
+    if members["coef"].ndim == 1:
+        members |= {"status": Status(stored["status"]), "flags": Flag(stored["flags"])}
+    guard = stored["guard"]
+    report: Report | None = None
+    if strata := stored["strata"]:
+        report = StrataReport(**_arrays(strata, _STRATA), names=tuple(strata["labels"]))
+    elif other := stored.get("report"):
+        values = {name: np.array(value, float) for name, value in other["values"].items()}
+        report = _StoredReport(values, tuple(tuple(other[part]) for part in _WORDS))
+    return FitRecord(
+        params=_from_layout(stored["layout"], members["coef"], count()),
+        report=report,
+        _diagnostics=Diagnostics(**_arrays(stored["facts"], _DIAGNOSTICS)),
         _guard=guard and Guard(**_arrays(guard, dict.fromkeys(Guard._fields, float))),
         _description=Description(tuple(stored["names"]), stored["weighting"], stored["covariance"]),
-        **fields,
+        **members,
     )
+
+
+def _plain_report(report: Report, flags: int | None) -> dict[str, Any]:
+    """A batch, for which `flags` is None, has no words."""
+    words = (
+        [()] * 3 if flags is None else [report.heading(), report.remarks(), report.caveats(flags)]
+    )
+    leaves = jax.tree.leaves_with_path(report.values if type(report) is _StoredReport else report)
+    values = {jax.tree_util.keystr(path, simple=True): _plain(leaf) for path, leaf in leaves}
+    return {"values": values} | {part: list(text) for part, text in zip(_WORDS, words, strict=True)}
 
 
 def _plain(value: Array) -> Any:

@@ -4,26 +4,26 @@ import textwrap
 
 import numpy as np
 
-from jaxstrat._results.fit import Fit
-from jaxstrat._results.notes import notes, thinly_supported
+from jaxstrat._results.notes import list_notes, thinly_supported
+from jaxstrat._results.record import FitRecord
 from jaxstrat.inference._intervals import read_level
 
 _MOST_ROWS = 200
 
 
-def summary(fit: Fit, level: float) -> str:
+def summarize(fit: FitRecord, level: float) -> str:
     level = read_level(level)
-    remarks = [textwrap.fill(note, 96, subsequent_indent="  ") for note in notes(fit)]
+    remarks = [textwrap.fill(note, 96, subsequent_indent="  ") for note in list_notes(fit)]
     parts = [_heading(fit), _table(fit, level) if fit.ok else "", "\n".join(remarks)]
     return "\n\n".join(part for part in parts if part)
 
 
-def _heading(fit: Fit) -> str:
+def _heading(fit: FitRecord) -> str:
     facts = [
         f"{(fit._description.weighting or 'supervised').capitalize()} fit: {fit.n:,.0f} labels"
     ]
-    if fit.strata is not None:
-        facts.append(f"{len(fit.strata.share):,} strata")
+    if fit.report is not None:
+        facts += fit.report.heading()
     if fit._diagnostics.pool_size is not None:
         facts.append(f"a pool of {fit._diagnostics.pool_size:,.0f}")
     if fit.dof is not None:
@@ -31,7 +31,7 @@ def _heading(fit: Fit) -> str:
     return ", ".join([*facts, f"{fit._description.covariance or 'no'} covariance"])
 
 
-def _table(fit: Fit, level: float) -> str:
+def _table(fit: FitRecord, level: float) -> str:
     def numbers(values: np.ndarray, form: str = "#.4g") -> list[str]:
         return [format(v, form).rstrip(".") for v in np.asarray(values)[:_MOST_ROWS]]
 

@@ -1,16 +1,18 @@
-"""The sandwich when rows come in groups: leave out a whole group at a time."""
+"""What each group of rows does to the estimate, as it is and when it is left out."""
 
-from typing import NamedTuple
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Carry
+from jaxstrat._base import tolerances
+from jaxstrat._base.conjugate_gradients import conjugate_gradients
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.sums import sum_by
-from jaxstrat.inference._rowwise import Spread
-from jaxstrat.inference._scores import Scores
+from jaxstrat.inference._protocol import Groups
+from jaxstrat.inference._rows import Moments
+from jaxstrat.inference._sandwich import Sandwich
 from jaxstrat.models._objective import Block
 
 # Conjugate gradients are exact after p steps. With more parameters than this, one group's part
@@ -18,108 +20,72 @@ from jaxstrat.models._objective import Block
 _MOST_STEPS = 10
 
 
-class Grouped(NamedTuple):
-    spread: Spread
-    number: jax.Array  # G
-    lone: jax.Array  # whether some stratum has all its labels from one group
+class Grouped:
+    """Effects come in pairs of shape (groups, p): on this fit, and on one to the labels alone."""
 
+    def __init__(self, sandwich: Sandwich, groups: Groups) -> None:
+        self._sandwich, self._groups = sandwich, groups
+        w, mass, regression = sandwich.weights, sandwich.objective.mass, sandwich.guess.regression
+        self._e, self._centred = sandwich.residuals()
+        self._share = sum_by(groups.labeled, mass, groups.size)
+        self.dof = (sum_by(groups.labeled, jnp.abs(mass), groups.size) > 0).sum() - 1
+        self._v, kappa = regression.leave_out(groups.labeled, groups.size, mass)
+        # The mass that each row's z would be given if its group were left out.
+        self._refitted = regression.mass * kappa
+        # The rows of a stratum that has all its labels from one group.
+        self.lone = (kappa == 0) & (w > 0)
+        # As many labels from the target would weigh 1/n each, and stand for w of it.
+        self._alone = sandwich.count * jnp.sqrt(where_positive(w) / sandwich.count.sum()) * (w > 0)
 
-def sum_groups(
-    scores: Scores, group: jax.Array, size: int, pool_effects: jax.Array | None, *, jackknife: bool
-) -> Grouped:
-    """`group` numbers the rows' groups below `size`. `pool_effects` starts with the same ones."""
-    objective, w, count = scores.objective, scores.resolved.weights, scores.count
+    def plain_effects(self) -> jax.Array:
+        mass = self._sandwich.objective.mass
+        sums = self._total(self._e, mass), self._total(self._centred, self._alone)
+        return jnp.stack(sums) @ self._sandwich.J_inverse
 
-    def both(block: Block, columns: tuple[jax.Array, jax.Array | None]) -> Carry:
-        g = objective.loss.scores(scores.theta, block)
-        return g - scores.mean[:, None], scores.residuals(g, columns)
+    def left_out_effects(self) -> jax.Array:
+        rest = where_positive(1 - self._share)[self._groups.labeled]
+        residuals = jnp.where(self.lone[:, None], self._centred, self._e)
+        mass = jnp.where(self.lone, self._sandwich.objective.mass, self._refitted)
+        sums = self._total(residuals, mass), self._total(self._centred, self._alone / rest)
+        return jnp.sqrt(self.dof / (self.dof + 1)) * self._solve_without(jnp.stack(sums))
 
-    def total(values: jax.Array, weights: jax.Array) -> jax.Array:
-        return -sum_by(group, (values * weights * count).T, size)
+    def moments(self, d: jax.Array, alone: jax.Array) -> Moments:
+        plain, (_, size, pool) = self.plain_effects()[0], self._groups
+        if pool is not None:
+            d, plain = pool.at[:size].add(d), pool.at[:size].add(plain)
+        return Moments(d.T @ d, *(power.sum(0) for power in (d**4, alone**2, plain**2, plain**3)))
 
-    centred, e = objective.rows.map(both, scores.columns)
-    G = (sum_by(group, objective.mass, size) > 0).sum()
-    v, kappa = scores.resolved.design.leave_out(group, size, objective.mass)
-    lone = (kappa == 0) & (w > 0)
-    # As many labels from the target would weigh 1/n each, and stand for w of it.
-    w_alone = jnp.sqrt(where_positive(w) / count.sum()) * (w > 0)
-    plain, alone = total(e, w) @ scores.J_inverse, total(centred, w_alone) @ scores.J_inverse
-    d = plain
-    if jackknife:
-        rest = 1 - sum_by(group, objective.mass, size)
-        sums = (
-            total(jnp.where(lone, centred, kappa * e), w),
-            total(centred, w_alone / where_positive(rest)[group]),
+    def _total(self, values: jax.Array, mass: jax.Array) -> jax.Array:
+        return -sum_by(self._groups.labeled, values * mass[:, None], self._groups.size)
+
+    def _solve_without(self, sums: jax.Array) -> jax.Array:
+        """Solve [Σ_{j∉g} wⱼκⱼ∇²ℓⱼ + λ] d_g = sums_g, with no p × p matrix for each group."""
+        sandwich, group = self._sandwich, self._groups.labeled
+        objective, regression, theta = sandwich.objective, sandwich.guess.regression, sandwich.theta
+        loss, p = objective.loss, len(theta)
+
+        def moments(block: Block, mass: jax.Array, z: jax.Array) -> jax.Array:
+            return regression.moments(z, loss.hessians(theta, block).reshape(p * p, -1) * mass)
+
+        # Σ wz∇²ℓ: with v_g, this gives the sum over all rows, from which a group's own are taken.
+        T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
+
+        def times(d: jax.Array) -> jax.Array:
+            everyone = lax.scan(
+                lambda total, k: (total + k[0][:, None] * (d @ k[1]), None),
+                objective.penalty * d,
+                (self._v.T, T.reshape(-1, p, p)),
+            )[0]
+            own = objective.rows.map(partial(loss.hessian_times, theta), d[group].T)
+            return everyone + self._total(own.T, self._refitted)
+
+        solve = partial(
+            conjugate_gradients,
+            times,
+            lambda residual: residual @ sandwich.J_inverse,
+            tolerance=tolerances.SUM,
+            flat=tolerances.FULL_LEVERAGE,
+            max_steps=min(p, _MOST_STEPS),
+            differentiable=True,
         )
-        d, alone = jnp.sqrt((G - 1) / G) * _solve_without(scores, group, v, kappa, jnp.stack(sums))
-
-    def with_pool(d: jax.Array) -> jax.Array:
-        return d if pool_effects is None else pool_effects.at[:size].add(d)
-
-    d, plain = with_pool(d), with_pool(plain)
-    spread = Spread(d.T @ d, (d**4).sum(0), (alone**2).sum(0), (plain**2).sum(0), (plain**3).sum(0))
-    return Grouped(spread, G, lone.any())
-
-
-def pool_effects(scores: Scores, group: jax.Array, size: int) -> jax.Array:
-    """P_g = −J⁻¹ Σ_{j∈g} (fⱼ − f̄)/N, where f = g − e is the part of a score known on the pool."""
-    pool = scores.resolved.pool
-    assert pool is not None
-    f = (
-        pool.offset
-        if pool.rows is None
-        else scores.resolved.design.fitted(pool.rows, scores.regression)
-    )
-    assert f is not None
-    share = pool.count / pool.count.sum()
-    return -sum_by(group, ((f - (f @ share)[:, None]) * share).T, size) @ scores.J_inverse
-
-
-def _solve_without(
-    scores: Scores, group: jax.Array, v: jax.Array, kappa: jax.Array, sums: jax.Array
-) -> jax.Array:
-    """Solve [Σ_{j∉g} wⱼκⱼ∇²ℓⱼ + λ] d_g = sums_g for all groups, with no p × p matrix for each."""
-    objective, design, theta = scores.objective, scores.resolved.design, scores.theta
-    loss, p = objective.loss, len(theta)
-
-    def moments(block: Block, mass: jax.Array, z: jax.Array) -> jax.Array:
-        return design.moments(z, loss.hessians(theta, block).reshape(p * p, -1) * mass)
-
-    # Σ wz∇²ℓ: with v_g, this gives the sum over all rows, from which a group's own are taken.
-    T = objective.rows.narrowed(p * p).sum(moments, objective.mass, design.rows).reshape(-1, p, p)
-
-    def times(d: jax.Array) -> jax.Array:
-        everyone = lax.scan(
-            lambda total, k: (total + k[0][:, None] * (d @ k[1]), None),
-            objective.penalty * d,
-            (v.T, T),
-        )[0]
-        own = objective.rows.map(lambda block, u: loss.hessian_times(theta, block, u), d[group].T)
-        return everyone - sum_by(group, (own * objective.mass * kappa).T, len(d))
-
-    def dot(a: jax.Array, b: jax.Array) -> jax.Array:
-        return (a * b).sum(1, keepdims=True)
-
-    def solve(b: jax.Array) -> jax.Array:
-        first = b @ scores.J_inverse
-        floor = 1e-24 * dot(b, first).max()
-
-        def step(state: Carry, _: None) -> tuple[Carry, None]:
-            d, residual, direction, size = state
-            product = times(direction)
-            curvature = dot(direction, product)
-            # Where the group alone fixes a direction, the others have no curvature along it.
-            live = (size > floor) & (
-                curvature > 1e-6 * dot(direction, direction @ scores.derivatives.J)
-            )
-            length = jnp.where(live, size / jnp.where(live, curvature, 1.0), 0.0)
-            residual = residual - length * product
-            preconditioned = residual @ scores.J_inverse
-            new = jnp.where(live, dot(residual, preconditioned), 0.0)
-            turned = preconditioned + new / jnp.where(live, size, 1.0) * direction
-            return (d + length * direction, residual, turned, new), None
-
-        start = jnp.zeros_like(b), b, first, dot(b, first)
-        return lax.scan(step, start, length=min(p, _MOST_STEPS))[0][0]
-
-    return jax.vmap(solve)(sums)
+        return jax.vmap(solve)(sums)

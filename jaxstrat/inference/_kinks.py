@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.linalg import where_positive
-from jaxstrat.inference._scores import Scores
+from jaxstrat.inference._sandwich import Sandwich
 
 
-def is_kinked(scores: Scores, cov: jax.Array) -> jax.Array:
+def is_kinked(sandwich: Sandwich, cov: jax.Array) -> jax.Array:
     """Along one standard error, a smooth loss's slope changes by about its mean curvature.
 
     A kink adds a jump to the slope that no Hessian shows, so the change then clearly exceeds the
@@ -19,8 +19,8 @@ def is_kinked(scores: Scores, cov: jax.Array) -> jax.Array:
     direction = cov @ pull / jnp.sqrt(where_positive(pull @ cov @ pull))
 
     def slope(theta: jax.Array) -> jax.Array:
-        return jax.jvp(scores.objective.value, (theta,), (direction,))[1]
+        return jax.jvp(sandwich.objective.value, (theta,), (direction,))[1]
 
-    gradient, J, _ = scores.derivatives
-    end, curvature = jax.jvp(slope, (scores.theta + direction,), (direction,))
+    gradient, J, _ = sandwich.derivatives
+    end, curvature = jax.jvp(slope, (sandwich.theta + direction,), (direction,))
     return end - gradient @ direction > 1.25 * jnp.maximum(curvature, direction @ J @ direction)

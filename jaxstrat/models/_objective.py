@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxstrat._base.arrays import PyTree, unflattener
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import symmetric
 from jaxstrat._base.sums import Products
 from jaxstrat.models._model import Structure
 
@@ -22,7 +23,7 @@ class Derivatives(NamedTuple):
 
     gradient: jax.Array
     J: jax.Array
-    spread: jax.Array
+    squared_scores: jax.Array
 
 
 class Loss:
@@ -73,7 +74,7 @@ class Loss:
             )
         g = self.scores(theta, block)
         J = jax.hessian(lambda t: self.values(t, block) @ mass)(theta)
-        return Derivatives(g @ mass, (J + J.T) / 2, g**2 @ mass)
+        return Derivatives(g @ mass, symmetric(J), g**2 @ mass)
 
     def in_predictor(self, theta: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
         """The first two derivatives of ℓ in z = θ·x."""
@@ -94,6 +95,7 @@ class Objective:
     rows: Rows
     mass: jax.Array
     penalty: jax.Array
+    hessian_allowed: bool = True  # False if p is too large for `derivatives`
 
     def __post_init__(self) -> None:
         # Made here, outside the solver's loop.
@@ -128,8 +130,8 @@ class Objective:
         return self.penalized(plain, theta)
 
     def penalized(self, plain: Derivatives, theta: jax.Array) -> Derivatives:
-        gradient, J, spread = plain
-        return Derivatives(gradient + self.penalty * theta, J + jnp.diag(self.penalty), spread)
+        gradient, J, squares = plain
+        return Derivatives(gradient + self.penalty * theta, J + jnp.diag(self.penalty), squares)
 
 
 def evaluate(log_prob: Callable[..., Any], params: PyTree, x: PyTree, y: PyTree) -> Any:

@@ -81,7 +81,7 @@ def plan(
             rows, had = None, jnp.reshape(pilot.n, 1)
         else:
             labels = label_key(read_examples(model, x, y)[1], len(pilot.weights))
-            rows = _Rows(scores(model, pilot.params, x, y), weighting.codes, labels)  # type: ignore[union-attr]
+            rows = _Rows(scores(model, pilot.params, x, y), weighting.strata, labels)  # type: ignore[union-attr]
             had = pilot.strata.count
         variance = _variance(pilot, _gradient(pilot, target), rows)
         least = jnp.where(variance.share > 0, jnp.maximum(floor, had * keep_pilot), 0)
@@ -118,7 +118,7 @@ def _variance(pilot: Fit, gradient: Array, rows: _Rows | None) -> PlannedVarianc
     u, n, N = invert(pilot.J)[0] @ gradient, pilot.n, pilot._diagnostics.pool_size
     whole = u @ pilot.I @ u
     pool = 0.0 if N is None else jnp.maximum(u @ (pilot.I - pilot.H) @ u, 0.0) / N
-    floor = 2 * whole if pilot._description.weighting not in (None, "importance-weighted") else 0.0
+    floor = 2 * whole * pilot._diagnostics.fitted_weights
     if rows is None or pilot.strata is None:
         used = (gradient != 0) & (gradient != 0)[:, None]
         labeled = gradient @ jnp.where(used, pilot.cov, 0.0) @ gradient - pool - floor / n**2
@@ -152,7 +152,7 @@ def _check(se: Any, budget: Any, floor: Any, allocation: str) -> None:
     for name, value in (("budget", budget), ("floor", floor)):
         if value is None or is_traced(value):
             continue
-        if not (np.ndim(value) == 0 and 1 <= value < 1e15 and value == int(value)):
+        if not (np.ndim(value) == 0 and 1 <= value < 2**50 and value == int(value)):
             raise InputError(f"`{name}` must be a whole number of 1 or more, not {value!r}.")
     if allocation not in ("neyman", "proportional"):
         raise InputError(f'`allocation` must be "neyman" or "proportional", not {allocation!r}.')

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree, flatten, float64, returned
-from jaxstrat._base.linalg import invert
-from jaxstrat._base.sums import gram, sum_by
+from jaxstrat._base.sums import gram
+from jaxstrat.inference._sandwich import make_sandwich
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._labeling import read_labeling
 from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, objective, risk
 from jaxstrat.simulation._population import Population
-from jaxstrat.weighting._guesses import Indicators
+from jaxstrat.weighting._guess import Guess
 
 
 @jax.tree_util.register_dataclass
@@ -85,13 +85,9 @@ def _limit(
     model: Model, params: PyTree, rows: Pairs, q0: Array, ratio: Array, strata: Array, excess: Array
 ) -> Limit:
     theta, weighted = flatten(params), objective(model, params, rows, q0 * ratio)
-    mass, stratum = weighted.mass, rows.per_pair(strata)
-    g = weighted.rows.map(lambda block: weighted.loss.scores(theta, block))
-    design = Indicators(stratum, sum_by(stratum, mass, len(strata)))
-    e = g - design.fitted(stratum, design.solve(design.moments(stratum, g * mass)))
-
-    J = weighted.derivatives(theta).J
-    sigma = gram(invert(J)[0] @ e, mass * rows.per_pair(ratio))
-    return Limit(
-        params, theta, J, gram(e, mass), gram(g, mass), sigma, jnp.sum(J * sigma) / 2, excess
-    )
+    mass, count = weighted.mass, jnp.ones_like(weighted.mass)
+    guess = Guess.by_stratum(rows.per_pair(strata), len(strata), mass, count)
+    found = make_sandwich(theta, weighted, mass, count, guess, None)
+    sigma = gram(found.J_inverse @ found.residuals()[0].T, mass * rows.per_pair(ratio))
+    scaled_excess_risk = jnp.sum(found.J * sigma) / 2
+    return Limit(params, theta, found.J, found.H, found.I, sigma, scaled_excess_risk, excess)

@@ -16,8 +16,9 @@ from jaxstrat.simulation._labeling import read_labeling
 from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, risk
 from jaxstrat.simulation._population import Population, read_key, whole_number
 from jaxstrat.simulation._replicate import replicate
+from jaxstrat.weighting._fields import static
 from jaxstrat.weighting._importance import importance_weights
-from jaxstrat.weighting._protocol import Weighting, static
+from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
 
 # The most counts to hold at once: 128 MB.
@@ -167,7 +168,7 @@ class _FitTable:
         found = fit(
             model, rows.x, rows.y, self.weighting, counts=counts, covariance=self.covariance
         )
-        small = replace(found, weights=None, strata=None, J=None, H=None, I=None)
+        small = replace(found, weights=None, report=None, J=None, H=None, I=None)
         return small, risk(model, found.params, rows, self.q)
 
 

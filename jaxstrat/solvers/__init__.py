@@ -1,1 +1,10 @@
-"""Minimizers of an `Objective`. They know nothing of strata."""
+"""The second step of a fit: minimize the weighted loss. Solvers know nothing of weightings.
+
+The names here are for writing another solver, as docs/extending.md shows.
+"""
+
+from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat.solvers._estimator import Estimator
+from jaxstrat.solvers._protocol import Solution, Solver
+
+__all__ = ["Derivatives", "Estimator", "Objective", "Solution", "Solver"]

@@ -1,38 +1,37 @@
 """Derivatives of a minimizer, through its optimality condition and not through the loop."""
 
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._base.conjugate_gradients import Linear, conjugate_gradients
 from jaxstrat._base.linalg import invert
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._protocol import Solution, Solver
 
-Linear = Callable[[jax.Array], jax.Array]
+# The share of its right-hand side that an iterative solve for a derivative may leave.
+_RESIDUAL = 1e-10
 
 
 def minimize(
-    solver: Solver, objective: Objective, start: jax.Array, *, hessian: bool, differentiable: bool
+    solver: Solver, objective: Objective, start: jax.Array, differentiable: bool
 ) -> Solution:
-    """Run the solver. `hessian` says whether a p × p matrix may be formed.
-
-    An ordinary call can't be differentiated, and saves the time of tracing the rule.
-    """
+    """Run the solver. An ordinary call can't be differentiated, and saves tracing the rule."""
     if not differentiable:
-        return solver._minimize(objective, start, hessian)
+        return solver.minimize(objective, start)
 
     def solve(_: Linear, start: jax.Array) -> tuple[jax.Array, Solution]:
-        solution = solver._minimize(objective, start, hessian)
+        solution = solver.minimize(objective, start)
         # custom_root can't carry integers.
-        return solution.theta, jax.tree.map(lambda a: a.astype(jnp.float64), solution)
+        return solution.theta, jax.tree.map(lambda a: jnp.asarray(a, jnp.float64), solution)
 
     theta, solution = lax.custom_root(
         objective.gradient,
         lax.stop_gradient(start),
         solve,
-        _solve_dense if hessian else _solve_iteratively,
+        _solve_dense if objective.hessian_allowed else _solve_iteratively,
         has_aux=True,
     )
     return solution._replace(
@@ -47,10 +46,9 @@ def _solve_dense(times_J: Linear, b: jax.Array) -> jax.Array:
 
 
 def _solve_iteratively(times_J: Linear, b: jax.Array) -> jax.Array:
-    from jax.scipy.sparse.linalg import cg
-
     def solve(times: Linear, b: jax.Array) -> jax.Array:
-        return cg(times, b, tol=1e-10)[0]
+        limits: dict[str, Any] = {"tolerance": _RESIDUAL, "flat": 0.0, "max_steps": 10 * len(b)}
+        return conjugate_gradients(times, lambda v: v, b, **limits)
 
-    # `cg` alone takes its tolerance from b, which isn't linear and so can't be transposed.
+    # The loop takes its tolerance from b, which isn't linear and so can't be transposed.
     return lax.custom_linear_solve(times_J, b, solve, symmetric=True)

@@ -12,7 +12,7 @@ from jaxstrat._base.status import Status
 from jaxstrat.models._objective import Block, Objective
 from jaxstrat.solvers._matrix_free import curvature_scale, gradient_noise, newton_cg
 from jaxstrat.solvers._newton import Newton
-from jaxstrat.solvers._protocol import Solution, check_limits
+from jaxstrat.solvers._protocol import Solution, Solver, check_limits
 
 # The relative gradient at which Newton steps take over. Much lower, and the line search would
 # compare rounding errors, and a separated loss would be too flat to be told from a minimum.
@@ -22,7 +22,7 @@ _FEW_STEPS = 8
 
 
 @dataclass(frozen=True)
-class LBFGS:
+class LBFGS(Solver):
     """Limited-memory BFGS, from optax: for models with many parameters.
 
     A small gradient doesn't prove a minimum, so the last steps are Newton's. With a covariance
@@ -35,20 +35,19 @@ class LBFGS:
         tolerance: As for `Newton`.
     """
 
+    needs_hessian = False
+
     max_steps: int = 2000
     tolerance: float = 1e-6
 
     def __post_init__(self) -> None:
         check_limits(self.max_steps, self.tolerance)
 
-    def _forms_hessian(self) -> bool:
-        return False
-
-    def _minimize(self, objective: Objective, start: jax.Array, hessian: bool) -> Solution:
+    def minimize(self, objective: Objective, start: jax.Array) -> Solution:
         scale = curvature_scale(objective, start, jnp.ones_like(start), rounds=8)
         near, steps = _descend(objective, start, scale, self.max_steps)
         newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
-        if hessian:
+        if objective.hessian_allowed:
             solution = _finish(newton, objective, near, start)
         else:
             solution = newton_cg(objective, near, scale, newton, self.max_steps)
@@ -94,7 +93,7 @@ def _finish(newton: Newton, objective: Objective, near: jax.Array, start: jax.Ar
 
     The two runs are turns of one loop, so that they are compiled once.
     """
-    solve = jax.jit(lambda theta: newton._minimize(objective, theta, True))
+    solve = jax.jit(lambda theta: newton.minimize(objective, theta))
 
     def again(state: tuple[jax.Array, Solution]) -> jax.Array:
         runs, last = state

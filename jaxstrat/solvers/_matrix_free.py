@@ -7,11 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.linalg import RANK_TOLERANCE, where_positive
+from jaxstrat._base import tolerances
+from jaxstrat._base.conjugate_gradients import conjugate_gradients
+from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._newton import Newton, _backtrack
+from jaxstrat.solvers._line_search import as_predicted, backtrack
+from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution
+from jaxstrat.solvers._stopping import Progress, is_collapsing
 
 _PROBES = 8
 # The share of the gradient that one run of conjugate gradients may leave.
@@ -65,24 +69,20 @@ def newton_cg(
     def iterate(last: _State) -> _State:
         theta, gradient = last.theta, objective.gradient(last.theta)
         scale = curvature_scale(objective, theta, last.scale, rounds=1)
-        step, solved = _conjugate_gradients(objective, theta, gradient, scale, max_products)
+        step, solved = _newton_step(objective, theta, gradient, scale, max_products)
         # A step of conjugate gradients has the curvature that it descends by.
         decrement = -gradient @ step
         slope_there, curvature_there = (v @ step for v in _along(objective, theta + step, step))
-        noise, rounding = gradient_noise(objective, theta, scale), 1e-29 * (scale @ theta**2)
+        progress = Progress(decrement, gradient_noise(objective, theta, scale), scale @ theta**2)
 
-        negligible = decrement <= 1e-10 * noise + 1e6 * rounding
-        as_predicted = (jnp.abs(slope_there) <= decrement / 2) & (
-            jnp.abs(curvature_there - decrement) <= 0.8 * decrement
-        )
-        search = ~(negligible | as_predicted)
-        length = _backtrack(objective, theta, step, -decrement, jnp.float64(1), search)
+        predicted = as_predicted((-decrement, slope_there), (decrement, curvature_there))
+        search = ~(progress.negligible | predicted)
+        length = backtrack(objective, theta, step, -decrement, jnp.float64(1), search)
 
-        # Under separation the gradient vanishes too, but every step flattens the loss further.
-        collapsing = solved & (curvature_there < 0.75 * decrement) & (decrement > rounding)
+        collapsing = solved & is_collapsing(decrement, curvature_there) & progress.above_rounding
         collapses = last.collapses + collapsing
-        separated = collapsing & (collapses >= 8) & (decrement <= 1e-10 * noise + 1e-14)
-        converged = ~collapsing & (decrement <= limits.tolerance**2 * noise + rounding)
+        separated = progress.separated(collapsing, collapses)
+        converged = progress.converged(collapsing, limits.tolerance)
         status = first_failure(
             when((last.steps == 0) & ~jnp.isfinite(gradient).all(), Status.NONFINITE_START),
             when(separated, Status.SEPARATED),
@@ -98,35 +98,25 @@ def newton_cg(
         iterate,
         _State(start, jnp.zeros_like(start), scale, none, jnp.array(False), none, none),
     )
-    return Solution(end.theta, end.status, end.steps, end.step, None)
+    return Solution(end.theta, end.status, end.steps, end.step)
 
 
-def _conjugate_gradients(
+def _newton_step(
     objective: Objective, theta: jax.Array, gradient: jax.Array, scale: jax.Array, most: int
 ) -> tuple[jax.Array, jax.Array]:
     """−J⁻¹ gradient, as far as J is positive definite, and whether that gave any step.
 
-    If not, the step is down the gradient. JAX's `cg` would go on through negative curvature.
+    If not, the step is down the gradient.
     """
-
-    def iterate(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        step, residual, direction, size, count, _ = state
-        product = _along(objective, theta, direction)[1]
-        curvature = direction @ product
-        curved = curvature > RANK_TOLERANCE * (scale @ direction**2)
-        length = jnp.where(curved, size / curvature, 0.0)
-        residual -= length * product
-        smaller = residual @ (residual / scale)
-        turned = residual / scale + smaller / size * direction
-        going = curved & (smaller > _RESIDUAL**2 * first) & (count + 1 < most)
-        return step + length * direction, residual, turned, smaller, count + curved, going
-
-    downhill = -gradient / scale
-    first = -gradient @ downhill
-    zero, none = jnp.zeros_like(theta), jnp.int32(0)
-    state: tuple[jax.Array, ...] = zero, -gradient, downhill, first, none, first > 0
-    step, *_, count, _ = lax.while_loop(lambda state: state[-1], iterate, state)
-    return jnp.where(count > 0, step, downhill), count > 0
+    step = conjugate_gradients(
+        lambda v: _along(objective, theta, v)[1],
+        lambda v: v / scale,
+        -gradient,
+        tolerance=_RESIDUAL,
+        flat=tolerances.SINGULAR,
+        max_steps=most,
+    )
+    return jnp.where(step.any(), step, -gradient / scale), step.any()
 
 
 def _along(objective: Objective, theta: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -11,14 +11,19 @@ from jaxstrat._base.arrays import Carry
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Derivatives, Objective
-from jaxstrat.solvers._protocol import Solution, check_limits
+from jaxstrat.solvers._line_search import as_predicted, backtrack
+from jaxstrat.solvers._protocol import Solution, Solver, check_limits
+from jaxstrat.solvers._stopping import Progress, is_collapsing
 
-# With many rows, the first steps are taken on one row in this many, or in more.
-_THIN = 12
+# With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
+_THIN, _ROUGH = 12, 1e-2
+# Multiples of its diagonal to add to a J that isn't definite. The first to be tried stays between
+# the least and the most; past the hopeless one, J isn't finite.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING, _HOPELESS_DAMPING = 1e-2, 1e-10, 1e6, 1e30
 
 
 @dataclass(frozen=True)
-class Newton:
+class Newton(Solver):
     """Newton's method: the default solver.
 
     Args:
@@ -33,10 +38,7 @@ class Newton:
     def __post_init__(self) -> None:
         check_limits(self.max_steps, self.tolerance)
 
-    def _forms_hessian(self) -> bool:
-        return True
-
-    def _minimize(self, objective: Objective, start: jax.Array, hessian: bool = True) -> Solution:
+    def minimize(self, objective: Objective, start: jax.Array) -> Solution:
         least = max(2**14, 100 * len(start))
         every = max(_THIN, len(objective.mass) // (4 * least))
         if len(objective.mass) >= every * least:
@@ -47,10 +49,10 @@ class Newton:
             derivatives=Derivatives(zero, jnp.zeros(2 * start.shape), zero),
             step=zero,
             scale=zero,
-            damping=jnp.float64(1e-2),
+            damping=jnp.float64(_FIRST_DAMPING),
             definite=no,
             negligible=no,
-            unit=jnp.float64(0),
+            first_decrement=jnp.float64(0),
             collapses=none,
             done=no,
             status=none,
@@ -71,7 +73,7 @@ class Newton:
 
 def _warm_start(objective: Objective, every: int, start: jax.Array, max_steps: int) -> jax.Array:
     """The optimum on a subsample, then a few steps that take only the gradient from all rows."""
-    rough = Newton(max_steps, 1e-2)._minimize(objective.thinned(every), start)
+    rough = Newton(max_steps, _ROUGH).minimize(objective.thinned(every), start)
     assert rough.derivatives is not None
     inverse, _ = invert(rough.derivatives.J)
 
@@ -97,7 +99,7 @@ class _Point(NamedTuple):
     damping: jax.Array  # the multiple to try next
     definite: jax.Array
     negligible: jax.Array  # the step is too small for the loss to show its gain
-    unit: jax.Array  # the first decrement, at most 1
+    first_decrement: jax.Array
     collapses: jax.Array  # how many steps have lost much of their curvature
     done: jax.Array
     status: jax.Array
@@ -114,22 +116,15 @@ def _iterate(
     # A NaN or an infinity anywhere in the derivatives reaches these two products.
     finite = jnp.isfinite(slope_there + curvature_there)
 
-    # Where the far end is much as the quadratic model predicted, the loss isn't evaluated.
-    as_predicted = (
-        here.definite
-        & (jnp.abs(slope_there) <= -0.5 * slope)
-        & (curvature_there >= 0.2 * curvature)
-        & (curvature_there <= 2.0 * curvature)
-    )
-    search = (steps > 0) & ~(finite & (vetted | as_predicted | here.negligible))
-    length = _backtrack(objective, here.theta, step, slope, jnp.where(finite, 1.0, 0.5), search)
+    predicted = here.definite & as_predicted((slope, slope_there), (curvature, curvature_there))
+    search = (steps > 0) & ~(finite & (vetted | predicted | here.negligible))
+    length = backtrack(objective, here.theta, step, slope, jnp.where(finite, 1.0, 0.5), search)
 
-    collapsing = curvature_there < 0.75 * curvature
-    moved = _propose(here, there, collapsing, tolerance)
+    moved = _propose(here, there, is_collapsing(curvature, curvature_there), tolerance)
     stuck = (length == 0) | (steps == 0)
     stayed = here._replace(
         step=length * step,
-        damping=jnp.minimum(here.damping * 8 / where_positive(length), 1e6),
+        damping=jnp.minimum(here.damping * 8 / where_positive(length), _MOST_DAMPING),
         done=stuck,
         status=first_failure(
             when(steps == 0, Status.NONFINITE_START), when(stuck, Status.NOT_CONVERGED)
@@ -142,34 +137,28 @@ def _iterate(
 def _propose(last: _Point, derivatives: Derivatives, collapsing: jax.Array, tol: float) -> _Point:
     """The next step from where `last.step` leads, and whether to stop there."""
     theta = last.theta + last.step
-    gradient, J, spread = derivatives
+    gradient, J, squares = derivatives
     diagonal = jnp.abs(jnp.diagonal(J))
-    scale = where_positive(jnp.maximum(diagonal, last.scale / 2), where_positive(spread))
+    scale = where_positive(jnp.maximum(diagonal, last.scale / 2), where_positive(squares))
     inverse, damping = _damped_inverse(J, scale, last.damping)
     step, definite = -inverse @ gradient, damping == 0
 
-    # Each of these is in the units of the loss, whatever the units of the parameters.
-    decrement = -gradient @ step
-    noise = (spread / where_positive(diagonal, scale)).sum()
-    rounding = 1e-29 * (diagonal @ theta**2)
-    unit = where_positive(last.unit, jnp.minimum(decrement, 1.0))
-
-    # Under separation the gradient vanishes too, but every step flattens the loss further.
+    decrement, noise = -gradient @ step, (squares / where_positive(diagonal, scale)).sum()
+    first = where_positive(last.first_decrement, jnp.minimum(decrement, 1.0))
+    progress = Progress(decrement, noise, diagonal @ theta**2, first, definite)
     collapses = last.collapses + collapsing
-    vanished = decrement <= jnp.where(definite, 1e-10 * noise + 1e-14 * unit, 1e-6 * (noise + unit))
-    separated = collapsing & (collapses >= 8) & vanished
-    converged = ~collapsing & (decrement <= tol**2 * noise + rounding)
+    separated = progress.separated(collapsing, collapses)
     return _Point(
         theta=theta,
         derivatives=derivatives,
         step=jnp.where(separated, last.step, step),
         scale=scale,
-        damping=jnp.where(definite, last.damping, jnp.maximum(damping / 8, 1e-10)),
+        damping=jnp.where(definite, last.damping, jnp.maximum(damping / 8, _LEAST_DAMPING)),
         definite=definite,
-        negligible=decrement <= 1e-10 * noise + 1e6 * rounding,
-        unit=unit,
+        negligible=progress.negligible,
+        first_decrement=first,
         collapses=collapses,
-        done=separated | converged,
+        done=separated | progress.converged(collapsing, tol),
         status=when(separated, Status.SEPARATED),
     )
 
@@ -184,36 +173,8 @@ def _damped_inverse(
         return tau, *invert(J + jnp.diag(tau * scale))
 
     tau, inverse, _ = lax.while_loop(
-        lambda state: ~state[2] & (state[0] < 1e30), attempt, (jnp.float64(-1), J, jnp.array(False))
+        lambda state: ~state[2] & (state[0] < _HOPELESS_DAMPING),
+        attempt,
+        (jnp.float64(-1), J, jnp.array(False)),
     )
     return jnp.where(jnp.isfinite(inverse), inverse, 0.0), tau
-
-
-def _backtrack(
-    objective: Objective,
-    theta: jax.Array,
-    step: jax.Array,
-    slope: jax.Array,
-    longest: jax.Array,
-    needed: jax.Array,
-) -> jax.Array:
-    """The first of `longest`, half of it, … at which the loss falls enough, or 0. 1 if not needed.
-
-    The first turn of the loop finds the loss at the start, so that the loss is compiled once.
-    """
-
-    def attempt(state: Carry) -> Carry:
-        length, start, _ = state
-        value = objective.value(theta + length * step)
-        enough = (length > 0) & (value < start + 1e-4 * length * slope) & jnp.isfinite(value)
-        shorter = jnp.where(length == 0, longest, length / jnp.where(length > 1e-3, 2, 8))
-        exhausted = shorter < 1e-20
-        return (
-            jnp.where(enough, length, jnp.where(exhausted, 0.0, shorter)),
-            jnp.where(length == 0, value, start),
-            ~enough & ~exhausted,
-        )
-
-    zero = jnp.float64(0)
-    length, _, _ = lax.while_loop(lambda state: state[2], attempt, (zero, zero, needed))
-    return jnp.where(needed, length, 1.0)

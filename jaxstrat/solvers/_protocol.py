@@ -1,33 +1,37 @@
 """What every solver returns, and what it must offer."""
 
 import numbers
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
 
 import jax
 
+from jaxstrat._base.arrays import Array
 from jaxstrat._base.errors import InputError
 from jaxstrat.models._objective import Derivatives, Objective
 
 
 class Solution(NamedTuple):
-    """Where a solver stopped. The last two fields explain a failure.
+    """Where a solver stopped, and how: a `Status`. The last two fields explain a failure.
 
     `SINGULAR` stands for any Hessian that isn't positive definite.
     """
 
     theta: jax.Array
-    status: jax.Array
-    steps: jax.Array
-    last_step: jax.Array
-    derivatives: Derivatives | None
+    status: Array
+    steps: Array
+    last_step: Array = None
+    derivatives: Derivatives | None = None
 
 
-class Solver(Protocol):
-    def _forms_hessian(self) -> bool:
-        """Whether the solver needs a p × p matrix even when no covariance is wanted."""
+class Solver(ABC):
+    """A minimizer: a frozen dataclass of its settings, for each of which a program is compiled."""
 
-    def _minimize(self, objective: Objective, start: jax.Array, hessian: bool) -> Solution:
-        """Minimize from `start`. `hessian` says whether a p × p matrix may be formed."""
+    needs_hessian: ClassVar[bool] = True  # whether it forms J even when no covariance is wanted
+
+    @abstractmethod
+    def minimize(self, objective: Objective, start: jax.Array) -> Solution:
+        """Minimize from the flat parameters `start`. It need not be differentiable."""
 
 
 def check_limits(max_steps: int, tolerance: float) -> None:

@@ -1,40 +1,20 @@
 """Calibration: rake the weights until some features have the target's means."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.arrays import Array, float64, namespace
-from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import generalized_inverse
-from jaxstrat._base.status import Status, when
-from jaxstrat._base.sums import gram
-from jaxstrat._input.checks import Check, bad_weights, exactly_one, nonfinite, same_length
-from jaxstrat._input.containers import (
-    as_floats,
-    as_matrix,
-    as_vector,
-    by_name,
-    column_names,
-    columns_like,
-)
-from jaxstrat._input.padding import Padding
-from jaxstrat.weighting._guesses import Regressors
-from jaxstrat.weighting._protocol import (
-    Labeled,
-    Pool,
-    Resolved,
-    Sample,
-    Weighting,
-    normalized,
-    small_pool,
-    static,
-)
+from jaxstrat._base.errors import InputError, listed
+from jaxstrat._input.checks import Check, exactly_one
+from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names, columns_like
+from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._guess import Guess
+from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 from jaxstrat.weighting._raking import rake
 
 
@@ -60,7 +40,6 @@ def calibrate(
     names = column_names(features)
     with float64():
         features = as_matrix(as_floats(features, "features"), "features")
-        base = None if base_weights is None else as_vector(base_weights, "base_weights")
         if pool is not None:
             pool = as_matrix(as_floats(columns_like(pool, names, "pool"), "pool"), "pool")
             if not len(pool):
@@ -74,8 +53,7 @@ def calibrate(
             f"`features` has {features.shape[1]} columns, but "
             f"`{'means' if pool is None else 'pool'}` has {len(means)}."
         )
-    same_length(len(features), "features", None if base is None else len(base), "base_weights")
-    return _Calibration(features, means, base, pool, names=names)
+    return read_fields(_Calibration(means, features, base_weights, pool, names))
 
 
 def _read_means(means: Any, names: tuple[str, ...] | None) -> Array:
@@ -92,67 +70,34 @@ def _read_means(means: Any, names: tuple[str, ...] | None) -> Array:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class _Calibration:
-    _kind = "calibrated"
+class _Calibration(Weighting):
+    name = "calibrated"
 
-    features: Array
     means: Array
-    base: Array | None
-    pool: Array | None
-    pool_size: Array | None = None
-    pool_count: Array | None = None
-    names: tuple[str, ...] | None = static()
+    features: Array = per_label()
+    base_weights: Array | None = per_label(weights=True, default=None)
+    pool: Array | None = per_pool_row(only_for_groups=True, default=None)
+    columns: tuple[str, ...] | None = static()
 
-    def _rows(self) -> tuple[str, int]:
-        return "features", len(self.features)
+    def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
+        def message(j: int, _: str) -> str:
+            return f"`means` must be finite, but is {self.means[j]} for {self._names()[j]}."
 
-    def _pool_rows(self) -> int | None:
-        return None if self.pool is None else len(self.pool)
+        check = Check(~namespace(self.means).isfinite(self.means), message, labeled=False)
+        return replace(self, columns=None), [check]
+
+    def weigh(self, sample: Sample) -> Weights:
+        base, count = sample.normalized(self.base_weights), sample.count
+        weights, missed = rake(self.features.T, self.means, base, count, sample.differentiable)
+        return Weights(weights, Guess.linear(self.features, weights, count, self.pool), missed)
+
+    def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
+        return (
+            f"No positive weights on the labeled rows reach the target mean of "
+            f"{listed(self._names(), missed)}. The target lies outside the labeled rows' range, or "
+            "contradicts another target. Check it, drop that feature, or label rows that are more "
+            "like the target."
+        )
 
     def _names(self) -> tuple[str, ...]:
-        return self.names or tuple(f"feature {j}" for j in range(len(self.means)))
-
-    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Check]]:
-        return self, self._checks(labeled.active)
-
-    def _checks(self, active: Array | None) -> Iterator[Check]:
-        yield from nonfinite(self.features, "features")
-        yield from bad_weights(self.base, "base_weights", active)
-        yield from nonfinite(self.pool, "pool", labeled=False)
-        yield Check(~namespace(self.means).isfinite(self.means), self._no_mean, labeled=False)
-
-    def _no_mean(self, index: int, _: str) -> str:
-        return f"`means` must be finite, but is {self.means[index]} for {self._names()[index]}."
-
-    def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:
-        bare = _Calibration(padding(self.features), self.means, padding(self.base), None)
-        if self.pool is None:
-            return bare
-        bare = replace(bare, pool_size=np.float64(len(self.pool)))
-        if not grouped_pool:
-            return bare
-        pool_padding = Padding.of_pool(len(self.pool))
-        return replace(bare, pool=pool_padding(self.pool), pool_count=pool_padding.counts())
-
-    def _resolve(self, sample: Sample) -> Resolved:
-        count, phi = sample.count, self.features.T
-        weights, scaling, missed = rake(
-            phi, self.means, normalized(self.base, count), count, sample.differentiable
-        )
-
-        def with_constant(phi: jax.Array) -> jax.Array:
-            return jnp.concatenate([jnp.ones_like(phi[:1]), scaling(phi)])
-
-        z = with_constant(phi)
-        A = gram(z, weights * count)
-        inverse = generalized_inverse(A, tolerance=1e-13)
-        return Resolved(
-            weights,
-            Regressors(z, A, inverse),
-            leverage=weights * (z * (inverse @ z)).sum(0),
-            pool_size=self.pool_size,
-            pool=None if self.pool is None else Pool(self.pool_count, with_constant(self.pool.T)),  # type: ignore[arg-type]
-            status=when(missed.any(), Status.UNREACHABLE),
-            flags=small_pool(self.pool_size, count),
-            missed=missed,
-        )
+        return self.columns or tuple(f"feature {j}" for j in range(len(self.means)))

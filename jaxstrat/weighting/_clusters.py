@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from jaxstrat._base.arrays import Array, float64, is_traced, namespace
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.checks import same_length
+from jaxstrat._input.checks import not_finite, same_length
 from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names
+from jaxstrat.weighting._fields import per_label
 from jaxstrat.weighting._protocol import Weighting
-from jaxstrat.weighting._strata import _Strata, post_stratify
+from jaxstrat.weighting._strata import Strata, post_stratify
 
 # A larger pool is clustered in mini-batches.
 _FULL_BATCH = 20_000
@@ -106,18 +107,13 @@ class Clusters:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class _ClusterStrata(_Strata):
+class _ClusterStrata(Strata):
     """Strata whose errors name the argument that the user gave."""
 
-    def _rows(self) -> tuple[str, int]:
-        return "features", len(self.codes)
+    strata: Array = per_label(name="features")
 
     def _unknown(self, index: int, row: str) -> str:
-        return _not_finite("features", row)
-
-    def _padded(self, *args: Any, **options: Any) -> Weighting:
-        # Plain strata from here on, to share their compiled programs.
-        return _Strata(**vars(self))._padded(*args, **options)
+        return not_finite("features", row)
 
 
 def _read(rows: Any, name: str) -> Array:
@@ -144,7 +140,7 @@ def _check(pool: Array, k: int, seed: int) -> None:
     if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
         raise InputError(f"`seed` must be a whole number from 0 to 2³² − 1, not {seed!r}.")
     if not (finite := _finite(pool)).all():
-        raise InputError(_not_finite("pool", f"row {finite.argmin()}"))
+        raise InputError(not_finite("pool", f"row {finite.argmin()}"))
 
 
 def _k_means(pool: Array, k: int, seed: int) -> np.ndarray:
@@ -182,7 +178,3 @@ def _nearest(rows: Array, centers: np.ndarray) -> Array:
 def _finite(rows: Array) -> Array:
     with np.errstate(invalid="ignore"):
         return namespace(rows).isfinite(rows @ np.ones(rows.shape[1]))
-
-
-def _not_finite(name: str, row: str) -> str:
-    return f"`{name}` has a missing (NaN) or infinite value in {row}. Fill it in or drop the row."

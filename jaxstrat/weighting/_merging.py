@@ -3,10 +3,13 @@
 import jax
 import jax.numpy as jnp
 
+from jaxstrat._base import tolerances
 from jaxstrat._base.linalg import where_positive
 
 # The chance, at most, that evenly labeled strata are called suspect by each test.
 _FALSE_ALARM = 1e-3
+# Stands for an expected count of 0, so that its logarithm is finite.
+_NEXT_TO_NONE = 1e-300
 
 
 def merge_thin(q: jax.Array, n_s: jax.Array, min_count: float) -> tuple[jax.Array, jax.Array]:
@@ -19,7 +22,7 @@ def merge_thin(q: jax.Array, n_s: jax.Array, min_count: float) -> tuple[jax.Arra
     if min_count == 0:
         return index, jnp.zeros(len(q), bool)
     # The slack keeps rounding from deciding a count that is exactly at the limit.
-    expected_few = n_s.sum() * q < min_count * (1 - 1e-9)
+    expected_few = n_s.sum() * q < min_count * (1 - tolerances.SHARE)
     thin = (n_s < 1.5) | (expected_few & (n_s < 2 * min_count))
     # The rest stands alone if it can. If not, it joins the kept stratum with the fewest labels.
     alone = (n_s @ thin >= 1.5) | thin.all()
@@ -56,4 +59,4 @@ def suspect_strata(
 
 
 def _log_ratio(observed: jax.Array, expected: jax.Array) -> jax.Array:
-    return observed * jnp.log(where_positive(observed) / where_positive(expected, 1e-300))
+    return observed * jnp.log(where_positive(observed) / where_positive(expected, _NEXT_TO_NONE))

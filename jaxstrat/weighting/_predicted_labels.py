@@ -1,13 +1,13 @@
 """Hard and soft predictions of a label, and the score that each stands for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, PyTree, same_tree
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.checks import Check, nonfinite, outside
+from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import to_float
 from jaxstrat.models._model import Model
 from jaxstrat.models._objective import Block, Loss
@@ -16,7 +16,7 @@ from jaxstrat.models._other_labels import scores_at
 
 def read_predictions(
     y_pred: PyTree, name: str, model: Model, y: PyTree
-) -> tuple[PyTree, Iterator[Check]]:
+) -> tuple[PyTree, Iterable[Check]]:
     """Predictions shaped as the labels `y`, or as class probabilities, and their checks."""
     if not same_tree(y_pred, y):
         raise InputError(f"`{name}` must be a pytree of the same structure as `y`.")
@@ -24,7 +24,8 @@ def read_predictions(
     if _are_probabilities(y_pred, y, axis=1):
         if classes is not None and y_pred.shape[1] != classes:
             raise InputError(f"`{name}` has {y_pred.shape[1]} columns, for {classes} classes.")
-        return to_float(y_pred), _probability_checks(y_pred, name)
+        bad = (y_pred < 0) | (y_pred > 1)
+        return to_float(y_pred), [outside(y_pred, bad, name, "probabilities from 0 to 1")]
 
     def shaped(predicted: Array, label: Array) -> Array:
         if predicted[:1].size != label[:1].size:
@@ -39,7 +40,6 @@ def read_predictions(
     y_pred = jax.tree.map(shaped, y_pred, y)
 
     def checks() -> Iterator[Check]:
-        yield from nonfinite(y_pred, name)
         if classes is None:
             yield from model._y.checks(y_pred, name)
         else:
@@ -81,8 +81,3 @@ def _is_class(y: PyTree) -> bool:
 
 def _are_probabilities(y_pred: PyTree, y: PyTree, axis: int) -> bool:
     return _is_class(y) and y_pred.ndim == 2 and y_pred.shape[axis] > 1
-
-
-def _probability_checks(y_pred: Array, name: str) -> Iterator[Check]:
-    yield from nonfinite(y_pred, name)
-    yield outside(y_pred, (y_pred < 0) | (y_pred > 1), name, "probabilities from 0 to 1")

@@ -1,151 +1,93 @@
-"""What a weighting is given, what it must offer, and the one form that it resolves to."""
+"""What a weighting is given, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import jax
 
 from jaxstrat._base.arrays import Array, PyTree
-from jaxstrat._base.blocks import Rows
-from jaxstrat._base.errors import InputError
-from jaxstrat._base.status import Flag, when
 from jaxstrat._input.checks import Check
-from jaxstrat._input.padding import Padding
 from jaxstrat.models._model import Model
-from jaxstrat.models._objective import Loss, Objective
-from jaxstrat.solvers._protocol import Solution
-from jaxstrat.weighting._guesses import Design
+from jaxstrat.solvers._estimator import Estimator
+from jaxstrat.weighting._guess import Guess
 
 
-def static(default: Any = None) -> Any:
-    """A dataclass field that belongs to the pytree's structure, not to its leaves."""
-    return field(default=default, metadata={"static": True})
+class Examples(NamedTuple):
+    """The arguments of `fit` that a weighting's own are read against. None without a model."""
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class StrataReport:
-    """Per stratum: its `share` of the target and its `count` of labels, whether it was `merged`
-    with others, and whether that count is `suspect` for a merged or empty stratum of its share.
-    """
-
-    share: Array
-    count: Array
-    merged: Array
-    suspect: Array
-    names: tuple[str, ...] | None = static()
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The strata's names."""
-        return self.names or tuple(map(str, range(self.share.shape[-1])))
-
-
-class Estimation(Protocol):
-    """The model on the labeled rows, for a weighting that needs a pilot fit."""
-
-    loss: Loss
-    rows: Rows
-    start: jax.Array
-
-    @property
-    def y(self) -> PyTree: ...
-
-    def objective(self, weights: jax.Array) -> Objective: ...
-
-    def solve(self, weights: jax.Array, start: jax.Array) -> Solution: ...
+    model: Model
+    x: PyTree
+    y: PyTree
+    columns: tuple[str, ...] | None  # of x, if it was a data frame
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The labeled rows, as a weighting sees them. `estimation` is None without a model."""
+    """The rows, as `Weighting.weigh` sees them. Padding has a count of 0."""
 
-    count: jax.Array
-    estimation: Estimation | None
-    differentiable: bool
+    count: jax.Array  # how many observations each labeled row stands for
+    pool_count: jax.Array | None  # the same for the pool's rows, if they were kept
+    pool_size: Array | None  # N, or None if the target is known exactly
+    estimator: Estimator | None  # for a pilot fit; None in js.sample_weights
+    differentiable: bool  # whether the call is under a transformation
 
-
-@dataclass(frozen=True)
-class Pool:
-    """The pool row by row, which is needed only when it comes in groups.
-
-    A row's fitted score is `offset` plus the regression's value at `rows`; either may be None.
-    """
-
-    count: jax.Array
-    rows: jax.Array | None = None
-    offset: jax.Array | None = None
+    def normalized(self, base: jax.Array | None = None) -> jax.Array:
+        """Weights in proportion to `base`, or equal ones, with Σ count · weight = 1."""
+        weights = (self.count > 0) * (1.0 if base is None else base)
+        return weights / (weights @ self.count)
 
 
-class Resolved(NamedTuple):
-    """Weights, and what the covariance must know of how they were made.
+class Report:
+    """What a weighting tells of its work, as `Fit.report`: a registered dataclass of arrays."""
 
-    The residual e of a score g is what is left of g − `offset` after regression on `design`.
-    """
+    def heading(self) -> Iterable[str]:
+        """Phrases for the first line of the summary."""
+        return ()
 
-    weights: jax.Array  # per observation: Σ count · weight = 1
-    design: Design
-    leverage: jax.Array | None = None  # a, or None if the weights weren't fitted
-    offset: jax.Array | None = None  # (p, n), with weighted mean 0
-    pool_size: Array | None = None  # N, or None if the target is known exactly
-    pool: Pool | None = None
-    start: jax.Array | None = None  # a better start than the model's own
-    status: Array = 0
+    def remarks(self) -> Iterable[str]:
+        """Sentences for the foot of the summary."""
+        return ()
+
+    def caveats(self, flags: int) -> Iterable[str]:
+        """Sentences that an ordinary call also gives as warnings."""
+        return ()
+
+
+class Weights(NamedTuple):
+    """One weight per labeled row, on any scale, and what the covariance must know of them."""
+
+    weights: jax.Array
+    guess: Guess | None = None  # None if the weights weren't fitted to these rows
+    missed: Array = False  # per target, whether no weights reach it; any fails the fit
+    start: jax.Array | None = None  # flat parameters that are a better start than the model's
     flags: Array = 0
-    strata: StrataReport | None = None
-    missed: jax.Array | None = None  # per feature, whether it is why no weights exist
+    report: Report | None = None
 
 
-class Labeled(NamedTuple):
-    """What a weighting's own arguments are read against."""
+class Weighting(ABC):
+    """A description of the target: a frozen dataclass, registered as a pytree.
 
-    model: Model | None
-    x: PyTree
-    y: PyTree
-    columns: tuple[str, ...] | None
-    active: Array | None
+    Mark its fields with `per_label` and `per_pool_row`, and `fit` will read, check and pad them.
+    Only `weigh` has to be written.
+    """
 
+    name: ClassVar[str] = "weighted"  # the summary speaks of a "weighted fit"
+    needs_pilot: ClassVar[bool] = False  # whether `weigh` fits the model, and forms its J
 
-class Weighting(Protocol):
-    """A description of the target. It is a pytree, and `fit` checks and resolves it."""
+    @abstractmethod
+    def weigh(self, sample: Sample) -> Weights:
+        """The weights. This runs inside the compiled program."""
 
-    @property
-    def _kind(self) -> str:
-        """What the summary calls a fit with these weights."""
+    def prepare(self, examples: Examples | None) -> tuple["Weighting", Iterable[Check]]:
+        """The weighting to compile, and any further checks on its values."""
+        return self, ()
 
-    def _rows(self) -> tuple[str, int]:
-        """The argument that has one row per label, and its length."""
+    def finish_report(self, report: Report) -> Report:
+        """Add to a report what `prepare` kept out of the compiled program, such as names."""
+        return report
 
-    def _pool_rows(self) -> int | None:
-        """The length of the pool, if there is one."""
-
-    def _read(self, labeled: Labeled) -> tuple["Weighting", Iterable[Check]]:
-        """This weighting with its shapes settled, and the checks on its values."""
-
-    def _padded(self, padding: Padding, grouped_pool: bool) -> "Weighting":
-        """The argument of the compiled program: padded, and rid of names and unneeded rows."""
-
-    def _resolve(self, sample: Sample) -> Resolved: ...
-
-    def _names(self) -> tuple[str, ...] | None:
-        """The names of its strata or features."""
-
-
-def check_weighting(weighting: Any) -> None:
-    if not hasattr(weighting, "_resolve"):
-        raise InputError(
-            "`weighting` must come from js.post_stratify, cluster_stratify, calibrate, "
-            f"prediction_powered or importance_weights, not be a {type(weighting).__name__}. "
-            "For an array of weights, use js.importance_weights(weights)."
-        )
-
-
-def normalized(base: jax.Array | None, count: jax.Array) -> jax.Array:
-    """Weights in proportion to `base`, with Σ count · weight = 1."""
-    weights = (count > 0) * (1.0 if base is None else base)
-    return weights / (weights @ count)
-
-
-def small_pool(pool_size: Array | None, count: jax.Array) -> Array:
-    return 0 if pool_size is None else when(pool_size < count.sum() - 0.5, Flag.SMALL_POOL)
+    def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
+        """The message of the error when no weights reach the target."""
+        return f"{type(self).__name__} found no finite weights that reach its target."

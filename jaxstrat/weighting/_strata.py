@@ -1,7 +1,7 @@
 """Post-stratification: w = q(s) / n(s)."""
 
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,22 +15,14 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, when
 from jaxstrat._base.sums import look_up, sum_by
-from jaxstrat._input.checks import Check, bad_weights, exactly_one, same_length
-from jaxstrat._input.containers import as_vector
-from jaxstrat._input.padding import Padding, bucket
-from jaxstrat.weighting._guesses import Indicators
+from jaxstrat._input.checks import Check, exactly_one
+from jaxstrat._input.padding import bucket
+from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._merging import merge_thin, suspect_strata
-from jaxstrat.weighting._protocol import (
-    Labeled,
-    Pool,
-    Resolved,
-    Sample,
-    StrataReport,
-    Weighting,
-    small_pool,
-    static,
-)
+from jaxstrat.weighting._protocol import Examples, Report, Sample, Weighting, Weights
 from jaxstrat.weighting._strata_input import MISSING, against_marginal, against_pool
+from jaxstrat.weighting._strata_report import StrataReport
 
 
 def post_stratify(
@@ -67,59 +59,76 @@ def post_stratify(
             coded = against_marginal(strata, marginal, num_strata)
         else:
             coded = against_pool(strata, pool, num_strata)
-        base = None if base_weights is None else as_vector(base_weights, "base_weights")
-    same_length(len(coded.codes), "strata", None if base is None else len(base), "base_weights")
-    return _Strata(
-        coded.codes,
-        coded.totals,
-        base,
-        coded.pool,
-        names=coded.names,
-        pooled=pool is not None,
-        min_count=float(min_count),
-    )
+    given = coded.totals, coded.codes, base_weights, coded.pool, coded.names, float(min_count)
+    return read_fields(Strata(*given))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class _Strata:
-    _kind = "post-stratified"
+class Strata(Weighting):
+    name = "post-stratified"
 
-    codes: Array
     totals: Array  # the marginal, or the pool's counts
-    base: Array | None
-    pool: Array | None
-    pool_count: Array | None = None
+    strata: Array = per_label()
+    base_weights: Array | None = per_label(weights=True, default=None)
+    pool: Array | None = per_pool_row(only_for_groups=True, default=None)
     names: tuple[str, ...] | None = static()
-    pooled: bool = static(False)
     min_count: float = static(5.0)
 
-    def _rows(self) -> tuple[str, int]:
-        return "strata", len(self.codes)
-
-    def _pool_rows(self) -> int | None:
-        return None if self.pool is None else len(self.pool)
-
-    def _names(self) -> tuple[str, ...]:
-        return (self.names or tuple(map(str, range(len(self.totals)))))[: len(self.totals)]
-
-    def _read(self, labeled: Labeled) -> tuple[Weighting, Iterable[Check]]:
-        return self, self._checks(labeled.active)
-
-    def _checks(self, active: Array | None) -> Iterator[Check]:
+    def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         size, totals = len(self.totals), self.totals
-        yield Check((self.codes < 0) | (self.codes >= size), self._unknown)
-        yield from bad_weights(self.base, "base_weights", active)
         # Concrete shares were checked when they were given.
         usable = (totals >= 0).all() & (totals.sum() > 0) & (totals.sum() < np.inf)
-        yield Check(~usable, lambda *_: "`marginal` or `pool` is not valid.", labeled=False)
+        checks = (
+            Check((self.strata < 0) | (self.strata >= size), self._unknown),
+            Check(~usable, lambda *_: "`marginal` or `pool` is not valid.", labeled=False),
+        )
+        if not tracing():
+            totals = np.concatenate([totals, np.zeros(bucket(size, least=16) - size)])
+        strata = self.strata.clip(0, size - 1)
+        return Strata(totals, strata, self.base_weights, self.pool, None, self.min_count), checks
+
+    def weigh(self, sample: Sample) -> Weights:
+        count, size, base = sample.count, len(self.totals), self.base_weights
+        q, codes = self.totals / self.totals.sum(), self.strata.astype(jnp.int32)
+        b = (count > 0) * (1.0 if base is None else base)
+        if base is not None:
+            b /= where_positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range
+        n_s = sum_by(codes, count * (b > 0), size)
+        b_s = n_s if base is None else sum_by(codes, count * b, size)
+
+        target, merged = merge_thin(q, n_s, self.min_count)
+        q_m, b_m = sum_by(target, jnp.stack([q, b_s], axis=1), size).T
+        # Only without merging can a stratum be empty, and then it loses its share.
+        stratum = look_up(target, codes)
+        weights = b * look_up(q_m / where_positive(b_m), stratum)
+
+        # Base weights already allow for uneven labeling, so the counts are judged after them.
+        seen = n_s if base is None else b_s * (count @ b) / (count @ b**2)
+        suspect = suspect_strata(q, seen, merged, sample.pool_size)
+        lost = jnp.any((b_m > 0) & (q_m == 0))
+        pool = None if self.pool is None else target[self.pool]
+        return Weights(
+            weights,
+            Guess.by_stratum(stratum, size, weights, count, pool),
+            flags=when(suspect.any(), Flag.UNEVEN_MERGE) | when(lost, Flag.LOST_LABELS),
+            report=StrataReport(q, n_s, merged, suspect),
+        )
+
+    def finish_report(self, report: Report) -> Report:
+        size = len(self.totals)
+        names = self.names[:size] if self.names else tuple(map(str, range(size)))
+        return replace(jax.tree.map(lambda a: a[:size], report), names=names)
+
+    def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
+        return "Every labeled row is in a stratum whose share is 0. Check `marginal` or `pool`."
 
     def _unknown(self, index: int, row: str) -> str:
-        code, size = int(self.codes[index]), len(self.totals)
+        code, size = int(self.strata[index]), len(self.totals)
         if code == MISSING:
             return f"`strata` is missing (NaN) in {row}. Give such rows a stratum of their own."
         if self.names is None:
-            source = "`num_strata`" if self.pooled else "`marginal`"
+            source = "`num_strata`" if self.pool is not None else "`marginal`"
             return (
                 f"`strata` holds {code} in {row}, but {source} covers only 0 to {size - 1}. "
                 "Number the strata from 0, or give `marginal` as a mapping from stratum to share."
@@ -133,49 +142,4 @@ class _Strata:
         return (
             f"`strata` holds {self.names[code]!r} in {row}, but `marginal` has no such key "
             f"(it has {known}). Add its share, or correct the value."
-        )
-
-    def _padded(self, padding: Padding, grouped_pool: bool) -> Weighting:
-        size, totals = len(self.totals), self.totals
-        codes = padding(self.codes.clip(0, size - 1).astype(np.int32))
-        if not tracing():
-            totals = np.concatenate([totals, np.zeros(bucket(size, least=16) - size)])
-        bare = replace(self, codes=codes, totals=totals, base=padding(self.base), names=None)
-        if self.pool is None or not grouped_pool:
-            return replace(bare, pool=None)
-        pool_padding = Padding.of_pool(len(self.pool))
-        return replace(bare, pool=pool_padding(self.pool), pool_count=pool_padding.counts())
-
-    def _resolve(self, sample: Sample) -> Resolved:
-        count, size = sample.count, len(self.totals)
-        q = self.totals / self.totals.sum()
-        N = self.totals.sum() if self.pooled else None
-        b = (count > 0) * (1.0 if self.base is None else self.base)
-        if self.base is not None:
-            b /= where_positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range
-        n_s = sum_by(self.codes, count * (b > 0), size)
-        b_s = n_s if self.base is None else sum_by(self.codes, count * b, size)
-
-        target, merged = merge_thin(q, n_s, self.min_count)
-        q_m, b_m = sum_by(target, jnp.stack([q, b_s], axis=1), size).T
-        # Only without merging can a stratum be empty, and then it loses its share.
-        share = jnp.where(b_m > 0, q_m, 0.0)
-        share /= where_positive(share.sum())
-        stratum = look_up(target, self.codes)
-        leverage = b * look_up(1 / where_positive(b_m), stratum)
-        weights = leverage * look_up(share, stratum)
-
-        # Base weights already allow for uneven labeling, so the counts are judged after them.
-        seen = n_s if self.base is None else b_s * (count @ b) / (count @ b**2)
-        suspect = suspect_strata(q, seen, merged, N)
-        lost = jnp.any((b_m > 0) & (q_m == 0))
-        flags = when(suspect.any(), Flag.UNEVEN_MERGE) | when(lost, Flag.LOST_LABELS)
-        return Resolved(
-            weights,
-            Indicators(stratum, share),
-            leverage,
-            pool_size=N,
-            pool=None if self.pool is None else Pool(self.pool_count, target[self.pool]),  # type: ignore[arg-type]
-            flags=flags | small_pool(N, count),
-            strata=StrataReport(q, n_s, merged, suspect),
         )

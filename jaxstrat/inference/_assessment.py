@@ -1,0 +1,68 @@
+"""The whole covariance of an estimate, and whether its intervals can be trusted."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._base import tolerances
+from jaxstrat._base.linalg import symmetric
+from jaxstrat._base.status import Flag, when
+from jaxstrat.inference._kinks import is_kinked
+from jaxstrat.inference._pool import pool_covariance
+from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
+from jaxstrat.inference._sandwich import Sandwich
+
+FEW_GROUPS = 10
+# A row of more leverage than this fixes a parameter by itself.
+_HIGH_LEVERAGE = 0.99
+# The solver's last error can leave scores of up to this many gradients, but never more than this
+# share of J·θ.
+_GRADIENTS, _MOST_ERROR = 1e3, 1e-8
+
+
+class Assessment(NamedTuple):
+    uncertainty: Uncertainty  # with the pool's part, and every flag
+    no_interval: jax.Array  # per coefficient
+    degenerate: jax.Array  # no coefficient has one
+
+
+def assess(sandwich: Sandwich, covariance: Covariance, groups: Groups | None) -> Assessment:
+    n, p = sandwich.count.sum(), len(sandwich.theta)
+    found = (
+        covariance.of_rows(sandwich) if groups is None else covariance.of_groups(sandwich, groups)
+    )
+    cov, guard, flags = found.cov, found.guard, found.flags | when(n < 2 * p, Flag.FEW_LABELS)
+    if sandwich.pool_size is not None and (groups is None or groups.pool_effects is None):
+        from_pool = pool_covariance(sandwich)
+        cov, flags = cov + from_pool, flags | when(groups is not None, Flag.UNGROUPED_POOL)
+        if guard is not None:
+            guard = guard._replace(variance=jnp.abs(guard.variance + jnp.diagonal(from_pool)))
+
+    no_scores, no_variance = _vanishing(sandwich, jnp.fmin(jnp.diagonal(cov), found.alone))
+    no_interval, degenerate = no_scores | no_variance, no_scores.all()
+    flags |= when(no_interval.any(), Flag.NO_INTERVAL)
+    if found.leverage is not None:
+        flags |= when(found.leverage.max() > _HIGH_LEVERAGE, Flag.HIGH_LEVERAGE)
+    if found.dof is not None:
+        flags |= when(found.dof + 1 < max(FEW_GROUPS, p + 1), Flag.FEW_GROUPS)
+        degenerate |= found.dof < 1
+    if not sandwich.objective.loss.structure.smooth:
+        flags |= when(is_kinked(sandwich, cov), Flag.KINKED)
+    found = found._replace(cov=symmetric(cov), guard=guard, flags=flags)
+    return Assessment(found, no_interval, degenerate)
+
+
+def _vanishing(sandwich: Sandwich, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Which coefficients have no variance in their scores, and which none in their estimate.
+
+    None means no more than rounding and the solver's last error would leave.
+    """
+    gradient, J, squares = sandwich.derivatives
+    size = jnp.abs(J) @ jnp.abs(sandwich.theta)
+    noise = tolerances.SINGULAR * size
+    noise += jnp.minimum(_GRADIENTS * jnp.abs(gradient), _MOST_ERROR * size)
+    deviation = jnp.sqrt(jnp.maximum(squares - (1 + tolerances.SUM) * sandwich.mean_score**2, 0.0))
+    inflation = jnp.diagonal(sandwich.J_inverse) / jnp.diagonal(J)
+    amplified = inflation * (noise + tolerances.REDUNDANT * deviation) ** 2
+    return deviation <= noise, variance * sandwich.count.sum() <= amplified

@@ -1,0 +1,97 @@
+"""The two built-in covariances, whose formulas are in docs/method.md."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._base import tolerances
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.status import Flag, when
+from jaxstrat.inference._groups import Grouped
+from jaxstrat.inference._guard import Guard
+from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
+from jaxstrat.inference._rows import RowSums, RowTerms, sum_over_rows
+from jaxstrat.inference._sandwich import Sandwich
+
+# A row whose guess is this nearly its own score is alone in its stratum.
+_ALONE = 1e-5
+
+
+@dataclass(frozen=True)
+class Plugin(Covariance):
+    """The textbook sandwich, Σ w² J⁻¹eeᵀJ⁻¹."""
+
+    name = "plugin"
+
+    def of_rows(self, sandwich: Sandwich) -> Uncertainty:
+        a = sandwich.guess.own_share
+        flags = when(a is not None and (a > 1 - _ALONE).any(), Flag.SINGLE_LABEL)
+        return sum_over_rows(sandwich, lambda terms: terms).uncertainty()._replace(flags=flags)
+
+    def of_groups(self, sandwich: Sandwich, groups: Groups) -> Uncertainty:
+        grouped = Grouped(sandwich, groups)
+        rows = sum_over_rows(sandwich, lambda terms: terms)
+        found = rows._replace(moments=grouped.moments(*grouped.plain_effects())).uncertainty()
+        return found._replace(dof=grouped.dof, flags=when(grouped.lone.any(), Flag.SINGLE_LABEL))
+
+
+@dataclass(frozen=True)
+class Jackknife(Covariance):
+    """Leave out each row or group, by one Newton step, and guard the intervals."""
+
+    name = "jackknife"
+
+    def of_rows(self, sandwich: Sandwich) -> Uncertainty:
+        return _guarded(sandwich, _leave_out_rows(sandwich))
+
+    def of_groups(self, sandwich: Sandwich, groups: Groups) -> Uncertainty:
+        grouped = Grouped(sandwich, groups)
+        moments = grouped.moments(*grouped.left_out_effects())
+        found = _guarded(sandwich, _leave_out_rows(sandwich)._replace(moments=moments))
+        return found._replace(dof=grouped.dof)
+
+
+def read_covariance(covariance: Any) -> Covariance | None:
+    built_in = {one.name: one for one in (Jackknife(), Plugin())}
+    found = built_in.get(covariance, covariance) if isinstance(covariance, str) else covariance
+    if not isinstance(found, Covariance | None):
+        raise InputError(
+            f'`covariance` must be "jackknife", "plugin" or None, not {covariance!r}. '
+            "Your own must be a js.inference.Covariance."
+        )
+    return found
+
+
+def _leave_out_rows(sandwich: Sandwich) -> RowSums:
+    def adjust(terms: RowTerms) -> RowTerms:
+        psi, w, centred, _, h, a = terms
+        c, c_alone = w * _inflation(h), _inflation(h / where_positive(sandwich.count.sum() * w))
+        if a is not None:
+            # A row alone in its stratum shows no variance, and takes the whole sample's.
+            lone = a > 1 - _ALONE
+            psi, c = jnp.where(lone, centred, psi), c / jnp.where(lone, 1.0, 1 - a)
+        return terms._replace(psi=psi, c=c, c_alone=c_alone)
+
+    return sum_over_rows(sandwich, adjust)
+
+
+def _inflation(h: jax.Array) -> jax.Array:
+    """1 / (1 − h), where a fit without the row exists.
+
+    At h = 1 the row alone fixes a parameter, and has no residual to inflate. Beyond 1, which
+    takes a loss that isn't convex, the factor is held at 10.
+    """
+    near = tolerances.FULL_LEVERAGE
+    return 1 / jnp.where(h < 1 - near, 1 - h, jnp.where(h < 1 + near, 1.0, 0.1))
+
+
+def _guarded(sandwich: Sandwich, sums: RowSums) -> Uncertainty:
+    found, moments = sums.uncertainty(), sums.moments
+    if sandwich.guess.fitted:
+        # A floor, for strata whose labels happen to agree.
+        found = found._replace(cov=found.cov + 2 * sandwich.supervised / sandwich.count.sum() ** 2)
+    guard = None if sums.flips is None else Guard(moments.second, moments.third, sums.flips.reach)
+    return found._replace(guard=guard)

@@ -1,0 +1,88 @@
+"""The sums over independent rows that a covariance needs, in one pass.
+
+They are taken of a row's effect on the estimate, J⁻¹e, and not of e, so that each variance is a
+sum of squares whatever the conditioning of J.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.sums import Products
+from jaxstrat.inference._effects import effects
+from jaxstrat.inference._guard import Flips
+from jaxstrat.inference._protocol import Uncertainty
+from jaxstrat.inference._sandwich import Sandwich
+from jaxstrat.models._objective import Block
+from jaxstrat.models._other_labels import other_labels
+from jaxstrat.weighting._guess import Known
+
+
+class Moments(NamedTuple):
+    """Sums over the independent units, rows or groups, of their effects d on the estimate."""
+
+    cov: jax.Array  # Σ ddᵀ
+    fourth: jax.Array  # Σ d⁴
+    alone: jax.Array  # the variances that as many labels from the target would give
+    second: jax.Array  # Σ d² and Σ d³ without the jackknife's factors
+    third: jax.Array
+
+
+class RowTerms(NamedTuple):
+    """A block of rows, whose effects are d = c·ψ. In the plug-in covariance, c = w."""
+
+    psi: jax.Array  # −J⁻¹e
+    c: jax.Array
+    centred: jax.Array  # −J⁻¹(g − ḡ)
+    c_alone: Array  # its factor in the variance of the labels alone
+    leverage: jax.Array  # h
+    own_share: jax.Array | None  # a
+
+
+class RowSums(NamedTuple):
+    moments: Moments
+    flips: Flips | None
+    leverage: jax.Array
+    influence: jax.Array
+
+    def uncertainty(self) -> Uncertainty:
+        cov, fourth, alone, *_ = self.moments
+        support = jnp.diagonal(cov) ** 2 / where_positive(fourth)
+        return Uncertainty(cov, alone, support, None, self.influence.T, self.leverage)
+
+
+def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) -> RowSums:
+    """`adjust` turns the plug-in's terms into those wanted. Unused sums are never compiled."""
+    objective, guess, J_inverse = sandwich.objective, sandwich.guess, sandwich.J_inverse
+    n, N = sandwich.count.sum(), sandwich.pool_size
+    mean, coefficients = J_inverse @ sandwich.mean_score, sandwich.coefficients @ J_inverse
+    others = other_labels(objective.loss.structure.classes, objective.rows.data[1], objective.mass)
+
+    def part(block: Block, count: Array, w: Array, a: Array, known: Known) -> tuple[PyTree, PyTree]:
+        z, offset = known
+        u, curvature, moves = effects(objective.loss, sandwich.theta, J_inverse, block, others)
+        psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
+        h, mass = jnp.maximum(w * curvature, 0.0), count * w
+        psi, c, centred, c_alone, *_ = adjust(RowTerms(psi, w, mean[:, None] - u, 1.0, h, a))
+        c_squared = c**2
+        if offset is not None and N is not None:
+            # Here I − H can be indefinite. This keeps the total definite for a small pool.
+            c_squared = jnp.maximum(c_squared, w / N)
+
+        products = Products(psi)
+        moments = Moments(
+            cov=products.gram(count * c_squared),
+            fourth=psi**4 @ (count * c**4),
+            alone=centred**2 @ (mass * c_alone**2 / n),
+            second=products.diagonal(mass * w),
+            third=psi**3 @ (mass * w**2),
+        )
+        return (moments, None if moves is None else Flips.of(moves, w, count)), (h, psi * c)
+
+    columns = sandwich.count, sandwich.weights, guess.own_share, guess.known
+    sums, rows = objective.rows.scan(part, *columns)
+    return RowSums(*sums, *rows)

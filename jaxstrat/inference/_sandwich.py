@@ -1,0 +1,85 @@
+"""The talk's matrices, with weighted sums over the labeled rows in place of its expectations.
+
+    J = E ∇²ℓ          →  Σ w ∇²ℓ + λ
+    I = V[∇ℓ]          →  Σ w (g − ḡ)(g − ḡ)ᵀ,  where g = ∇ℓ is a row's score
+    H = E V[∇ℓ | x]    →  Σ w (g − f)(g − f)ᵀ,  where f is the weighting's guess at E[g | x]
+
+n times the covariance tends to J⁻¹IJ⁻¹ from the labels alone, and to J⁻¹HJ⁻¹ with the weights.
+"""
+
+from dataclasses import dataclass
+
+import jax
+
+from jaxstrat._base.arrays import Array
+from jaxstrat._base.linalg import invert, symmetric
+from jaxstrat._base.sums import Products
+from jaxstrat.models._objective import Block, Derivatives, Objective
+from jaxstrat.weighting._guess import Guess, Known
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """The matrices at the estimate `theta`, and the rows that they were summed over."""
+
+    J: jax.Array
+    I: jax.Array
+    H: jax.Array
+    J_inverse: jax.Array
+    definite: jax.Array  # whether J is
+    theta: jax.Array
+    weights: jax.Array  # w, per row, with Σ count · w = 1
+    count: jax.Array  # per row; 0 for padding
+    pool_size: Array | None  # N
+    mean_score: jax.Array  # ḡ
+    derivatives: Derivatives  # of the objective, with its penalty
+    objective: Objective
+    guess: Guess
+    coefficients: jax.Array  # of the guess's regression
+
+    @property
+    def supervised(self) -> jax.Array:
+        """J⁻¹IJ⁻¹."""
+        return self.J_inverse @ self.I @ self.J_inverse
+
+    @property
+    def semi_supervised(self) -> jax.Array:
+        """J⁻¹HJ⁻¹."""
+        return self.J_inverse @ self.H @ self.J_inverse
+
+    def residuals(self) -> tuple[jax.Array, jax.Array]:
+        """Every row's e = g − f, and its g − ḡ. Both have shape (n, p)."""
+
+        def of_block(block: Block, known: Known) -> tuple[jax.Array, jax.Array]:
+            g = self.objective.loss.scores(self.theta, block)
+            return g - self.guess.at(known, self.coefficients), g - self.mean_score[:, None]
+
+        e, centred = self.objective.rows.map(of_block, self.guess.known)
+        return e.T, centred.T
+
+
+def make_sandwich(
+    theta: jax.Array, objective: Objective, weights: Array, count: Array, guess: Guess, N: Array
+) -> Sandwich:
+    """Two passes over the rows, a block at a time. Inside a block the row axis is last."""
+    loss, regression = objective.loss, guess.regression
+
+    def first_pass(block: Block, w: Array, z: Array, z_mass: Array) -> tuple[Derivatives, Array]:
+        moments = regression.moments(z, loss.scores(theta, block) * z_mass)
+        return loss.derivatives(theta, block, w, objective.products), moments
+
+    sums, moments = objective.rows.sum(first_pass, objective.mass, regression.rows, regression.mass)
+    g_bar, coefficients = sums.gradient, regression.solve(moments)
+    derivatives = objective.penalized(sums, theta)
+    J = derivatives.J
+
+    def second_pass(block: Block, w: jax.Array, known: Known) -> tuple[jax.Array, jax.Array]:
+        g, f = loss.scores(theta, block), guess.at(known, coefficients)
+        I = Products(g - g_bar[:, None]).gram(w)
+        H = Products(g - f).gram(w) if guess.fitted else I
+        return I, H
+
+    I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
+    J_inverse, definite = invert(J)
+    rows = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients
+    return Sandwich(J, I, H, J_inverse, definite, *rows)

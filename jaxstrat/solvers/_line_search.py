@@ -1,0 +1,54 @@
+"""How far to go along a Newton step."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._base.arrays import Array, Carry
+from jaxstrat.models._objective import Objective
+
+# Armijo's condition: the share of the fall that the slope predicts, which the loss must achieve.
+_ENOUGH = 1e-4
+# Lengths are halved down to the first of these, and then cut by 8. At the second, none is left.
+_SHORT, _SHORTEST = 1e-3, 1e-20
+
+
+def as_predicted(slopes: tuple[Array, Array], curvatures: tuple[Array, Array]) -> jax.Array:
+    """Whether a step's far end is much as the quadratic model says, so that no search is needed.
+
+    Each argument is a pair: along the step at its start, and at its end.
+    """
+    (slope, slope_there), (curvature, there) = slopes, curvatures
+    return (
+        (jnp.abs(slope_there) <= -slope / 2) & (there >= curvature / 5) & (there <= 2 * curvature)
+    )
+
+
+def backtrack(
+    objective: Objective,
+    theta: jax.Array,
+    step: jax.Array,
+    slope: jax.Array,
+    longest: jax.Array,
+    needed: jax.Array,
+) -> jax.Array:
+    """The first of `longest`, half of it, … at which the loss falls enough, or 0. 1 if not needed.
+
+    The first turn of the loop finds the loss at the start, so that the loss is compiled once.
+    """
+
+    def attempt(state: Carry) -> Carry:
+        length, start, _ = state
+        value = objective.value(theta + length * step)
+        enough = (length > 0) & (value < start + _ENOUGH * length * slope) & jnp.isfinite(value)
+        shorter = jnp.where(length == 0, longest, length / jnp.where(length > _SHORT, 2, 8))
+        exhausted = shorter < _SHORTEST
+        return (
+            jnp.where(enough, length, jnp.where(exhausted, 0.0, shorter)),
+            jnp.where(length == 0, value, start),
+            ~enough & ~exhausted,
+        )
+
+    zero = jnp.float64(0)
+    length, _, _ = lax.while_loop(lambda state: state[2], attempt, (zero, zero, needed))
+    return jnp.where(needed, length, 1.0)

@@ -1,0 +1,116 @@
+"""Mark a weighting's fields, and read, check and pad every weighting by those marks."""
+
+from collections.abc import Iterator
+from dataclasses import field, fields, is_dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxstrat._base.arrays import Array, PyTree, float64
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import Check, bad_weights, nonfinite, same_length
+from jaxstrat._input.containers import as_data, as_vector, num_rows
+from jaxstrat._input.padding import Padding
+from jaxstrat.weighting._protocol import Weighting
+
+AnyWeighting = TypeVar("AnyWeighting", bound=Weighting)
+
+
+class _Mark(NamedTuple):
+    labeled: bool
+    name: str | None = None
+    weights: bool = False
+    only_for_groups: bool = False
+
+
+def per_label(*, weights: bool = False, name: str | None = None, **options: Any) -> Any:
+    """A field with one row per labeled row: an array, or a pytree of arrays.
+
+    With `weights`, it is one number a row, and none may be negative. Messages call it by `name`,
+    or else by the field's own. The other options are those of `dataclasses.field`: with
+    `default=None`, it may be left out.
+    """
+    return field(metadata={"rows": _Mark(True, name, weights)}, **options)
+
+
+def per_pool_row(*, only_for_groups: bool = False, **options: Any) -> Any:
+    """A field with one row per row of the pool.
+
+    With `only_for_groups`, it is None in `weigh` unless the fit has `pool_groups`. That spares
+    copying a large pool whose summary is in another field.
+    """
+    return field(metadata={"rows": _Mark(False, only_for_groups=only_for_groups)}, **options)
+
+
+def static(default: Any = None) -> Any:
+    """A field that belongs to the pytree's structure, not to its leaves."""
+    return field(default=default, metadata={"static": True})
+
+
+def read_fields(weighting: AnyWeighting) -> AnyWeighting:
+    """The weighting with 64-bit arrays in its marked fields, whose lengths must agree."""
+    if not isinstance(weighting, Weighting):
+        raise InputError(
+            "`weighting` must come from js.post_stratify or the like, or be a "
+            f"js.weighting.Weighting, not be a {type(weighting).__name__}. "
+            "For an array of weights, use js.importance_weights(weights)."
+        )
+    if not is_dataclass(weighting) or jax.tree_util.all_leaves([weighting]):
+        raise InputError(
+            f"Put @jax.tree_util.register_dataclass and @dataclass(frozen=True) above "
+            f"{type(weighting).__name__}, so that it can be an argument of a compiled program."
+        )
+    read, first = {}, dict[bool, tuple[int, str]]()
+    with float64():
+        for key, name, mark, value in _marked(weighting):
+            rows = first[mark.labeled][0] if mark.labeled in first else None
+            read[key] = as_vector(value, name) if mark.weights else as_data(value, name, rows)
+            if not (length := num_rows(read[key], name)):
+                raise InputError(f"`{name}` has no rows.")
+            same_length(*first.setdefault(mark.labeled, (length, name)), length, name)
+    return replace(weighting, **read)
+
+
+def count_rows(weighting: Weighting, *, labeled: bool) -> tuple[int | None, str]:
+    """The number of labeled rows or of the pool's, and the argument that shows it."""
+    for _, name, mark, value in _marked(weighting):
+        if mark.labeled == labeled:
+            return num_rows(value, name), name
+    return None, "weighting"
+
+
+def field_checks(weighting: Weighting, active: Array | None) -> Iterator[Check]:
+    for _, name, mark, value in _marked(weighting):
+        if mark.weights:
+            yield from bad_weights(value, name, active)
+        else:
+            yield from nonfinite(value, name, labeled=mark.labeled)
+
+
+class Padded(NamedTuple):
+    """A weighting as an argument of the compiled program."""
+
+    weighting: Weighting
+    pool_count: Array | None
+    pool_size: Array | None
+
+
+def pad_fields(weighting: Weighting, padding: Padding, grouped_pool: bool) -> Padded:
+    N, padded, pool_count = count_rows(weighting, labeled=False)[0], dict[str, PyTree](), None
+    for key, _, mark, value in _marked(weighting):
+        if mark.labeled:
+            padded[key] = padding(value)
+        elif N is None or (mark.only_for_groups and not grouped_pool):
+            padded[key] = None
+        else:
+            padded[key], pool_count = Padding.of_pool(N)(value), Padding.of_pool(N).counts()
+    bare = replace(weighting, **padded)  # type: ignore[type-var]
+    return Padded(bare, pool_count, None if N is None else np.float64(N))
+
+
+def _marked(weighting: Any) -> Iterator[tuple[str, str, _Mark, PyTree]]:
+    for one in fields(weighting):
+        mark, value = one.metadata.get("rows"), getattr(weighting, one.name)
+        if mark is not None and not (value is None and one.default is None):
+            yield one.name, mark.name or one.name, mark, value

@@ -1,0 +1,102 @@
+"""The one idea behind every fitted weighting: a guess f at each row's score g.
+
+The guess is known on the pool too, and the weights make its labeled mean match the pool's. What
+it leaves, e = g − f, gives H.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._base import tolerances
+from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.linalg import generalized_inverse, where_positive
+from jaxstrat._base.sums import gram, look_up, sum_by
+from jaxstrat.weighting._regressions import Indicators, Regressors
+from jaxstrat.weighting._scaling import standardize
+
+# What a guess needs to know of some rows: their z and their offset, with the row axis last.
+Known = tuple[jax.Array, jax.Array | None]
+
+
+@dataclass(frozen=True)
+class Guess:
+    """How the scores are guessed. Make one with `by_stratum`, `linear` or `given`.
+
+    In each, `weights` are those that the guess is fitted under, as a rule the fit's own, and
+    `count` is the sample's. A `pool` has rows first.
+    """
+
+    regression: Indicators | Regressors
+    own_share: jax.Array | None = None  # a: how much of a row's guess is its own score
+    offset: jax.Array | None = None  # a part of f that isn't regressed: (p, n), with mean 0
+    pool: PyTree = None
+    # f, up to a constant, from a block of the pool and the regression's coefficients.
+    on_pool: Callable[[PyTree, jax.Array], jax.Array] | None = None
+
+    @classmethod
+    def by_stratum(
+        cls, strata: Array, num_strata: int, weights: Array, count: Array, pool: Array = None
+    ) -> "Guess":
+        """The mean score of a row's stratum. The strata are integers below `num_strata`."""
+        share = sum_by(strata, weights * count, num_strata)
+        regression = Indicators(strata, weights * count, share)
+        own_share = weights * look_up(1 / where_positive(share), strata)
+        return cls(regression, own_share, None, pool, regression.fitted)
+
+    @classmethod
+    def linear(cls, features: Array, weights: Array, count: Array, pool: Array = None) -> "Guess":
+        """The regression of the scores on a constant and `features`, of shape (n, k)."""
+        mass = weights * count
+        scaling = lax.stop_gradient(standardize(features.T, mass / mass.sum()))
+
+        def with_constant(features: jax.Array) -> jax.Array:
+            return jnp.concatenate([jnp.ones(features[:1].shape), scaling(features)])
+
+        def on_pool(block: jax.Array, coefficients: jax.Array) -> jax.Array:
+            return regression.fitted(with_constant(block), coefficients)
+
+        z = with_constant(features.T)
+        A = gram(z, mass)
+        regression = Regressors(z, mass, A, generalized_inverse(A, tolerances.SINGULAR))
+        return cls(regression, weights * (z * (regression.inverse @ z)).sum(0), None, pool, on_pool)
+
+    @classmethod
+    def given(
+        cls,
+        scores: Array,
+        own_share: Array,
+        weights: Array,
+        count: Array,
+        pool: PyTree,
+        on_pool: Callable[[PyTree], jax.Array],
+    ) -> "Guess":
+        """Guessed `scores` of shape (p, n), up to a constant.
+
+        `on_pool` gives the same for a block of `pool`, whose arrays then have the row axis last.
+        """
+        mass = weights * count / (weights @ count)
+        offset = scores - (scores @ mass)[:, None]
+        return cls(mean_guess(mass).regression, own_share, offset, pool, lambda b, _: on_pool(b))
+
+    @property
+    def fitted(self) -> bool:
+        """Whether the weights were fitted to these rows."""
+        return self.own_share is not None
+
+    @property
+    def known(self) -> Known:
+        return self.regression.rows, self.offset
+
+    def at(self, known: Known, coefficients: jax.Array) -> jax.Array:
+        """f for a block of labeled rows, of shape (p, rows)."""
+        f = self.regression.fitted(known[0], coefficients)
+        return f if known[1] is None else f + known[1]
+
+
+def mean_guess(mass: jax.Array) -> Guess:
+    """The guess of weights that weren't fitted: the mean score. The masses sum to 1."""
+    return Guess(Regressors(jnp.ones((1, len(mass))), mass, jnp.ones((1, 1)), jnp.ones((1, 1))))
