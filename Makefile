@@ -34,7 +34,7 @@ lint: $(VENV)/dev.installed
 experiments: $(VENV)/experiments.installed $(CORPUS)
 	@set -e; for name in $(EXPERIMENTS); do echo "== $$name"; $(BIN)/python experiments/$$name.py; done
 	$(MAKE) text
-	$(if $(BATTLES),$(MAKE) leaderboard,@echo "Left out the leaderboard: set BATTLES, as docs/leaderboard.md says.")
+	$(if $(BATTLES),$(MAKE) leaderboard,@echo "Left out the leaderboard: set BATTLES, as docs/studies/leaderboard.md says.")
 
 coverage: $(VENV)/experiments.installed
 	$(BIN)/python experiments/coverage_study.py

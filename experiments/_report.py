@@ -1,7 +1,8 @@
 """What every experiment shares: its command line, and where its tables and figures go.
 
-A full run rewrites its figures in docs/figures, and its tables in place in the docs, between
-`<!-- table: NAME -->` and `<!-- end -->`. With `--out`, or `--tiny`, the docs are left alone.
+A full run rewrites its figures in docs/studies/figures, and each table in its slot in a page of
+docs/studies, between `<!-- table: NAME -->` and `<!-- end -->`. A table with no slot is an error.
+With `--out`, or `--tiny`, the docs are left alone.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 ROOT = Path(__file__).resolve().parent.parent
+STUDIES = ROOT / "docs" / "studies"
 T = TypeVar("T")
 
 
@@ -46,11 +48,16 @@ class Report:
             self._path(f"{name}.md").write_text(text, encoding="utf-8")
             return
         slot = re.compile(rf"(<!-- table: {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-        for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        for page in sorted(STUDIES.glob("*.md")):
             old = page.read_text(encoding="utf-8")
-            new = slot.sub(lambda match: f"{match[1]}\n{text}\n{match[2]}", old)
-            if new != old:
+            new, found = slot.subn(lambda match: f"{match[1]}\n{text}\n{match[2]}", old)
+            if found:
                 page.write_text(new, encoding="utf-8")
+                return
+        raise LookupError(
+            f"The table above has no slot. Put the lines `<!-- table: {name} -->` and "
+            f"`<!-- end -->` in a page of {STUDIES}."
+        )
 
     def figure(self, name: str, figure: Any) -> None:
         path = self._path(f"{name}.png")
@@ -58,6 +65,6 @@ class Report:
         print(f"figure: {path}", flush=True)
 
     def _path(self, name: str) -> Path:
-        folder = self._out or ROOT / "docs" / "figures"
+        folder = self._out or STUDIES / "figures"
         folder.mkdir(parents=True, exist_ok=True)
         return folder / name
