@@ -82,8 +82,8 @@ def main() -> None:
                 runs = [time_command(path, flags, cache) for _ in ("empty cache", "filled")]
                 times.append([time_pandas(path, layout), *runs])
         read, first, later = np.median(times, axis=0)
-        lines.append([name, *(f"{t:.1f} s" for t in (read, 2 * read + 5, first, later))])
-    header = [f"{rows:,} rows", "pandas reads it", "twice that + 5 s", "first run", "later runs"]
+        lines.append([name, *(f"{t:.1f} s" for t in (read, first, later))])
+    header = [f"{rows:,} rows", "pandas reads it", "first run", "later runs"]
     report.table("large_file", header, lines)
 
 

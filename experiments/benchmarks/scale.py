@@ -94,9 +94,9 @@ def compiling(runs: int) -> list[list[str]]:
         cold, warm = median_time(), median_time(**cache)
     bare = np.median([python("import jax; print(0)")[1] for _ in range(runs)])
     return [
-        ["a first fit of 500 × 5, from starting Python", f"{cold:.1f} s", "3 s"],
-        ["the same, with a filled persistent cache", f"{warm:.1f} s", ""],
-        ["`import jax` alone", f"{bare:.1f} s", ""],
+        ["a first fit of 500 × 5, from starting Python", f"{cold:.1f} s"],
+        ["the same, with a filled persistent cache", f"{warm:.1f} s"],
+        ["`import jax` alone", f"{bare:.1f} s"],
     ]
 
 
@@ -116,13 +116,12 @@ def sizes_and_memory() -> list[list[str]]:
     """)
     many = measure("js.replicate(from_key, keys(1_000_000)); print(peak() / 1e9)")
     return [
-        ["programs compiled for n = 100, 200, …, 10,000", f"{programs}", "a handful"],
+        ["programs compiled for n = 100, 200, …, 10,000", f"{programs}"],
         [
             "peak memory of a fit of 5,000,000 × 50, over its data (over x alone)",
             f"{large:.2f} ({of_x:.2f})",
-            "2.5",
         ],
-        ["peak memory of a million replicates from keys", f"{many:.2f} GB", "2 GB"],
+        ["peak memory of a million replicates from keys", f"{many:.2f} GB"],
     ]
 
 
@@ -135,7 +134,7 @@ def growth(name: str) -> list[str]:
             times.append(seconds(lambda: {call}))
         print(times[1] / times[0])
     """)
-    return [f"time at {10 * size:,} {name}, over that at {size:,}", f"{ratio:.1f}", "12"]
+    return [f"time at {10 * size:,} {name}, over that at {size:,}", f"{ratio:.1f}"]
 
 
 def main() -> None:
@@ -143,7 +142,7 @@ def main() -> None:
     rows = compiling(report.size(5, 1))
     if not report.tiny:
         rows += sizes_and_memory() + [growth(name) for name in report.progress(GROWTH, "growth")]
-    report.table("scale", ["measure", "found", "at most"], rows)
+    report.table("scale", ["measure", "found"], rows)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ class Race(NamedTuple):
 
     work: str
     peer: str
-    target: float | None
     ours: Callable[[], Any]
     theirs: Callable[[], Any]
     calls: int = 1
@@ -78,18 +77,14 @@ def many_small(size: int) -> list[Race]:
     def loop() -> tuple:
         return tuple(np.stack([by_statsmodels(*a, q) for a in zip(x, y, strata, strict=True)], 1))
 
-    def race(name: str, model: js.Model, target: float | None) -> Race:
+    def race(name: str, model: js.Model) -> Race:
         def one(x: jax.Array, y: jax.Array, strata: jax.Array) -> js.Fit:
             return by_jaxstrat(model, x, y, strata, q)
 
         work = f"{size:,} data sets of 500 × 5, {name}"
-        return Race(
-            work, "statsmodels", target, lambda: numbers(js.replicate(one, x, y, strata)), loop
-        )
+        return Race(work, "statsmodels", lambda: numbers(js.replicate(one, x, y, strata)), loop)
 
-    return [
-        race(*item, target) for item, target in zip(models(5).items(), (20, 40, None), strict=True)
-    ]
+    return [race(*item) for item in models(5).items()]
 
 
 def one_large(n: int) -> list[Race]:
@@ -103,16 +98,14 @@ def one_large(n: int) -> list[Race]:
         cov = model.fit(x, y, sample_weight=w).covariance_matrix(x, y, sample_weight=w, robust=True)
         return model.coef_, np.sqrt(np.diag(cov))
 
-    def race(name: str, model: js.Model, target: float | None) -> Race:
+    def race(name: str, model: js.Model) -> Race:
         def ours() -> tuple:
             return numbers(by_jaxstrat(model, x, y, strata, q))
 
         # glum runs at its default tolerance, which is looser than ours.
-        return Race(f"one fit of {n:,} × 50, {name}", "glum", target, ours, glum, agree=0.05)
+        return Race(f"one fit of {n:,} × 50, {name}", "glum", ours, glum, agree=0.05)
 
-    return [
-        race(*item, target) for item, target in zip(models(50).items(), (1, 1.5, None), strict=True)
-    ]
+    return [race(*item) for item in models(50).items()]
 
 
 def one_small(calls: int) -> list[Race]:
@@ -123,7 +116,7 @@ def one_small(calls: int) -> list[Race]:
             return numbers(by_jaxstrat(model, *given))
 
         work = f"one ordinary call, 500 × 5, {name}"
-        return Race(work, "statsmodels", 2, ours, lambda: by_statsmodels(*given), calls)
+        return Race(work, "statsmodels", ours, lambda: by_statsmodels(*given), calls)
 
     return [race(*item) for item in list(models(5).items())[:2]]
 
@@ -144,7 +137,7 @@ def predictions(calls: int) -> list[Race]:
 
     # The two estimators differ, so they agree only to a fraction of a standard error.
     work = "`prediction_powered`, 500 labels, pool of 5,000"
-    return [Race(work, "ppi_py", 10, ours, ppi, calls, agree=1.0)]
+    return [Race(work, "ppi_py", ours, ppi, calls, agree=1.0)]
 
 
 def timed(f: Callable[[], Any], calls: int = 1) -> tuple[float, Any]:
@@ -177,7 +170,6 @@ def run(race: Race, rounds: int) -> list[str]:
         readable(ours),
         f"{race.peer} {readable(theirs)}",
         f"**{theirs / ours:.1f}**",
-        f"{race.target:g}" if race.target else "",
         f"{first - ours:.1f} s",
         f"{gap:.0e}",
     ]
@@ -191,7 +183,7 @@ def main() -> None:
         for make, size in report.progress(report.size(makers, [(one_small, 1)]), "speed")
         for race in make(size)
     ]
-    header = ["work", "jaxstrat", "peer", "times as fast", "target", "compiling", "gap in se"]
+    header = ["work", "jaxstrat", "peer", "times as fast", "compiling", "gap in se"]
     report.table("speed", header, rows)
 
 
