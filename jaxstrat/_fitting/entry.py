@@ -131,10 +131,5 @@ def _unpadded(result: Fit, prepared: Prepared, weighting: Weighting | None) -> F
     report = result.report
     if report is not None and weighting is not None:
         report = weighting.finish_report(report)
-    return replace(
-        result,
-        weights=weights,
-        influence=influence,
-        report=report,
-        _description=prepared.description,
-    )
+    result = replace(result, _description=prepared.description)
+    return replace(result, weights=weights, influence=influence, report=report)

@@ -17,6 +17,10 @@ class Categories(NamedTuple):
     codes: np.ndarray
     labels: list[Any]
 
+    @property
+    def missing(self) -> np.ndarray:
+        return np.array([label is None for label in self.labels], bool)[self.codes]
+
     def recoded(self, index: dict[Hashable, int]) -> np.ndarray:
         """The codes under another numbering, which holds all of these labels."""
         return np.array([index[label] for label in self.labels], np.int64)[self.codes]

@@ -1,5 +1,6 @@
 """Checks on values, written once: they raise in an ordinary call and give a status under `jit`."""
 
+import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -118,3 +119,14 @@ def same_form(tree: PyTree, name: str, like: PyTree, like_name: str) -> None:
             f"A row of `{name}` must have the form of a row of `{like_name}`, but has shape "
             f"{forms[0]} against {forms[1]}."
         )
+
+
+def whole_number(value: Any, name: str, least: int = 1, most: int = 2**53) -> int:
+    """An argument such as a count or a seed, as a Python integer. It can't be traced."""
+    scalar = getattr(value, "shape", None) == () and namespace(value) is np
+    number = value.item() if scalar else value
+    real = isinstance(number, numbers.Real) and not isinstance(number, bool)
+    if not (real and least <= number <= most and number == int(number)):
+        extent = f"from {least} to {'2⁵³' if most == 2**53 else most}"
+        raise InputError(f"`{name}` must be a whole number {extent}, not {value!r}.")
+    return int(number)

@@ -6,8 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, is_sharded, is_traced, to_host
+from jaxstrat._base.arrays import Array, PyTree, is_sharded, is_traced, namespace, to_host
 from jaxstrat._base.errors import InputError
+
+# Integers have no NaN, so a missing code is this.
+MISSING_CODE = -(2**62)
 
 
 def as_array(value: Any, name: str, *, keep_sharded: bool = False) -> Array:
@@ -28,6 +31,15 @@ def as_floats(value: Any, name: str) -> Array:
 
 def to_float(array: Array) -> Array:
     return array if array.dtype == np.float64 else array.astype(np.float64)
+
+
+def as_codes(values: Array) -> tuple[Array, Array]:
+    """Numbers as integers, and where they were fractions. Those count as missing, as NaN does."""
+    if values.dtype.kind == "i":
+        return values, np.False_
+    xp = namespace(values)
+    finite, whole = xp.isfinite(values), values == xp.round(values)
+    return xp.where(finite & whole, values, MISSING_CODE).astype(np.int64), finite & ~whole
 
 
 def as_vector(value: Any, name: str) -> Array:
@@ -112,10 +124,7 @@ def columns_like(table: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
     columns = column_names(table)
     if columns is None or wanted is None or columns == wanted:
         return table
-    for column in wanted:
-        if column not in columns:
-            raise InputError(f"`{name}` has no {column!r}. It has {', '.join(columns)}.")
-    return table[list(wanted)]
+    return table[by_name(np.array(columns, object), columns, wanted, name).tolist()]
 
 
 def by_name(

@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
 from jaxstrat._base.arrays import Array, is_traced, tracing
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.categories import categorize, numbering
+from jaxstrat._input.categories import Categories, categorize, numbering
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_array, column_names, columns_like, one_per_row
 from jaxstrat._input.padding import Padding, bucket
@@ -41,9 +40,9 @@ def read_groups(groups: Any, pool_groups: Any, n: int, pool_rows: int | None) ->
 
 
 def _concrete(groups: Any, pool_groups: Any) -> Grouping:
-    def missing(labels: list[Any], codes: Array, name: str) -> Check:
+    def missing(categories: Categories, name: str) -> Check:
         return Check(
-            np.array([label is None for label in labels], bool)[codes],
+            categories.missing,
             lambda _, row: f"`{name}` is missing (NaN) in {row}. Give every row a group.",
             labeled=name == "groups",
         )
@@ -51,8 +50,8 @@ def _concrete(groups: Any, pool_groups: Any) -> Grouping:
     def rounded(size: int) -> int:
         return size if tracing() else bucket(size, width=32, least=32)
 
-    codes, labels = categorize(groups, "groups")
-    checks = (missing(labels, codes, "groups"),)
+    codes, labels = labeled = categorize(groups, "groups")
+    checks = (missing(labeled, "groups"),)
     if pool_groups is None:
         return Grouping(codes, rounded(len(labels)), checks=checks)
     pool = categorize(columns_like(pool_groups, column_names(groups), "pool_groups"), "pool_groups")
@@ -67,7 +66,7 @@ def _concrete(groups: Any, pool_groups: Any) -> Grouping:
         rounded(len(labels)),
         pool.recoded(index),
         rounded(len(labels) + len(pool.labels)),
-        (*checks, missing(pool.labels, pool.codes, "pool_groups")),
+        (*checks, missing(pool, "pool_groups")),
     )
 
 

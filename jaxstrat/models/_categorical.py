@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import whole_number
 from jaxstrat._input.containers import one_per_row
 from jaxstrat.models._model import Domain, Model, Structure, built_in
-from jaxstrat.models._numbered import as_numbered, how_many, out_of_range
+from jaxstrat.models._numbered import as_numbered, out_of_range
 from jaxstrat.models._regression import COLUMNS, softplus
 
 
@@ -21,7 +22,7 @@ def softmax(k: int) -> Model:
 
     Class 0 is the reference, with a score of 0, so `params` has shape (k − 1, columns of `x`).
     """
-    return _of_classes(_softmax, _softmax_start, how_many(k, "classes"))
+    return _of_classes(_softmax, _softmax_start, whole_number(k, "k", least=2))
 
 
 def ordinal(k: int) -> Model:
@@ -31,7 +32,7 @@ def ordinal(k: int) -> Model:
     `coef`, `first_cut`, and the k − 2 `log_gaps` between one cut and the next, which keeps them
     ordered.
     """
-    return _of_classes(_ordinal, _ordinal_start, how_many(k, "classes"))
+    return _of_classes(_ordinal, _ordinal_start, whole_number(k, "k", least=2))
 
 
 # Cached, so that two models of the same k are equal as arguments of `jit`.

@@ -116,12 +116,16 @@ class Objective:
         return self.risk(theta) + self.penalty @ theta**2 / 2
 
     def gradient(self, theta: jax.Array) -> jax.Array:
+        return self.value_and_gradient(theta)[1]
+
+    def value_and_gradient(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Differentiated block by block, so that nothing of size n is kept for a backward pass."""
 
-        def part(block: Block, mass: jax.Array) -> jax.Array:
-            return jax.grad(lambda t: self.loss.values(t, block) @ mass)(theta)
+        def part(block: Block, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return jax.value_and_grad(lambda t: self.loss.values(t, block) @ mass)(theta)
 
-        return self.rows.sum(part, self.mass) + self.penalty * theta
+        risk, gradient = self.rows.sum(part, self.mass)
+        return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
 
     def derivatives(self, theta: jax.Array) -> Derivatives:
         plain = self.rows.sum(

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import whole_number
 from jaxstrat.models._model import Domain, Model, Structure, built_in
-from jaxstrat.models._numbered import as_numbered, how_many, out_of_range
+from jaxstrat.models._numbered import as_numbered, out_of_range
 from jaxstrat.models._regression import not_fractions, scalar_labels, softplus
 
 
@@ -20,7 +21,7 @@ def bradley_terry(k: int) -> Model:
     other fraction. Player 0 is the reference, with a score of 0, so `params[i]` is the score of
     player i + 1.
     """
-    return _of_players(how_many(k, "players"))
+    return _of_players(whole_number(k, "k", least=2))
 
 
 # Cached, so that two models of the same k are equal as arguments of `jit`.

@@ -15,7 +15,7 @@ from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.sums import sum_by
 from jaxstrat._fitting.entry import fit
 from jaxstrat._fitting.single_steps import scores
-from jaxstrat._input.checks import exactly_one
+from jaxstrat._input.checks import exactly_one, whole_number
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._arguments import read_examples
 from jaxstrat.models._model import Model
@@ -150,10 +150,8 @@ def _check(se: Any, budget: Any, floor: Any, allocation: str) -> None:
     if se is not None and not is_traced(se) and not (np.ndim(se) == 0 and 0 < se < np.inf):
         raise InputError(f"`se` must be a positive number, not {se!r}.")
     for name, value in (("budget", budget), ("floor", floor)):
-        if value is None or is_traced(value):
-            continue
-        if not (np.ndim(value) == 0 and 1 <= value < 2**50 and value == int(value)):
-            raise InputError(f"`{name}` must be a whole number of 1 or more, not {value!r}.")
+        if value is not None and not is_traced(value):
+            whole_number(value, name)
     if allocation not in ("neyman", "proportional"):
         raise InputError(f'`allocation` must be "neyman" or "proportional", not {allocation!r}.')
 

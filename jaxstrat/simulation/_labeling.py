@@ -67,14 +67,13 @@ def _number(strata: Any) -> Array:
     if is_traced(strata):
         values = one_per_row(as_array(strata, "strata"), "strata")
         return jnp.unique(values, return_inverse=True, size=len(values))[1]
-    codes, labels = categorize(strata, "strata")
-    missing = np.array([label is None for label in labels], bool)[codes]
-    if missing.any():
+    found = categorize(strata, "strata")
+    if (missing := found.missing).any():
         raise InputError(
             f"`strata` is missing (NaN) for cell {missing.argmax()}. Give such cells a stratum of "
             "their own."
         )
-    return np.unique(codes, return_inverse=True)[1]
+    return np.unique(found.codes, return_inverse=True)[1]
 
 
 def _over(top: Array, bottom: Array) -> Array:

@@ -1,6 +1,5 @@
 """A finite population, in which every expectation is a sum."""
 
-import numbers
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxstrat._base.arrays import Array, PyTree, flatten, float64, namespace, returned, tracing
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.checks import bad_weights, nonfinite, run_checks
+from jaxstrat._input.checks import bad_weights, nonfinite, run_checks, whole_number
 from jaxstrat._input.containers import as_data, as_floats, num_rows
 from jaxstrat.models._arguments import read_params
 from jaxstrat.models._model import Model
@@ -92,16 +91,6 @@ def cell_shares(shares: Any, name: str) -> Array:
             f"{len(keys) - 1}. Pass an array with one share per cell, in the order of `x`."
         )
     return namespace(totals).where((totals >= 0).all(), totals / totals.sum(), np.nan)
-
-
-def whole_number(value: Any, name: str) -> int:
-    number = (
-        value.item() if getattr(value, "shape", None) == () and namespace(value) is np else value
-    )
-    real = isinstance(number, numbers.Real) and not isinstance(number, bool)
-    if not (real and 1 <= number <= 2**53 and number == int(number)):
-        raise InputError(f"`{name}` must be a plain whole number from 1 to 2⁵³, not {value!r}.")
-    return int(number)
 
 
 def read_key(key: Any) -> jax.Array:

@@ -10,11 +10,12 @@ import numpy as np
 from jaxstrat._base.arrays import Array, flatten, float64, returned, tracing
 from jaxstrat._base.errors import InputError
 from jaxstrat._fitting.entry import fit
+from jaxstrat._input.checks import whole_number
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._labeling import read_labeling
 from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, risk
-from jaxstrat.simulation._population import Population, read_key, whole_number
+from jaxstrat.simulation._population import Population, read_key
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.weighting._fields import static
 from jaxstrat.weighting._importance import importance_weights
@@ -33,34 +34,18 @@ class Simulation:
         n: The number of labels in each sample.
         target: The target's θ*, flat.
         excess_risk: r(θ̂) − r(θ*) on the target: exact, and not scaled by n.
+        coef, se, ok, status, flags: As in `Fit`.
     """
 
     n: int
     target: Array
     excess_risk: Array
     _fits: Fit
-
-    @property
-    def coef(self) -> Array:
-        return self._fits.coef
-
-    @property
-    def se(self) -> Array:
-        return self._fits.se
-
-    @property
-    def ok(self) -> Array:
-        return self._fits.ok
-
-    @property
-    def status(self) -> Array:
-        """How each fit ended, as values of `Status`."""
-        return self._fits.status
-
-    @property
-    def flags(self) -> Array:
-        """What each fit would have warned of, as values of `Flag`."""
-        return self._fits.flags
+    coef: Array
+    se: Array
+    ok: Array
+    status: Array
+    flags: Array
 
     @property
     def failed(self) -> float:
@@ -147,8 +132,8 @@ def simulate(
         for name, found in batches.items()
     }
     return {
-        name: Simulation(n, flatten(best), risks - least, fits)
-        for name, (fits, risks) in joined.items()
+        name: Simulation(n, flatten(best), risks - least, f, f.coef, f.se, f.ok, f.status, f.flags)
+        for name, (f, risks) in joined.items()
     }
 
 

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
-from jaxstrat.models._objective import Block, Objective
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._matrix_free import curvature_scale, gradient_noise, newton_cg
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
@@ -61,14 +61,14 @@ def _descend(
     import optax
 
     # optax's constants assume that the curvature is about 1 and the first gradient at most 1.
-    value, gradient = _value_and_gradient(objective, start)
+    value, gradient = objective.value_and_gradient(start)
     unit = where_positive(gradient_noise(objective, start, scale) + gradient @ (gradient / scale))
     stretch = jnp.sqrt(unit / scale)
 
     def loss(u: jax.Array) -> jax.Array:
         # Its tangent at u, so that optax gets the gradient that was summed block by block.
         at = lax.stop_gradient(u)
-        value, gradient = _value_and_gradient(objective, start + stretch * at)
+        value, gradient = objective.value_and_gradient(start + stretch * at)
         return (value + (gradient * stretch) @ (u - at)) / unit
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -106,12 +106,3 @@ def _finish(newton: Newton, objective: Objective, near: jax.Array, start: jax.Ar
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, start))
     return lax.while_loop(again, run, (jnp.int32(0), blank))[1]
-
-
-def _value_and_gradient(objective: Objective, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-    def part(block: Block, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.value_and_grad(lambda t: objective.loss.values(t, block) @ mass)(theta)
-
-    risk, gradient = objective.rows.sum(part, objective.mass)
-    shrink = objective.penalty * theta
-    return risk + shrink @ theta / 2, gradient + shrink

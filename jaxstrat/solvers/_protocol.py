@@ -8,6 +8,7 @@ import jax
 
 from jaxstrat._base.arrays import Array
 from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import whole_number
 from jaxstrat.models._objective import Derivatives, Objective
 
 
@@ -35,7 +36,6 @@ class Solver(ABC):
 
 
 def check_limits(max_steps: int, tolerance: float) -> None:
-    if not isinstance(max_steps, numbers.Integral) or max_steps < 1:
-        raise InputError(f"`max_steps` must be a whole number of 1 or more, not {max_steps!r}.")
+    whole_number(max_steps, "max_steps")
     if not isinstance(tolerance, numbers.Real) or not 0 < tolerance < 1:
         raise InputError(f"`tolerance` must lie between 0 and 1, not {tolerance!r}.")

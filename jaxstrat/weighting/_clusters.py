@@ -1,7 +1,6 @@
 """Strata for continuous features: k-means clusters of the pool."""
 
 import math
-import numbers
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxstrat._base.arrays import Array, float64, is_traced, namespace
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.checks import not_finite, same_length
+from jaxstrat._input.checks import not_finite, same_length, whole_number
 from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names
 from jaxstrat.weighting._fields import per_label
 from jaxstrat.weighting._protocol import Weighting
@@ -82,12 +81,17 @@ class Clusters:
 
     def __init__(self, pool: Any, k: int, seed: int = 0) -> None:
         rows = _read(pool, "pool")
-        _check(rows, k, seed)
-        centers = _k_means(rows, int(k), int(seed))
+        if is_traced(rows):
+            raise InputError(
+                "k-means can't run on a traced `pool`. Make js.Clusters(pool, k) outside the "
+                "transformation, and pass that as `pool`."
+            )
+        k, seed = whole_number(k, "k", most=rows.shape[0]), whole_number(seed, "seed", 0, 2**32 - 1)
+        if not (finite := _finite(rows)).all():
+            raise InputError(not_finite("pool", f"row {finite.argmin()}"))
+        centers = _k_means(rows, k, seed)
         used, labels = np.unique(_nearest(rows, centers), return_inverse=True)
-        vars(self).update(
-            k=int(k), centers=centers[used], labels=labels, _columns=column_names(pool)
-        )
+        vars(self).update(k=k, centers=centers[used], labels=labels, _columns=column_names(pool))
 
     def assign(self, features: Any) -> Array:
         """The nearest centre to each row, or −1 if it isn't finite. Dense rows may be traced."""
@@ -125,22 +129,6 @@ def _read(rows: Any, name: str) -> Array:
     if not rows.shape[0]:
         raise InputError(f"`{name}` has no rows.")
     return rows
-
-
-def _check(pool: Array, k: int, seed: int) -> None:
-    if is_traced(pool):
-        raise InputError(
-            "k-means can't run on a traced `pool`. Make js.Clusters(pool, k) outside the "
-            "transformation, and pass that as `pool`."
-        )
-    if not isinstance(k, numbers.Integral) or not 1 <= k <= pool.shape[0]:
-        raise InputError(
-            f"`k` must be a whole number from 1 to the pool's {pool.shape[0]} rows, not {k!r}."
-        )
-    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
-        raise InputError(f"`seed` must be a whole number from 0 to 2³² − 1, not {seed!r}.")
-    if not (finite := _finite(pool)).all():
-        raise InputError(not_finite("pool", f"row {finite.argmin()}"))
 
 
 def _k_means(pool: Array, k: int, seed: int) -> np.ndarray:

@@ -15,13 +15,14 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, when
 from jaxstrat._base.sums import look_up, sum_by
-from jaxstrat._input.checks import Check, exactly_one
+from jaxstrat._input.checks import Check, exactly_one, whole_number
+from jaxstrat._input.containers import MISSING_CODE
 from jaxstrat._input.padding import bucket
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._merging import merge_thin, suspect_strata
 from jaxstrat.weighting._protocol import Examples, Report, Sample, Weighting, Weights
-from jaxstrat.weighting._strata_input import MISSING, against_marginal, against_pool
+from jaxstrat.weighting._strata_input import against_marginal, against_pool
 from jaxstrat.weighting._strata_report import StrataReport
 
 
@@ -52,8 +53,7 @@ def post_stratify(
     exactly_one(marginal=marginal, pool=pool)
     if not isinstance(min_count, numbers.Real) or not 0 <= min_count < np.inf:
         raise InputError(f"`min_count` must be a number of 0 or more, not {min_count!r}.")
-    if num_strata is not None and (not isinstance(num_strata, numbers.Integral) or num_strata < 1):
-        raise InputError(f"`num_strata` must be a whole number of 1 or more, not {num_strata!r}.")
+    num_strata = None if num_strata is None else whole_number(num_strata, "num_strata")
     with float64():
         if pool is None:
             coded = against_marginal(strata, marginal, num_strata)
@@ -125,7 +125,7 @@ class Strata(Weighting):
 
     def _unknown(self, index: int, row: str) -> str:
         code, size = int(self.strata[index]), len(self.totals)
-        if code == MISSING:
+        if code == MISSING_CODE:
             return f"`strata` is missing (NaN) in {row}. Give such rows a stratum of their own."
         if self.names is None:
             source = "`num_strata`" if self.pool is not None else "`marginal`"

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, is_traced, namespace
+from jaxstrat._base.arrays import Array, is_traced
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.categories import Categories, categorize, numbering, ordered
 from jaxstrat._input.containers import (
+    MISSING_CODE,
     as_array,
+    as_codes,
     as_floats,
     column_names,
     columns_like,
     is_missing,
     one_per_row,
 )
-
-MISSING = -(2**62)
 
 
 class Coded(NamedTuple):
@@ -46,7 +46,7 @@ def against_marginal(strata: Any, marginal: Any, num_strata: int | None) -> Code
     labels = keys + ordered(set(labeled.labels) - set(keys) - {None})
     if len(labels) > len(keys):
         _refuse_continuous(labeled, "strata")
-    return Coded(labeled.recoded(numbering(labels) | {None: MISSING}), totals, _names(labels))
+    return Coded(labeled.recoded(numbering(labels) | {None: MISSING_CODE}), totals, _names(labels))
 
 
 def against_pool(strata: Any, pool: Any, num_strata: int | None) -> Coded:
@@ -60,9 +60,8 @@ def against_pool(strata: Any, pool: Any, num_strata: int | None) -> Coded:
     if not len(unlabeled.codes):
         raise InputError("`pool` has no rows.")
     if None in unlabeled.labels:
-        row = np.array([label is None for label in unlabeled.labels])[unlabeled.codes].argmax()
         raise InputError(
-            f"`pool` is missing (NaN) or infinite in row {row}. "
+            f"`pool` is missing (NaN) or infinite in row {unlabeled.missing.argmax()}. "
             "Give such rows a stratum of their own."
         )
     if is_traced(strata):
@@ -77,7 +76,7 @@ def against_pool(strata: Any, pool: Any, num_strata: int | None) -> Coded:
         labels = ordered(set(labeled.labels + unlabeled.labels) - {None})
         if num_strata is not None and all(isinstance(v, numbers.Real) for v in labels):
             return _numbered_pool(strata, pool, num_strata)
-        codes, spare = labeled.recoded(numbering(labels) | {None: MISSING}), []
+        codes, spare = labeled.recoded(numbering(labels) | {None: MISSING_CODE}), []
     pool_codes = unlabeled.recoded(numbering(labels))
     totals = np.bincount(pool_codes, minlength=len(labels) + len(spare)).astype(np.float64)
     return Coded(codes, totals, _names([*labels, *spare]), pool_codes)
@@ -129,7 +128,7 @@ def _numbered_pool(strata: Any, pool: Any, size: int) -> Coded:
         totals = jnp.where(bad.any(), jnp.nan, jnp.zeros(size).at[pool].add(1.0))
     elif bad.any():
         row = int(bad.argmax())
-        value = "a missing value (NaN)" if pool[row] == MISSING else pool[row]
+        value = "a missing value (NaN)" if pool[row] == MISSING_CODE else pool[row]
         raise InputError(f"`pool` holds {value} in row {row}, but `num_strata` is {size}.")
     else:
         totals = np.bincount(pool, minlength=size).astype(np.float64)
@@ -146,13 +145,10 @@ def _as_indices(strata: Any, name: str) -> Array:
             "strata, need strata numbered 0, 1, 2, …. For any others, give `marginal` as a "
             "mapping from stratum to share."
         ) from None
-    if values.dtype.kind == "i":
-        return values
-    xp = namespace(values)
-    whole = xp.isfinite(values) & (values == xp.round(values))
-    if xp is np and (fractions := np.isfinite(values) & ~whole).any():
+    codes, fractions = as_codes(values)
+    if not is_traced(values) and fractions.any():
         raise InputError(_continuous(name, values[fractions][0], len(np.unique(values))))
-    return xp.where(whole, values, MISSING).astype(np.int64)
+    return codes
 
 
 def _match(strata: Any, keys: list[Hashable]) -> Array:
@@ -161,7 +157,9 @@ def _match(strata: Any, keys: list[Hashable]) -> Array:
         raise InputError(f"Traced `strata` are numbers, so they can't match the key {keys[0]!r}.")
     values, table = one_per_row(as_array(strata, "strata"), "strata"), jnp.array(keys)
     at = jnp.minimum(jnp.searchsorted(table, values), len(keys) - 1).astype(jnp.int64)
-    return jnp.where(table[at] == values, at, jnp.where(jnp.isfinite(values), len(keys), MISSING))
+    return jnp.where(
+        table[at] == values, at, jnp.where(jnp.isfinite(values), len(keys), MISSING_CODE)
+    )
 
 
 def _refuse_continuous(strata: Categories, name: str) -> None:
