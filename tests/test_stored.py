@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxstrat as js
 
 LOGISTIC = js.models.logistic()
-# Written by the first release. Never write it again: add a file for each new version.
-VERSION_1 = Path(__file__).parent / "data/fit_version_1.json"
+# Written by earlier releases: see fit_cases.py there. Never write them again.
+STORED = Path(__file__).parent / "data/stored"
+VERSION_1 = STORED / "fit_version_1.json"
+RELEASED = """supervised importance strata_marginal strata_pool_merged clusters calibrated
+    predictions grouped failed batch no_covariance plugin version_1"""
 MEMBERS = "coef J H I cov se gain support weights influence loss n dof status flags steps ok names"
 
 
@@ -87,7 +91,32 @@ def test_nested_parameters_without_a_covariance(survey):
         copy.conf_int()
 
 
-def test_version_1_still_opens():
+def assert_holds(found, stored, path):
+    """Every stored key is there with its value. A later release may add keys."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert key in found, f"{path}.{key}"
+            assert_holds(found[key], value, f"{path}.{key}")
+    else:
+        assert found == stored, path
+
+
+@pytest.mark.parametrize("name", RELEASED.split())
+def test_a_fit_that_a_release_stored_opens_whole(name):
+    stored = json.loads((STORED / f"fit_{name}.json").read_text())
+    fit = js.Fit.from_dict(stored)
+    found = fit.to_dict()
+    # The intervals are worked out anew, and a quantile's last digit may vary with the platform.
+    intervals = (np.array(d.pop("conf_int"), float) for d in (found, stored))
+    assert_allclose(*intervals, rtol=1e-12)
+    assert_holds(found, stored, name)
+
+    lanes = [jax.tree.map(itemgetter(i), fit) for i in np.ndindex(fit.coef.shape[:-1]) if i]
+    printed = "".join(f"{lane.summary()}\n\n" for lane in lanes or [fit])
+    assert printed == (STORED / f"fit_{name}.txt").read_text(encoding="utf-8") + "\n"
+
+
+def test_a_stored_fit_can_be_worked_with():
     stored = json.loads(VERSION_1.read_text())
     assert stored["format_version"] == 1
     fit = js.Fit.from_dict(stored)
