@@ -15,7 +15,7 @@ import jaxstrat as js
 
 LOGISTIC = js.models.logistic()
 # Written by earlier releases: see fit_cases.py there. Never write them again.
-STORED = Path(__file__).parent / "data/stored"
+STORED = Path(__file__).parents[1] / "data/stored"
 VERSION_1 = STORED / "fit_version_1.json"
 RELEASED = """supervised importance strata_marginal strata_pool_merged clusters calibrated
     predictions grouped failed batch no_covariance plugin version_1"""
