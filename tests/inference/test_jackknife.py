@@ -1,9 +1,12 @@
 """The default standard errors against refitting with each row, or each group, left out."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import curved_sample, glm, jackknife_se, raked_weights, stratum_weights
+from prediction_oracle import prediction_powered_fit
 
 import jaxstrat as js
 
@@ -57,7 +60,8 @@ def test_prediction_powered_is_within_five_percent(grouped):
         guess = np.abs(y - (rng.random(1000) < 0.1))
         given = x[:N], y[:N], js.prediction_powered(guess[:N], pool_x=x, pool_y_pred=guess)
         fit = js.fit(model, *given, groups=units if grouped else None)
-        brute = jackknife_se(lambda kept: js.fit(model, *given, counts=kept).coef, units)  # noqa: B023
+        refit = partial(prediction_powered_fit, "binary", x[:N], y[:N], guess[:N], x, guess)
+        brute = jackknife_se(lambda kept: refit(kept).coef, units)  # noqa: B023
         ratios.append(without_pool_and_floor(fit, 1000, True) / brute)
     assert_allclose(np.median(ratios, axis=0), 1, atol=0.05)
 

@@ -1,0 +1,68 @@
+"""Prediction-powered weighting in plain NumPy, from the formulas of docs/method.md."""
+
+from types import SimpleNamespace
+
+import numpy as np
+from oracles import CURVATURES, MEANS, raked_weights
+
+
+def prediction_powered_fit(
+    outcome, x, y, guess, pool_x, pool_guess, base, penalty=0.0, covariance=None
+):
+    """A logistic ("binary") or linear ("real") fit. `base` holds the base weights."""
+    (n, p), N, b = x.shape, len(pool_x), base / base.sum()
+
+    def scores(theta, x, labels):
+        return (MEANS[outcome](x @ theta) - labels)[:, None] * x
+
+    def curvatures(theta):
+        return CURVATURES[outcome](MEANS[outcome](x @ theta))
+
+    def hessian(theta, w):
+        return (x.T * w * curvatures(theta)) @ x + penalty * np.eye(p)
+
+    def solve(w):
+        theta = np.zeros(p)
+        for _ in range(30):
+            step = np.linalg.solve(hessian(theta, w), w @ scores(theta, x, y) + penalty * theta)
+            theta -= step
+            if np.abs(step).max() < 1e-10:
+                break
+        return theta
+
+    def controls(theta, x, guess):
+        """φ, of shape (3, rows, p): the scores at the prediction and at the two extreme labels."""
+        return np.stack([scores(theta, x, labels) for labels in (guess, y.min(), y.max())])
+
+    # Both rounds use the supervised fit's J.
+    following = solve(b)
+    pilot_inverse = np.linalg.inv(hessian(following, b))
+    for _ in range(2):
+        theta = following
+        g, phi = scores(theta, x, y), controls(theta, x, guess)
+        C = phi - (b @ phi)[:, None]
+        products = np.einsum("i,mip,kip->imk", b**2, C @ pilot_inverse, C)
+        Gamma_inverse = np.linalg.pinv(products.sum(axis=0))
+        gamma = Gamma_inverse @ np.einsum("i,kip,ip->k", b**2, C @ pilot_inverse, g - b @ g)
+        t = b @ g + gamma @ (controls(theta, pool_x, pool_guess).mean(axis=1) - b @ phi)
+        following = theta - pilot_inverse @ (t + penalty * theta)
+    w = raked_weights(g, t, b)
+    a = b + np.einsum("mk,imk->i", Gamma_inverse, products) / p
+
+    coef = solve(w)
+    if covariance is None:
+        return SimpleNamespace(weights=w, coef=coef)
+
+    # The scores are taken anew at the estimate, while γ and C stay those of the second round.
+    g, J = scores(coef, x, y), hessian(coef, w)
+    e = g - np.tensordot(gamma, C, 1)
+    e, centred, inverse = e - w @ e, g - w @ g, np.linalg.inv(J)
+    H, I = (e.T * w) @ e, (centred.T * w) @ centred
+    h = w * curvatures(coef) * np.sum(x @ inverse * x, axis=1)
+    c, floor = (w / (1 - a) / (1 - h), 2 * I / n**2) if covariance == "jackknife" else (w, 0)
+
+    # What the pool adds, and the least c² that keeps the sum positive beside it.
+    pool_term, c_squared = (I - H) / N, np.maximum(c**2, w / N)
+
+    M = (e.T * c_squared) @ e + pool_term + floor
+    return SimpleNamespace(weights=w, coef=coef, J=J, H=H, I=I, cov=inverse @ M @ inverse)
