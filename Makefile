@@ -5,6 +5,9 @@ CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk shift open_question clusters model_coverage few_disagreements assumptions \
 	planning coverage_study
 BENCHMARKS := speed scale large_file sparse_memory ppi_accuracy
+# The workers fill the cores, so further threads for linear algebra would only wait.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 .PHONY: demo test lint experiments text leaderboard coverage bench
 
@@ -19,11 +22,11 @@ $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 demo: $(VENV)/experiments.installed
 	$(BIN)/python experiments/demo.py
 
-# Most of the tests' time goes to compiling, so XLA optimizes less and the workers share a cache.
+# tests/compiling.py explains the two runs. In the first, the workers share what they compile.
 test: $(VENV)/dev.installed
-	JAX_DISABLE_MOST_OPTIMIZATIONS=1 JAX_COMPILATION_CACHE_DIR="$(CURDIR)/.cache/jax" \
-		JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-		$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	JAX_COMPILATION_CACHE_DIR="$(CURDIR)/.cache/jax" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
+		$(PYTEST) --dist loadgroup --no-loadscope-reorder
+	$(PYTEST) --optimized
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

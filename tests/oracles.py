@@ -29,9 +29,9 @@ def user_poisson(theta, x, y):
 USER_WRITTEN = {"binary": user_logistic, "real": user_linear, "count": user_poisson}
 
 
-def glm(x, y, w, outcome="binary"):
+def glm(x, y, w, outcome="binary", start=0.0):
     """Weighted maximum likelihood with the derivatives written out."""
-    theta = np.zeros(x.shape[1])
+    theta = start + np.zeros(x.shape[1])
     for _ in range(50):
         mu = MEANS[outcome](x @ theta)
         step = np.linalg.solve((x.T * w * CURVATURES[outcome](mu)) @ x, x.T @ (w * (y - mu)))
@@ -49,7 +49,10 @@ def raked_weights(phi, means, base):
     centred, multiplier = phi - means, np.zeros(phi.shape[1])
     for _ in range(12):
         w = base * np.exp(centred @ multiplier)
-        multiplier -= np.linalg.solve((centred.T * w) @ centred, w @ centred)
+        step = np.linalg.solve((centred.T * w) @ centred, w @ centred)
+        multiplier -= step
+        if np.abs(step).max() < 1e-14:
+            break
     return w / w.sum()
 
 

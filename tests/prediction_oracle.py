@@ -21,11 +21,10 @@ def prediction_powered_fit(
     def hessian(theta, w):
         return (x.T * w * curvatures(theta)) @ x + penalty * np.eye(p)
 
-    def solve(w):
-        theta = np.zeros(p)
+    def solve(w, theta):
         for _ in range(30):
             step = np.linalg.solve(hessian(theta, w), w @ scores(theta, x, y) + penalty * theta)
-            theta -= step
+            theta = theta - step
             if np.abs(step).max() < 1e-10:
                 break
         return theta
@@ -35,7 +34,7 @@ def prediction_powered_fit(
         return np.stack([scores(theta, x, labels) for labels in (guess, y.min(), y.max())])
 
     # Both rounds use the supervised fit's J.
-    following = solve(b)
+    following = solve(b, np.zeros(p))
     pilot_inverse = np.linalg.inv(hessian(following, b))
     for _ in range(2):
         theta = following
@@ -49,7 +48,7 @@ def prediction_powered_fit(
     w = raked_weights(g, t, b)
     a = b + np.einsum("mk,imk->i", Gamma_inverse, products) / p
 
-    coef = solve(w)
+    coef = solve(w, following)
     if covariance is None:
         return SimpleNamespace(weights=w, coef=coef)
 

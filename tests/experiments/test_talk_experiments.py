@@ -28,6 +28,7 @@ def first_number(cell):
     return float(match[0].replace(",", "")) if match else cell
 
 
+@pytest.mark.usefixtures("many_replicates")
 def test_a_large_sample_reaches_the_limits():
     for name, run in simulate(n=200_000, key=jax.random.key(0)).items():
         limit = REFERENCE["expected"][f"excess_risk_{name}"]
@@ -35,6 +36,7 @@ def test_a_large_sample_reaches_the_limits():
 
 
 @pytest.mark.parametrize("n", [500, 1000, 5000])
+@pytest.mark.usefixtures("many_replicates")
 def test_the_defaults_gain_and_cover_at_moderate_sizes(n):
     supervised, stratified = simulate(n=n, key=jax.random.key(n)).values()
     assert stratified.failed <= 0.05
@@ -56,6 +58,7 @@ def test_talk(run_experiment):
     assert (out / "talk.png").stat().st_size
 
 
+@pytest.mark.usefixtures("many_replicates")
 def test_shift(run_experiment):
     out = run_experiment("shift.py")
     none, ratio, strata = (row[3:] for row in read_table(out, "shift-cells")[-3:])
@@ -68,6 +71,7 @@ def test_shift(run_experiment):
     assert (out / "shift.png").stat().st_size
 
 
+@pytest.mark.usefixtures("many_replicates")
 def test_open_question(run_experiment):
     out = run_experiment("open_question.py")
     right, wrong = (row[2:] for row in read_table(out, "advice-gain"))

@@ -17,7 +17,9 @@ def agrees_with_r(fit, expected, units):
     assert_allclose(fit.se * np.sqrt(units / (units - 1)), expected["se"], rtol=1e-5)
 
 
-@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize(
+    "outcome", [pytest.param("binary", marks=pytest.mark.optimized), "real", "count"]
+)
 @pytest.mark.parametrize("written", [False, True])
 def test_post_stratified(survey, outcome, written):
     model = js.Model(USER_WRITTEN[outcome], np.zeros(3)) if written else BUILT_IN[outcome]()
@@ -122,6 +124,7 @@ def test_delta_method_and_wald_test(survey):
     assert_allclose([test.statistic, test.p_value], [theirs.statistic, theirs.pvalue])
 
 
+@pytest.mark.optimized
 def test_many_blocks_and_a_warm_start_change_nothing():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200_001, 9))

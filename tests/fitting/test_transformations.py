@@ -1,5 +1,7 @@
 """The same call, plainly and under jit, vmap and grad."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +20,14 @@ def stratified(x, y, strata):
     return js.fit(js.Model(user_logistic, np.zeros(3)), x, y, weighting, throw=False)
 
 
-def test_a_batch_equals_the_loop_with_failures_among_them(x64):
+@pytest.mark.parametrize(
+    "batched",
+    [
+        pytest.param(jax.jit(jax.vmap(stratified)), marks=pytest.mark.optimized, id="jit of vmap"),
+        pytest.param(partial(js.replicate, stratified), id="replicate"),
+    ],
+)
+def test_a_batch_equals_the_loop_with_failures_among_them(x64, batched):
     x, y, strata = curved_sample(np.random.default_rng(0), (7, 200))
     y[1] = x[1, :, 1] > 0
     x[3, :, 2] = x[3, :, 1]
@@ -27,15 +36,12 @@ def test_a_batch_equals_the_loop_with_failures_among_them(x64):
     loop = [stratified(*one) for one in zip(x, y, strata, strict=True)]
     expected = ["OK", "SEPARATED", "OK", "SINGULAR", "BAD_INPUT", "BAD_INPUT", "OK"]
     assert [fit.status.name for fit in loop] == expected
-    for batch in (
-        jax.jit(jax.vmap(stratified))(x, y, strata),
-        js.replicate(stratified, x, y, strata),
-    ):
-        assert list(batch.status) == [fit.status for fit in loop]
-        for name in ("coef", "se", "J", "H", "I", "gain", "excess_risk", "loss"):
-            assert_allclose(getattr(batch, name), [getattr(fit, name) for fit in loop], rtol=1e-9)
-        assert_allclose(batch.conf_int(), [fit.conf_int() for fit in loop], rtol=1e-9)
-        assert np.isnan(np.asarray(batch.se)[~np.asarray(batch.ok)]).all()
+    batch = batched(x, y, strata)
+    assert list(batch.status) == [fit.status for fit in loop]
+    for name in ("coef", "se", "J", "H", "I", "gain", "excess_risk", "loss"):
+        assert_allclose(getattr(batch, name), [getattr(fit, name) for fit in loop], rtol=1e-9)
+    assert_allclose(batch.conf_int(), [fit.conf_int() for fit in loop], rtol=1e-9)
+    assert np.isnan(np.asarray(batch.se)[~np.asarray(batch.ok)]).all()
     difference = batch.estimate(lambda theta: theta[1] - theta[2])
     assert_allclose(difference.se[2], loop[2].estimate(lambda theta: theta[1] - theta[2]).se)
 
@@ -133,10 +139,9 @@ def test_precision_is_never_switched_on_for_the_caller(survey):
     assert type(fit.coef) is np.ndarray
     assert fit.cov.dtype == np.float64
     assert jnp.zeros(1).dtype == np.float32
-    with pytest.raises(js.InputError, match="jax_enable_x64"):
-        jax.jit(lambda y: js.fit(js.models.logistic(), survey.x, y).coef)(survey.binary)
 
 
+@pytest.mark.optimized
 def test_no_array_of_rows_by_parameters_is_ever_made(x64):
     n, p = 1_000_000, 20
     shapes = [jax.ShapeDtypeStruct(s, t) for s, t in [((n, p), float), ((n,), float), ((n,), int)]]

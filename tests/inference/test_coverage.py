@@ -67,6 +67,7 @@ def test_a_grouped_pool(kind):
 
 
 @pytest.mark.parametrize("n", [100, 300])
+@pytest.mark.usefixtures("many_replicates")
 def test_a_rate_under_every_judge(n):
     rng, results = np.random.default_rng(0), []
     for judge in few_disagreements.JUDGES:

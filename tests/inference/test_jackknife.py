@@ -45,7 +45,8 @@ def test_median_is_within_five_percent(kind, grouped):
         x, y, strata = curved_sample(rng, N)
         weighting, weights = design(kind, rng, x, strata)
         fit = js.fit(js.models.logistic(), x, y, weighting, groups=units if grouped else None)
-        brute = jackknife_se(lambda kept: glm(x, y, weights(kept)), units)  # noqa: B023
+        refit = partial(glm, x, y, start=glm(x, y, weights(np.ones(N))))
+        brute = jackknife_se(lambda kept: refit(weights(kept)), units)  # noqa: B023
         ratios.append(without_pool_and_floor(fit, np.inf, kind in ("strata", "raking")) / brute)
     assert_allclose(np.median(ratios, axis=0), 1, atol=0.05)
 

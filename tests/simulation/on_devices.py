@@ -50,12 +50,12 @@ population = js.Population(
     [[1, 1], [1, 3], [2, 1]] / np.array([[2], [4], [3]]),
 )
 simulated = js.simulate(
-    js.models.logistic(), population, n=200, replicates=21, key=jax.random.key(1)
+    js.models.logistic(), population, n=200, replicates=21, key=jax.random.key(1), covariance=None
 )
 np.savez(
     out,
     replicates=js.replicate(one, jax.random.split(jax.random.key(0), 37)),
-    simulated=simulated["stratified"].se,
+    simulated=simulated["stratified"].coef,
     intervals=fit.conf_int(),
     weights=fit.weights,
 )

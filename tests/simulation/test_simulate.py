@@ -9,7 +9,6 @@ from scipy.stats import sem
 
 import jaxstrat as js
 from experiments._populations import banded, bins, curved, tilted
-from jaxstrat.simulation import _simulate
 
 LOGISTIC, CURVED, REPLICATES = js.models.logistic(), curved(), 2048
 simulate = partial(js.simulate, LOGISTIC, replicates=REPLICATES, key=jax.random.key(0))
@@ -24,6 +23,7 @@ def assert_mean(values, expected):
     [{}, {"labeled_marginal": tilted(1)}, {"labeled_marginal": tilted(1), "strata": bins(3)}],
     ids=["plain", "shifted", "shifted-coarse"],
 )
+@pytest.mark.usefixtures("many_replicates")
 def test_estimates_scatter_as_the_theory_says(options):
     n, exact = 10**8, js.asymptotics(LOGISTIC, CURVED, **options)
     runs = simulate(CURVED, n=n, **options)
@@ -59,18 +59,24 @@ def test_under_shift_n_times_the_weights_tends_to_the_ratio():
         np.testing.assert_array_less(abs((q1 / q0)[cell] / found - 1), 4.5 / np.sqrt(n * q0[cell]))
 
 
-def test_a_replicate_is_the_ordinary_fit_to_its_rows(monkeypatch):
-    table = np.random.default_rng(0).poisson(3, 120)
-    tables = np.tile(table.astype(float), (REPLICATES, 1))
-    monkeypatch.setattr(_simulate, "_count_tables", lambda *_: [tables])
-    run = simulate(CURVED, n=table.sum(), strata=bins(7))["stratified"]
+def counts_of_pairs(theta, x, y):
+    """Its supervised fit is the sample's share of each pair of a cell and a label."""
+    return -((theta - (np.arange(120) == 2 * x + y)) ** 2).sum()
+
+
+def test_a_replicate_is_the_ordinary_fit_to_its_rows():
+    numbered = js.Population(np.arange(60), CURVED.marginal, [0, 1], CURVED.conditional)
+    model, key = js.Model(counts_of_pairs, np.zeros(120)), jax.random.key(0)
+    shares = js.simulate(model, numbered, n=360, replicates=1, key=key, covariance=None)
+    table = np.round(360 * shares["supervised"].coef[0]).astype(int)
+    run = simulate(CURVED, n=360, strata=bins(7), key=key)["stratified"]
 
     cell, y = np.divmod(np.repeat(np.arange(120), table), 2)
     weighting = js.post_stratify(bins(7)[cell], marginal=np.bincount(bins(7)))
     fit = js.fit(LOGISTIC, CURVED.x[cell], y, weighting)
-    np.testing.assert_allclose(run.conf_int(0.9)[-1], fit.conf_int(0.9), rtol=1e-7)
+    np.testing.assert_allclose(run.conf_int(0.9)[0], fit.conf_int(0.9), rtol=1e-7)
     lost = CURVED.risk(LOGISTIC, fit.params) - CURVED.risk(LOGISTIC, run.target)
-    assert run.excess_risk[-1] == pytest.approx(lost)
+    assert run.excess_risk[0] == pytest.approx(lost)
 
 
 def test_the_estimators_see_the_same_draws_and_the_key_decides_them():
@@ -80,12 +86,17 @@ def test_the_estimators_see_the_same_draws_and_the_key_decides_them():
     assert not np.isin(other.coef, runs["supervised"].coef).any()
 
 
-def test_more_replicates_in_several_batches_extend_the_same_draws(monkeypatch):
-    whole = simulate(CURVED, n=300, replicates=2 * REPLICATES)["stratified"]
-    monkeypatch.setattr(_simulate, "_BATCH", 120 * REPLICATES)
-    for replicates in REPLICATES, 2 * REPLICATES:
-        found = simulate(CURVED, n=300, replicates=replicates)["stratified"]
-        np.testing.assert_allclose(found.conf_int(), whole.conf_int()[:replicates], atol=1e-9)
+def test_more_replicates_than_are_held_at_once_extend_the_same_draws():
+    """At most 2²⁴ counts are held, which is 4,096 tables of this population."""
+    labels, key = np.random.default_rng(0).normal(size=4096), jax.random.key(0)
+    population = js.Population(None, [1], labels, np.ones((1, 4096)))
+    few, many = (
+        js.simulate(js.models.mean(), population, n=5, replicates=size, key=key, covariance=None)
+        for size in (4, 4100)
+    )
+    for name, run in many.items():
+        np.testing.assert_allclose(run.coef[:4], few[name].coef, atol=1e-9)
+        assert len(np.unique(run.coef.round(12))) == 4100
 
 
 def test_failed_fits_are_counted_and_left_out_of_the_coverage():
