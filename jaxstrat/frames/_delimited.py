@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames import _cells
+from jaxstrat.frames import _messages, _text
 from jaxstrat.frames._layout import SAMPLE_ROWS, as_table, find_header
-from jaxstrat.frames._table import Notes, Table
+from jaxstrat.frames._messages import Notes
+from jaxstrat.frames._table import Table
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _BYTE_ORDER_MARKS = {
@@ -27,7 +28,7 @@ _BYTE_ORDER_MARKS = {
 }
 # A code such as 007, or an identifier with more digits than a float holds.
 _CODE = re.compile(r"0\d+|\d{16,}")
-_MARKERS = ["", "NaN", *_cells.MISSING, *map(str.upper, _cells.MISSING)]
+_MARKERS = ["", "NaN", *_text.MISSING, *map(str.upper, _text.MISSING)]
 
 
 def read_delimited(
@@ -122,7 +123,7 @@ def _records(data: bytes, sep: str, *, strict: bool = False) -> Any:
 
 
 def _sample(data: bytes, sep: str, count: int = SAMPLE_ROWS) -> list[list[str]]:
-    return [[_cells.label(cell) for cell in row] for row in islice(_records(data, sep), count)]
+    return [[_text.label(cell) for cell in row] for row in islice(_records(data, sep), count)]
 
 
 def _skip(data: bytes, sep: str, count: int) -> bytes:
@@ -149,7 +150,7 @@ def _find_separator(data: bytes, name: str) -> str:
         if split and (split[0] == 0 or 2 * len(split) >= len(rows)):
             # Decimal commas split the data too, but they pass over the header.
             passed_over = len(rows) - split[0] - len(split)
-            is_named = not any(map(_cells.decimal_marks, rows[split[0]]))
+            is_named = not any(map(_text.decimal_marks, rows[split[0]]))
             scores[sep] = (-passed_over, is_named, len(split), _usual_width(rows)[1])
     best = [sep for sep, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
@@ -160,20 +161,20 @@ def _find_separator(data: bytes, name: str) -> str:
 
 def _find_decimal(columns: list[tuple[str, ...]], sep: str) -> tuple[str | None, list[int]]:
     """The file's decimal mark if it is plain, and the columns whose "1.234" may be 1234."""
-    proven = [_cells.proven_marks(set(cells)) for cells in columns]
+    proven = [_text.proven_marks(set(cells)) for cells in columns]
     marks = set().union(*proven)
     if len(marks) == 1 and sep not in marks:
         return marks.pop(), []
     if sep != ";" and "," not in marks:
         return None, []
     unproven = [i for i, own in enumerate(proven) if not own]
-    return None, [i for i in unproven if any(map(_cells.is_ambiguous, columns[i]))]
+    return None, [i for i in unproven if any(map(_text.is_ambiguous, columns[i]))]
 
 
 def _is_measurement(cells: tuple[str, ...]) -> bool:
     """Whether a column has too many fractions to be strata, among which "NA" would be one."""
     fractions = {cell for cell in cells if "." in cell or "," in cell}
-    return sum(bool(_cells.decimal_marks(cell)) for cell in fractions) > 20
+    return sum(bool(_text.decimal_marks(cell)) for cell in fractions) > 20
 
 
 def _check_widths(data: bytes, sep: str, width: int, name: str, first: int, notes: Notes) -> None:
@@ -199,7 +200,7 @@ def _check_widths(data: bytes, sep: str, width: int, name: str, first: int, note
         raise _too_many_cells(first + int(np.argmax(widths > width)), name)
     if (short := (widths > 0) & (widths < width)).any():
         notes.caveats.append(
-            f"{name} has {_cells.plural(int(short.sum()), 'row')} with too few cells, first row "
+            f"{name} has {_messages.plural(int(short.sum()), 'row')} with too few cells, first row "
             f"{first + np.argmax(short)}. The last columns were taken to be the empty ones: "
             "check that no value has moved to the left."
         )

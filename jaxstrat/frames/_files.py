@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._cells import label, listing, quote
 from jaxstrat.frames._delimited import read_delimited
 from jaxstrat.frames._layout import SAMPLE_ROWS, as_table, find_header
-from jaxstrat.frames._table import Notes, Table
+from jaxstrat.frames._messages import Notes, listing, quote
+from jaxstrat.frames._table import Table
+from jaxstrat.frames._text import label
 
 
 def load(data: Any, name: str) -> Table:

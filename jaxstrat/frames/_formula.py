@@ -14,7 +14,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._cells import quote
+from jaxstrat.frames._messages import quote
 from jaxstrat.frames._table import Table
 
 MAX_COLUMNS = 1000

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._cells import label, plural, quote
-from jaxstrat.frames._table import Notes, Table
+from jaxstrat.frames._messages import Notes, plural, quote
+from jaxstrat.frames._table import Table
+from jaxstrat.frames._text import label
 
 SAMPLE_ROWS = 1000  # the layout is judged on this many rows at the top
 

@@ -12,7 +12,7 @@ from scipy.special import expit, ndtr
 from jaxstrat import models
 from jaxstrat._base.arrays import PyTree, float64
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._cells import listing, plural
+from jaxstrat.frames._messages import listing, plural
 from jaxstrat.frames._outcome import Kind
 from jaxstrat.models._arguments import parameter_names, read_params
 from jaxstrat.models._model import Model

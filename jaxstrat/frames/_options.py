@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._cells import label
+from jaxstrat.frames._text import label
 
 _WEIGHTINGS = ("strata", "predictions", "calibrate")
 _NEEDS = {

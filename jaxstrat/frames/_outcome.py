@@ -12,9 +12,10 @@ from formulaic.parser.types import Factor
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _formula
-from jaxstrat.frames._cells import MISSING, TRUTH, label, listing, plural, quote
-from jaxstrat.frames._design import Variable, evaluate, take
-from jaxstrat.frames._table import Column, Notes, Table, point_out_twins
+from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
+from jaxstrat.frames._table import Column, Table
+from jaxstrat.frames._text import MISSING, TRUTH, label
+from jaxstrat.frames._variables import Variable, evaluate, take
 
 # What a model takes as its label. "any" is for the user's own.
 Kind = Literal["number", "classes", "ordered classes", "any"]
@@ -121,7 +122,7 @@ def _is_yes_no(column: Column) -> bool:
 
 def _yes_no(column: Column, event: Any) -> Outcome:
     values = column.numbers()
-    spelled = {TRUTH.get(text.lower()): text for text in reversed(column.cells[2])}
+    spelled = {TRUTH.get(text.lower()): text for text in reversed(column.distinct[2])}
     classes = [spelled.get(0.0, "no"), spelled.get(1.0, "yes")]
     meant = 1.0 if event is None else {**TRUTH, "0": 0.0, "1": 1.0}.get(label(event).lower())
     if meant is None:
@@ -139,7 +140,7 @@ def _two_classes(column: Column, event: Any) -> list[str]:
     if len(found) > 2:
         rarest = categories.value_counts()[found].idxmin()
         raise InputError(
-            f"{column.cell(np.asarray(categories == rarest))}, one of {len(found):,} values "
+            f"{column.holds(np.asarray(categories == rarest))}, one of {len(found):,} values "
             f"({listing(found)}) where this model takes two. Correct the cells, choose the softmax "
             f"model, or make the outcome I({column.name} == {quote(found[0])})."
         )
@@ -179,7 +180,7 @@ def _classes(column: Column, kind: Kind, levels: Sequence[Any] | None, notes: No
         classes = list(dict.fromkeys(categories[numbers.dropna().sort_values().index]))
     elif column.marked_missing().any():
         raise InputError(
-            f"{column.cell(column.marked_missing())}, which may be a class or a missing label. "
+            f"{column.holds(column.marked_missing())}, which may be a class or a missing label. "
             "List the classes in `levels`."
         )
     elif kind == "ordered classes" and not categories.ordered:
@@ -200,6 +201,6 @@ def _code(column: Column, classes: list[str]) -> np.ndarray:
     unknown = (codes < 0) & (categories.codes >= 0) & ~column.marked_missing()
     if unknown.any():
         raise InputError(
-            f"{column.cell(unknown)}, which is none of {listing(classes)}. Correct the cell."
+            f"{column.holds(unknown)}, which is none of {listing(classes)}. Correct the cell."
         )
     return np.where(codes < 0, np.nan, codes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,16 +12,9 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames import _cells
-from jaxstrat.frames._cells import MISSING, TRUTH, label, listing, quote
-
-
-@dataclass
-class Notes:
-    """What the user should know of how their table was read. Caveats are also warned of."""
-
-    remarks: list[str] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)
+from jaxstrat.frames import _text
+from jaxstrat.frames._messages import Notes, listing, quote
+from jaxstrat.frames._text import MISSING, TRUTH, label
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,7 @@ class Column:
         return isinstance(self.series.dtype, pd.CategoricalDtype)
 
     @cached_property
-    def cells(self) -> tuple[np.ndarray, list[Any], list[str]]:
+    def distinct(self) -> tuple[np.ndarray, list[Any], list[str]]:
         """Each row's code (-1 if empty), and each code's stored value and clean text."""
         try:
             codes, stored = pd.factorize(self.series)
@@ -112,32 +104,32 @@ class Column:
         return np.where(blank[codes], -1, codes), values, texts
 
     def per_row(self, by_code: Sequence[Any] | np.ndarray, empty: Any) -> np.ndarray:
-        return np.append(np.asarray(by_code, dtype=type(empty)), empty)[self.cells[0]]
+        return np.append(np.asarray(by_code, dtype=type(empty)), empty)[self.distinct[0]]
 
     def words(self) -> set[str]:
         """The distinct cells in lower case, without the empty ones and the likes of "NA"."""
-        return {text.lower() for text in self.cells[2]} - MISSING - {""}
+        return {text.lower() for text in self.distinct[2]} - MISSING - {""}
 
     def marked_missing(self) -> np.ndarray:
         """The rows that hold the likes of "NA"."""
         if self.stored_as_numbers:
             return np.zeros(len(self.series), dtype=bool)
-        return self.per_row([text.lower() in MISSING for text in self.cells[2]], False)
+        return self.per_row([text.lower() in MISSING for text in self.distinct[2]], False)
 
     def looks_numeric(self) -> bool:
         """Whether at least half of the rows that hold a value hold a number."""
         if self.stored_as_numbers:
             return True
-        return self._mostly([bool(_cells.decimal_marks(text)) for text in self.cells[2]])
+        return self._mostly([bool(_text.decimal_marks(text)) for text in self.distinct[2]])
 
     def looks_yes_no(self) -> bool:
         """Whether at least half of the rows that hold a value hold yes, no, true or false."""
         if self.stored_as_numbers:
             return False
-        return self._mostly([text.lower() in TRUTH for text in self.cells[2]])
+        return self._mostly([text.lower() in TRUTH for text in self.distinct[2]])
 
     def _mostly(self, by_code: list[bool]) -> bool:
-        held = (self.cells[0] >= 0) & ~self.marked_missing()
+        held = (self.distinct[0] >= 0) & ~self.marked_missing()
         return bool(2 * self.per_row(by_code, False).sum() >= held.sum())
 
     def numbers(self, remedy: str = "") -> np.ndarray:
@@ -147,13 +139,13 @@ class Column:
         """
         if self.stored_as_numbers:
             return self.series.to_numpy(dtype=np.float64, na_value=np.nan)
-        _, values, texts = self.cells
+        _, values, texts = self.distinct
         # Among measurements, a "no" is a stray word and not a 0.
         truth = TRUTH if self.looks_yes_no() or self.words() <= {*TRUTH, "0", "1"} else {}
         decimal = self._decimal()
         parsed = np.array(
             [
-                truth.get(text.lower(), _cells.number(text, decimal if type(v) is str else "."))
+                truth.get(text.lower(), _text.number(text, decimal if type(v) is str else "."))
                 for v, text in zip(values, texts, strict=True)
             ]
         )
@@ -161,23 +153,23 @@ class Column:
         if stray.any():
             expected = "yes or no" if truth else "a number"
             raise InputError(
-                f"{self.cell(stray)}, which is not {expected}{_others(stray)}. "
+                f"{self.holds(stray)}, which is not {expected}{_others(stray)}. "
                 f"Correct or empty the cell{remedy}."
             )
         return self.per_row(parsed, np.nan)
 
     def _decimal(self) -> str:
         """The decimal mark of the column's text: what most cells prove, or else the table's."""
-        _, values, texts = self.cells
+        _, values, texts = self.distinct
         written = [text if type(v) is str else "" for v, text in zip(values, texts, strict=True)]
-        marks = [_cells.decimal_marks(text) for text in written]
+        marks = [_text.decimal_marks(text) for text in written]
         points, commas = marks.count({"."}), marks.count({","})
         if points != commas:
             return "." if points > commas else ","
-        unclear = self.per_row([_cells.is_ambiguous(text) for text in written], False)
+        unclear = self.per_row([_text.is_ambiguous(text) for text in written], False)
         if self.table.decimal is None and unclear.any():
             raise InputError(
-                f"{self.cell(unclear)}, whose mark may set off decimals or thousands. "
+                f"{self.holds(unclear)}, whose mark may set off decimals or thousands. "
                 "Give the command --decimal . or --decimal , or store the column as numbers."
             )
         return self.table.decimal or "."
@@ -187,7 +179,7 @@ class Column:
 
         Yes, no, true and false are one level each in any letter case, spelled as in `known`.
         """
-        codes, values, texts = self.cells
+        codes, values, texts = self.distinct
         spelling: dict[str, str] = {}
         for text in [*known, *texts]:
             if text.lower() in TRUTH:
@@ -204,7 +196,7 @@ class Column:
         codes = np.append(levels.get_indexer(texts), -1)[codes]
         return pd.Categorical.from_codes(codes, levels, ordered=declared and dtype.ordered)
 
-    def cell(self, rows: np.ndarray) -> str:
+    def holds(self, rows: np.ndarray) -> str:
         """The start of a message on the first of these rows."""
         first = int(np.argmax(rows))
         value = quote(self.series.iloc[first])
@@ -222,20 +214,8 @@ class Column:
         if pd.isna(self.series.iloc[first]) or not label(self.series.iloc[first]):
             problem = f"In {self.table.row(first)}, column {quote(self.name)} is empty"
         else:
-            problem = f"{self.cell(lacking)}, which is no finite number"
+            problem = f"{self.holds(lacking)}, which is no finite number"
         raise InputError(f"{problem}{_others(lacking)}. {remedy}")
-
-
-def point_out_twins(name: str, levels: Iterable[str], notes: Notes) -> None:
-    """Warn of levels that look like one level typed in two ways."""
-    spellings = defaultdict(list)
-    for level in levels:
-        spellings[_cells.loosely(level)].append(level)
-    if twins := [level for same in spellings.values() if len(same) > 1 for level in same]:
-        notes.caveats.append(
-            f"In column {quote(name)}, {listing(twins)} differ only in letter case or "
-            "the like, and were kept apart. If they mean the same, spell them alike."
-        )
 
 
 def _others(rows: np.ndarray) -> str:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import run_checks
-from jaxstrat.frames._cells import listing, plural, quote
-from jaxstrat.frames._design import Design, Variable
+from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._formula import MAX_COLUMNS
+from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._models import Family
 from jaxstrat.frames._outcome import Outcome
-from jaxstrat.frames._table import Notes, Table, point_out_twins
+from jaxstrat.frames._table import Table
+from jaxstrat.frames._variables import Variable
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._prediction import prediction_powered
 from jaxstrat.weighting._protocol import Weighting
@@ -24,7 +25,7 @@ _MOST_FRACTIONAL_STRATA = 20
 
 
 @dataclass(frozen=True)
-class Sample:
+class LabeledTable:
     """The table, which of its rows are labeled, and the pool if there is one."""
 
     table: Table
@@ -43,17 +44,17 @@ class Sample:
 
 
 def by_strata(
-    sample: Sample,
+    source: LabeledTable,
     names: Sequence[str],
     marginal: Table | None,
     min_count: int | None,
     base: np.ndarray | None,
 ) -> Weighting:
     """Post-stratify on the combinations of some columns."""
-    other = sample.other_pool if marginal is None else marginal
-    sources = [(sample.table, sample.needed)] + ([] if other is None else [(other, True)])
-    strata = _strata(sources, names, sample.notes)
-    labeled = strata[0][sample.labeled]
+    other = source.other_pool if marginal is None else marginal
+    sources = [(source.table, source.needed)] + ([] if other is None else [(other, True)])
+    strata = _strata(sources, names, source.notes)
+    labeled = strata[0][source.labeled]
     options: dict[str, Any] = {"base_weights": base}
     if min_count is not None:
         options["min_count"] = min_count
@@ -134,18 +135,21 @@ def _shares(marginal: Table, names: Sequence[str], strata: pd.Categorical) -> di
 
 
 def by_calibration(
-    sample: Sample, names: Sequence[str], means: Mapping[str, float] | None, base: np.ndarray | None
+    source: LabeledTable,
+    names: Sequence[str],
+    means: Mapping[str, float] | None,
+    base: np.ndarray | None,
 ) -> Weighting:
     """Rake on some columns: on the mean of a numeric one, and on every share of a text one."""
-    variables = [Variable.infer(name, sample.table, False, sample.notes) for name in names]
-    labeled = {v.name: v.take(sample.table, sample.labeled) for v in variables}
+    variables = [Variable.infer(name, source.table, False, source.notes) for name in names]
+    labeled = {v.name: v.take(source.table, source.labeled) for v in variables}
     levels = {k: v.categories for k, v in labeled.items() if isinstance(v, pd.Categorical)}
     if sum(map(len, levels.values())) > MAX_COLUMNS:
         raise InputError(f"The `calibrate` columns have over {MAX_COLUMNS:,} levels. Merge some.")
     features = _features(labeled, levels)
-    if sample.pool is not None:
-        everywhere = np.ones(len(sample.pool), dtype=bool)
-        pool = {v.name: v.take(sample.pool, everywhere) for v in variables}
+    if source.pool is not None:
+        everywhere = np.ones(len(source.pool), dtype=bool)
+        pool = {v.name: v.take(source.pool, everywhere) for v in variables}
         return calibrate(features, pool=_features(pool, levels), base_weights=base)
     targets = dict(means.items()) if isinstance(means, Mapping | pd.Series) else {}
     if levels or set(targets) != set(names):
@@ -169,15 +173,15 @@ def _features(columns: Mapping[str, Any], levels: Mapping[str, pd.Index]) -> pd.
 
 
 def by_predictions(
-    sample: Sample,
+    source: LabeledTable,
     name: str,
     outcome: Outcome,
-    design: Design,
+    coding: Coding,
     family: Family,
     base: np.ndarray | None,
 ) -> Weighting:
     """Use a column of guesses at the outcome, in the labeled rows and in the pool."""
-    assert sample.pool is not None
+    assert source.pool is not None
 
     def read(table: Table, needed: np.ndarray | bool) -> np.ndarray:
         soft = family.name not in ("softmax", "ordinal")
@@ -186,40 +190,40 @@ def by_predictions(
             run_checks(family.model._y.checks(values, name), needed, throw=True, row_name=table.row)
         return values
 
-    pool = read(sample.pool, True)
-    own = pool if sample.other_pool is None else read(sample.table, sample.labeled)
-    both = family.labels(np.concatenate([own[sample.labeled], pool]))
+    pool = read(source.pool, True)
+    own = pool if source.other_pool is None else read(source.table, source.labeled)
+    both = family.labels(np.concatenate([own[source.labeled], pool]))
     labeled, pool = np.split(both, [len(both) - len(pool)])
-    pool_x = family.features(design.matrix(sample.pool))
+    pool_x = family.features(coding.matrix(source.pool))
     return prediction_powered(labeled, pool_x=pool_x, pool_y_pred=pool, base_weights=base)
 
 
-def base_weights(sample: Sample, name: str) -> np.ndarray:
+def base_weights(source: LabeledTable, name: str) -> np.ndarray:
     """The labeled rows' weights."""
-    column = sample.table.column(name)
+    column = source.table.column(name)
     weights = column.numbers()
-    column.require(weights, sample.labeled, "Every labeled row needs a weight.")
-    if (negative := sample.labeled & (weights < 0)).any():
-        raise InputError(f"{column.cell(negative)}, and a weight can't be negative. Correct it.")
-    if sample.pool is not None:
-        sample.notes.remarks.append(
+    column.require(weights, source.labeled, "Every labeled row needs a weight.")
+    if (negative := source.labeled & (weights < 0)).any():
+        raise InputError(f"{column.holds(negative)}, and a weight can't be negative. Correct it.")
+    if source.pool is not None:
+        source.notes.remarks.append(
             f"{quote(name)} weights the labeled rows only: each of the "
-            f"{plural(len(sample.pool), 'row')} in the pool counts once."
+            f"{plural(len(source.pool), 'row')} in the pool counts once."
         )
-    return weights[sample.labeled]
+    return weights[source.labeled]
 
 
-def groups(sample: Sample, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+def groups(source: LabeledTable, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     """The groups of the labeled rows and of the pool, numbered alike."""
     remedy = "Every row needs a group: give a row that stands alone a group of its own."
-    column = sample.table.column(name)
+    column = source.table.column(name)
     own = column.categories()
-    column.require(own, sample.needed, remedy)
+    column.require(own, source.needed, remedy)
     codes = own.codes.astype(np.int64)
-    other = sample.other_pool
+    other = source.other_pool
     if other is None or not other.matches(name):
-        return codes[sample.labeled], codes if sample.pool is sample.table else None
+        return codes[source.labeled], codes if source.pool is source.table else None
     theirs = other.column(name).categories(own.categories)
     other.column(name).require(theirs, True, remedy)
     both = own.categories.union(theirs.categories, sort=False)
-    return codes[sample.labeled], both.get_indexer(theirs.categories)[theirs.codes]
+    return codes[source.labeled], both.get_indexer(theirs.categories)[theirs.codes]

@@ -1,4 +1,4 @@
-"""What the text of one cell means: a label, a number, a yes or no, or a missing value."""
+"""What a piece of text in a table means: a label, a number, a yes or no, or a missing value."""
 
 import re
 import unicodedata
@@ -21,11 +21,11 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
-def label(cell: Any) -> str:
-    """A cell as clean text, the same whichever type the file or data frame stored it in."""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
-        return str(int(cell))
-    text = str(cell)
+def label(value: Any) -> str:
+    """A value as clean text, the same whichever type the file or data frame stored it in."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    text = str(value)
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.replace("\u200b", "").replace("\ufeff", ""))
     return " ".join(text.split())
@@ -42,7 +42,7 @@ def decimal_marks(text: str) -> set[str]:
 
 
 def proven_marks(texts: Iterable[str]) -> set[str]:
-    """The decimal marks that some cell leaves no doubt about."""
+    """The decimal marks that some text leaves no doubt about."""
     return {min(marks) for text in texts if len(marks := decimal_marks(text)) == 1}
 
 
@@ -58,20 +58,3 @@ def number(text: str, decimal: str) -> float:
     for old, new in ("," if decimal == "." else ".", ""), (" ", ""), ("'", ""), ("−", "-"):
         text = text.replace(old, new)
     return float(text.replace(decimal, "."))
-
-
-def listing(items: Iterable[Any], most: int = 6) -> str:
-    """A few quoted values for a message."""
-    items = list(items)
-    shown = ", ".join(quote(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
-
-
-def quote(item: Any) -> str:
-    """A value for a message: quoted, short, and with control characters escaped."""
-    text = label(item)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def plural(count: int | np.integer, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")

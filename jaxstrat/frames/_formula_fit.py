@@ -12,7 +12,7 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
-from jaxstrat.frames._design import Design
+from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._files import load
 from jaxstrat.frames._models import Family
 
@@ -33,7 +33,7 @@ class FormulaFit:
     fit: Fit
     formula: str
     classes: tuple[str, ...] | None
-    _design: Design
+    _coding: Coding
     _family: Family
     _notes: tuple[str, ...]
 
@@ -81,7 +81,7 @@ class FormulaFit:
             symmetric: As in `Fit.estimate(f).conf_int`.
         """
         table = load(data, "the new rows")
-        x = self._design.matrix(table)
+        x = self._coding.matrix(table)
         if function is None:
             f, back = self._family.prediction(x)
         elif callable(function):

@@ -10,14 +10,14 @@ from jaxstrat._base.errors import InputError, warn
 from jaxstrat._fitting.entry import fit_named_rows
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames import _formula, _weighting
-from jaxstrat.frames._cells import listing, plural, quote
-from jaxstrat.frames._design import Design
+from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._files import load
+from jaxstrat.frames._formula_fit import FormulaFit
+from jaxstrat.frames._messages import Notes, listing, plural, quote
 from jaxstrat.frames._models import Family, outcome_kind
 from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._outcome import Outcome, read_outcome
-from jaxstrat.frames._result import FormulaFit
-from jaxstrat.frames._table import Notes, Table
+from jaxstrat.frames._table import Table
 from jaxstrat.models._model import Model
 from jaxstrat.weighting._importance import importance_weights
 
@@ -90,32 +90,32 @@ def fit_formula(
     reserved = [*strata, *calibrate, *filter(None, [predictions, groups, base_weights])]
     left, terms = _formula.parse(formula, table, reserved)
     outcome = read_outcome(left, table, kind, event, levels, notes)
-    sample = _weighting.Sample(table, outcome.labeled, pool, notes)
-    design = Design.learn(terms, table, sample.labeled, notes)
-    family = Family.of(model, design.names, outcome.classes)
-    x = family.features(design.matrix(table, sample.labeled))
-    y = family.labels(outcome.values[sample.labeled])
-    design.report_new_levels(table if pool is None else pool, notes)
+    source = _weighting.LabeledTable(table, outcome.labeled, pool, notes)
+    coding = Coding.learn(terms, table, source.labeled, notes)
+    family = Family.of(model, coding.names, outcome.classes)
+    x = family.features(coding.matrix(table, source.labeled))
+    y = family.labels(outcome.values[source.labeled])
+    coding.report_new_levels(table if pool is None else pool, notes)
 
-    base = None if base_weights is None else _weighting.base_weights(sample, base_weights)
+    base = None if base_weights is None else _weighting.base_weights(source, base_weights)
     weighting = None
     if strata:
-        weighting = _weighting.by_strata(sample, strata, marginal, min_count, base)
+        weighting = _weighting.by_strata(source, strata, marginal, min_count, base)
     elif calibrate:
-        weighting = _weighting.by_calibration(sample, calibrate, means, base)
+        weighting = _weighting.by_calibration(source, calibrate, means, base)
     elif predictions is not None:
-        weighting = _weighting.by_predictions(sample, predictions, outcome, design, family, base)
+        weighting = _weighting.by_predictions(source, predictions, outcome, coding, family, base)
     elif base is not None:
         weighting = importance_weights(base)
     options = family.options(x, y, penalty) | {"covariance": covariance}
     if groups is not None:
-        options["groups"], options["pool_groups"] = _weighting.groups(sample, groups)
+        options["groups"], options["pool_groups"] = _weighting.groups(source, groups)
 
-    notes.remarks += _remarks(sample, outcome, family, bool(strata or predictions or calibrate))
-    told = _tell(notes, [table, sample.other_pool, marginal])
-    fit = _fit(sample, outcome, family, x, y, weighting, options)
+    notes.remarks += _remarks(source, outcome, family, bool(strata or predictions or calibrate))
+    told = _tell(notes, [table, source.other_pool, marginal])
+    fit = _fit(source, outcome, family, x, y, weighting, options)
     classes = None if outcome.classes is None else tuple(outcome.classes)
-    return FormulaFit(fit, formula, classes, design, family, told)
+    return FormulaFit(fit, formula, classes, coding, family, told)
 
 
 def _tell(notes: Notes, tables: list[Table | None]) -> tuple[str, ...]:
@@ -128,7 +128,7 @@ def _tell(notes: Notes, tables: list[Table | None]) -> tuple[str, ...]:
 
 
 def _fit(
-    sample: _weighting.Sample,
+    source: _weighting.LabeledTable,
     outcome: Outcome,
     family: Family,
     x: Any,
@@ -137,10 +137,10 @@ def _fit(
     options: Any,
 ) -> Fit:
     """The array call, with the table's own names for the rows and the outcome in its messages."""
-    rows = np.flatnonzero(sample.labeled)
+    rows = np.flatnonzero(source.labeled)
     try:
         return fit_named_rows(
-            lambda i: sample.table.row(rows[i]), family.model, x, y, weighting, **options
+            lambda i: source.table.row(rows[i]), family.model, x, y, weighting, **options
         )
     except InputError as error:
         if (message := str(error)).startswith("`y`"):
@@ -151,7 +151,7 @@ def _fit(
 
 
 def _remarks(
-    sample: _weighting.Sample, outcome: Outcome, family: Family, weighted: bool
+    source: _weighting.LabeledTable, outcome: Outcome, family: Family, weighted: bool
 ) -> list[str]:
     remarks = []
     if family.name in ("softmax", "ordinal") or len(family.classes) > 2:
@@ -162,11 +162,11 @@ def _remarks(
     elif family.classes:
         other, event = map(quote, family.classes)
         remarks.append(f"The event is {outcome.name} = {event}, against {other}.")
-    unlabeled = np.count_nonzero(~sample.labeled)
-    if unlabeled and sample.pool is not sample.table:
+    unlabeled = np.count_nonzero(~source.labeled)
+    if unlabeled and source.pool is not source.table:
         why = "the target was given separately" if weighted else "no strata or the like were named"
         remarks.append(f"Not used: {plural(unlabeled, 'unlabeled row')} ({why}).")
-    if not unlabeled and sample.pool is sample.table:
+    if not unlabeled and source.pool is source.table:
         remarks.append(
             "Every row is labeled, so the table says no more of the target than the labels do. "
             "Add the unlabeled rows, with an empty outcome, or give a pool."

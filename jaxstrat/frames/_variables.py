@@ -1,17 +1,16 @@
-"""From a formula's terms and some rows of a table to the matrix x."""
+"""The columns that a formula names, and the values of its factors on them."""
 
 from __future__ import annotations
 
 import contextlib
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning
 from formulaic.parser.types import Factor
 from formulaic.transforms import TRANSFORMS
@@ -19,9 +18,9 @@ from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames import _formula
-from jaxstrat.frames._cells import label, listing, plural, quote
-from jaxstrat.frames._table import Column, Notes, Table, point_out_twins
+from jaxstrat.frames._messages import Notes, listing, point_out_twins, quote
+from jaxstrat.frames._table import Column, Table
+from jaxstrat.frames._text import label
 
 _FILL = "Fill it in or delete the row: none is dropped for you."
 _MOST_NUMBERLIKE_LEVELS = 12
@@ -96,13 +95,13 @@ def evaluate(factor: Factor, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
     """A factor's values, before any coding. `state` keeps what `scale` and the like learn."""
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         return frame[factor.expr]
-    with _running_formula(f"Can't evaluate {quote(factor.expr)}"):
+    with running_formula(f"Can't evaluate {quote(factor.expr)}"):
         names = LayeredMapping(LayeredMapping(dict(frame), name="data"), TRANSFORMS)
         return stateful_eval(factor.expr, names, None, state, None)
 
 
 @contextlib.contextmanager
-def _running_formula(failure: str) -> Iterator[None]:
+def running_formula(failure: str) -> Iterator[None]:
     with warnings.catch_warnings(), np.errstate(all="ignore"):  # the result is checked, by row
         warnings.simplefilter("error", DataMismatchWarning)
         try:
@@ -112,86 +111,3 @@ def _running_formula(failure: str) -> Iterator[None]:
             raise InputError(f"{found}. Add them to the `levels=` of C(...).") from None
         except Exception as error:  # a formula is the user's code, and may raise anything
             raise InputError(f"{failure}: {label(error)}") from error
-
-
-def _as_levels(values: Any) -> pd.Series | None:
-    """A factor's values if formulaic will code them as categories."""
-    kind = getattr(getattr(values, "__formulaic_metadata__", None), "kind", None)
-    values = getattr(values, "__wrapped__", values)
-    is_text = getattr(getattr(values, "dtype", None), "kind", "") in ("O", "U")
-    return pd.Series(values) if kind is Factor.Kind.CATEGORICAL or is_text else None
-
-
-@dataclass(frozen=True)
-class Design:
-    """The coding that the labeled rows fixed, to be applied to any rows."""
-
-    variables: list[Variable]
-    levels: Mapping[Factor, list[Any]]
-    spec: ModelSpec
-
-    @classmethod
-    def learn(cls, terms: SimpleFormula, table: Table, rows: np.ndarray, notes: Notes) -> Design:
-        factors = _formula.factors(terms)
-        uses = _formula.variables(factors, table)
-        variables = [Variable.infer(name, table, in_c, notes) for name, in_c in uses.items()]
-        frame = take(variables, table, rows)
-        levels, widths = {}, {}
-        for factor in factors:
-            values = evaluate(factor, frame, {})
-            if (coded := _as_levels(values)) is not None:
-                levels[factor] = list(coded.dropna().unique())
-            elif isinstance(values, Mapping):
-                widths[factor] = len(values)
-            else:
-                widths[factor] = int(np.prod(np.shape(values)[1:]))
-        _formula.check_width(terms, {f: len(own) for f, own in levels.items()}, widths)
-        with _running_formula("Can't build the formula's columns"):
-            matrix = terms.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
-        return cls(variables, levels, matrix.model_spec)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.spec.column_names)
-
-    def matrix(self, table: Table, rows: np.ndarray | None = None) -> np.ndarray:
-        """x for the rows of a boolean mask, or for all: shape (rows, len(names))."""
-        rows = np.ones(len(table), dtype=bool) if rows is None else rows
-        positions = np.flatnonzero(rows)
-        frame = take(self.variables, table, rows)
-        for factor in self.levels:
-            if len(new := self._new_levels(factor, frame)):
-                raise InputError(
-                    f"No labeled row has {listing(new.unique())} as its {quote(factor.expr)}, so "
-                    f"the model can't describe {table.row(positions[new.index[0]])}. "
-                    "Label such rows, or merge the level with another."
-                )
-        with _running_formula("Can't build the formula's columns"):
-            x = np.asarray(self.spec.get_model_matrix(frame, context={}), dtype=np.float64)
-        if not np.isfinite(x).all():
-            row, term = np.argwhere(~np.isfinite(x))[0]
-            raise InputError(
-                f"The term {quote(self.names[term])} is {x[row, term]} in "
-                f"{table.row(positions[row])}. Correct the value, or change the term."
-            )
-        return x
-
-    def report_new_levels(self, table: Table, notes: Notes) -> None:
-        """Warn of the levels in `table` that no labeled row has."""
-        for factor in self.levels:
-            names = _formula.variables([factor], table)
-            if not all(map(table.matches, names)):
-                continue  # a separate pool needs only the weighting's columns
-            variables = [variable for variable in self.variables if variable.name in names]
-            rows = np.all([~pd.isna(variable.read(table)) for variable in variables], axis=0)
-            if len(new := self._new_levels(factor, take(variables, table, rows))):
-                notes.caveats.append(
-                    f"No labeled row has {listing(new.unique())} as its {quote(factor.expr)}, but "
-                    f"{table.name} has {plural(len(new), 'such row')}. The model has no "
-                    "coefficient for them: label some, or merge the level with another."
-                )
-
-    def _new_levels(self, factor: Factor, frame: pd.DataFrame) -> pd.Series:
-        values = _as_levels(evaluate(factor, frame, dict(self.spec.transform_state)))
-        assert values is not None
-        return values[~values.isin(self.levels[factor])]
