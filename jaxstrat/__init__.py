@@ -26,7 +26,7 @@ from jaxstrat.weighting._strata import post_stratify
 
 if _TYPE_CHECKING:
     from jaxstrat import plot
-    from jaxstrat.frames import FormulaFit, fit_formula
+    from jaxstrat.frames import FormulaFit, FormulaReport, fit_formula, read_table
 
 __all__ = [
     "LBFGS",
@@ -35,6 +35,7 @@ __all__ = [
     "FitError",
     "Flag",
     "FormulaFit",
+    "FormulaReport",
     "InputError",
     "JaxstratError",
     "JaxstratWarning",
@@ -55,6 +56,7 @@ __all__ = [
     "plot",
     "post_stratify",
     "prediction_powered",
+    "read_table",
     "replicate",
     "sample_weights",
     "scores",
@@ -67,7 +69,7 @@ def __getattr__(name: str) -> _Any:
     # These need pandas or matplotlib, which are imported only on first use.
     if name == "plot":
         return _import_module("jaxstrat.plot")
-    if name in ("FormulaFit", "fit_formula"):
+    if name in ("FormulaFit", "FormulaReport", "fit_formula", "read_table"):
         return getattr(_import_module("jaxstrat.frames"), name)
     raise AttributeError(f"module 'jaxstrat' has no attribute {name!r}")
 

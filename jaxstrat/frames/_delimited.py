@@ -4,66 +4,63 @@ import codecs
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterator
 from itertools import islice, zip_longest
+from statistics import multimode
 from typing import Any
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames import _messages, _text
-from jaxstrat.frames._layout import SAMPLE_ROWS, as_table, find_header
-from jaxstrat.frames._messages import Notes
+from jaxstrat.frames._layout import TOP_ROWS, find_header, rows_of_data
+from jaxstrat.frames._messages import Notes, plural
 from jaxstrat.frames._table import Table
+from jaxstrat.frames._text import MISSING, decimal_marks, label, proven_marks
 
-_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-# A code such as 007, or an identifier with more digits than a float holds.
-_CODE = re.compile(r"0\d+|\d{16,}")
-_MARKERS = ["", "NaN", *_text.MISSING, *map(str.upper, _text.MISSING)]
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_TITLES = re.compile(r"\A(# .*\n|[^,;\t|\n\"]*\n)+")  # comments, and lines of a single value
+_MARKERS = ["", "NaN", *MISSING, *map(str.upper, MISSING)]
 
 
 def read_delimited(
     raw: bytes,
     name: str,
-    *,
     sep: str | None,
     decimal: str | None,
     encoding: str | None,
     header_row: int | None,
 ) -> Table:
-    """Read delimited text. The layout comes from its first rows, and pandas does the rest."""
+    """Read delimited text. Only measurements are parsed here: see `Column.typed` for the rest."""
     notes = Notes()
     data = _as_utf8(raw, name, encoding, notes)
     sep = sep or _find_separator(data, name)
-    rows = _sample(data, sep, SAMPLE_ROWS + (header_row or 0))
-    top = rows[: find_header(rows, name, header_row) + 1]
-    sample = rows[len(top) :]
-    data = _skip(data, sep, len(top))
+    rows = _top_rows(data, sep, TOP_ROWS + (header_row or 0))
+    skipped = find_header(rows, name, header_row, notes) + 1
+    header, rows = rows[skipped - 1], rows[skipped:]
+    stream = io.BytesIO(data)
+    list(islice(_split(stream, sep), skipped))  # by row and not by line: a title may span several
+    data = stream.read()
 
     # A separator at the end of every row but the header adds a column that stays empty.
-    width = max(len(top[-1]), min(_usual_width(sample)[0], len(top[-1]) + 1))
-    _check_widths(data, sep, width, name, len(top) + 1, notes)
-    columns = list(zip_longest(*sample, fillvalue=""))[:width]
-    decimal, unclear = (decimal, []) if decimal else _find_decimal(columns, sep)
-    codes = [i for i, cells in enumerate(columns) if any(map(_CODE.fullmatch, cells))]
-    # Left as text, one "NA" would send a million measurements down the slow path.
-    measured = [i for i, cells in enumerate(columns) if _is_measurement(cells)]
+    width = len(header) + (_usual_width(rows) > len(header))
+    _check_widths(data, sep, width, name, skipped + 1, notes)
+    columns = [set(texts) for texts in zip_longest(*rows, fillvalue="")]
+    marks = proven_marks(set().union(*columns))
+    if decimal is None and len(marks) == 1 and sep not in marks:
+        decimal = min(marks)
+    # Where the decimal mark is a comma, files are saved with semicolons. Elsewhere 1.234 is plain.
+    usual_mark = decimal or (None if sep == ";" or "," in marks else ".")
+    # pandas parses measurements quickest, and leaves one as text if any row has another mark.
+    measured = [i for i, texts in enumerate(columns) if _is_measurement(texts)]
+    parsed = [] if usual_mark in (None, sep) else measured
     try:
         body = pd.read_csv(
             io.BytesIO(data),
             sep=sep,
             names=range(width),
-            dtype=dict.fromkeys(unclear + codes, object),
-            decimal=decimal if decimal and decimal != sep else ".",
+            dtype={i: str for i in range(width) if i not in parsed},
+            decimal=usual_mark if parsed else ".",
             na_values={i: _MARKERS if i in measured else [""] for i in range(width)},
             keep_default_na=False,
             skip_blank_lines=False,
@@ -75,143 +72,116 @@ def read_delimited(
             f"{name} can't be read as a table. Look for a quotation mark that is never closed, or "
             f"a row with too many cells. Counting from below the header: {str(error).strip()}"
         ) from None
-    beyond = body.iloc[:, len(top[-1]) :].notna().any(axis=1).to_numpy()
-    if beyond.any():
-        raise _too_many_cells(int(np.argmax(beyond)) + len(top) + 1, name)
-    return as_table(body, top, name, notes, decimal)
+    _refuse_long_rows(body.iloc[:, len(header) :].notna().any(axis=1), name, skipped + 1)
+    frame = rows_of_data(body.iloc[:, : len(header)], header, skipped, name)
+    return Table(frame, name, decimal, "text", skipped, usual_mark == ".", notes)
 
 
 def _as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes:
     """The file in UTF-8 with Unix line ends, and without a byte-order mark or NUL padding."""
-    tried = [encoding] if encoding else _likely_encodings(raw)
-    for codec in tried:
-        try:
-            text = raw.decode(codec)
-        except LookupError:
-            raise InputError(f"--encoding {codec!r} is unknown. Try utf-8 or cp1252.") from None
-        except UnicodeError:
-            continue
-        if len(re.findall(r"[\x01-\x08\x0e-\x1a]", text[:4096])) > 8:
-            continue
-        if codec != tried[0]:
-            notes.remarks.append(f"{name} is not UTF-8, and was read as Windows-1252.")
-        data = raw if codec == "utf-8" else text.encode()
-        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
-        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
-    raise InputError(
-        f"{name} is not text in {' or '.join(tried)}. Name its encoding with --encoding, "
-        "or save it as CSV in UTF-8, as Parquet or as xlsx."
+    try:
+        codec = encoding or _find_encoding(raw, name, notes)
+        data = raw if codec == "utf_8" and not encoding else raw.decode(codec).encode()
+    except LookupError:
+        raise InputError(f"`encoding` {encoding!r} is unknown. Try utf-8 or cp1252.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its "
+            "encoding with `encoding`, or save it as CSV in UTF-8, as Parquet or as xlsx."
+        ) from None
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _find_encoding(raw: bytes, name: str, notes: Notes) -> str:
+    # A table is not prose, and by default would be judged as garbled. These settings reject only
+    # invalid bytes, and a start in which every other byte is zero, as UTF-16 has.
+    matches = charset_normalizer.from_bytes(
+        raw, steps=1, chunk_size=24, threshold=2.5, cp_isolation=_ENCODINGS
     )
-
-
-def _likely_encodings(raw: bytes) -> list[str]:
-    for mark, codec in _BYTE_ORDER_MARKS.items():
-        if raw.startswith(mark):
-            return [codec]
-    start = raw[:200]
-    for codec, high_bytes in ("utf-16-le", start[1::2]), ("utf-16-be", start[::2]):
-        if 2 * high_bytes.count(0) > len(high_bytes):
-            return [codec]
-    return ["utf-8", "cp1252"]
-
-
-def _records(data: bytes, sep: str, *, strict: bool = False) -> Any:
-    # The csv module's limit on a cell is global, and far below the length of a document.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="\n")
-    return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
-
-
-def _sample(data: bytes, sep: str, count: int = SAMPLE_ROWS) -> list[list[str]]:
-    return [[_text.label(cell) for cell in row] for row in islice(_records(data, sep), count)]
-
-
-def _skip(data: bytes, sep: str, count: int) -> bytes:
-    """What follows the first `count` rows, whose cells may hold line breaks."""
-    records = _records(data, sep)
-    list(islice(records, count))
-    return b"".join(data.split(b"\n", records.line_num)[records.line_num :])
-
-
-def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
-    """The most common number of cells in a row, and how many rows have it."""
-    widths = Counter(len(row) for row in rows if any(row))
-    return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+    if not matches:
+        raise UnicodeError
+    # Nearly any bytes are valid in some of these, so the usual encodings come first.
+    match = min(matches, key=lambda match: (match.encoding != "utf_8", match.encoding != "cp1252"))
+    if match.encoding == "cp1252":
+        notes.remarks.append(f"{name} is not UTF-8, and was read as Windows-1252.")
+    return match.encoding
 
 
 def _find_separator(data: bytes, name: str) -> str:
-    """The separator that splits the most rows, and the header with them, into equal parts."""
-    if declared := re.match(rb'"?sep=([,;\t|])"?\n', data):
+    """The separator that gives the top rows the most regular shape."""
+    if declared := re.match(rb'"?sep=([,;\t|])"?\n', data):  # Excel's way of saying it
         return declared[1].decode()
-    scores = {}
-    for sep in _SEPARATORS:
-        rows = [row for row in _sample(data, sep, 200) if any(row)]
-        split = [i for i, row in enumerate(rows) if len(row) > 1]
-        if split and (split[0] == 0 or 2 * len(split) >= len(rows)):
-            # Decimal commas split the data too, but they pass over the header.
-            passed_over = len(rows) - split[0] - len(split)
-            is_named = not any(map(_text.decimal_marks, rows[split[0]]))
-            scores[sep] = (-passed_over, is_named, len(split), _usual_width(rows)[1])
-    best = [sep for sep, score in scores.items() if score == max(scores.values())]
+    top = _TITLES.sub("", data[:20_000].decode(errors="ignore"))
+    best = [sep for sep in ",;\t|" if sep in top] or [","]
     if len(best) > 1:
-        kinds = " or by ".join(_SEPARATORS[sep] for sep in best)
-        raise InputError(f"The columns of {name} may be separated by {kinds}. Say which by --sep.")
-    return best[0] if best else ","
+        from clevercsv import detect_pattern, dialect  # which takes a third of a second
+
+        scores = [
+            detect_pattern.pattern_score(top, dialect.SimpleDialect(s, '"', "")) for s in best
+        ]
+        best = [sep for sep, score in zip(best, scores, strict=True) if score == max(scores)]
+    rows = [row for row in _top_rows(data, best[0], 200) if any(row)]
+    if _usual_width(rows[:1]) <= 1 and _usual_width(rows) <= 1:
+        return ","  # a single column, in which a semicolon is just punctuation
+    if len(best) > 1:
+        kinds = " or by ".join(map(repr, best))
+        raise InputError(f"The columns of {name} may be separated by {kinds}. Say which by `sep`.")
+    return best[0]
 
 
-def _find_decimal(columns: list[tuple[str, ...]], sep: str) -> tuple[str | None, list[int]]:
-    """The file's decimal mark if it is plain, and the columns whose "1.234" may be 1234."""
-    proven = [_text.proven_marks(set(cells)) for cells in columns]
-    marks = set().union(*proven)
-    if len(marks) == 1 and sep not in marks:
-        return marks.pop(), []
-    if sep != ";" and "," not in marks:
-        return None, []
-    unproven = [i for i, own in enumerate(proven) if not own]
-    return None, [i for i in unproven if any(map(_text.is_ambiguous, columns[i]))]
+def _split(stream: io.BytesIO, sep: str, *, strict: bool = False) -> Any:
+    # The csv module's limit on a field is global, and far below the length of a document.
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    lines = map(bytes.decode, stream)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
 
 
-def _is_measurement(cells: tuple[str, ...]) -> bool:
-    """Whether a column has too many fractions to be strata, among which "NA" would be one."""
-    fractions = {cell for cell in cells if "." in cell or "," in cell}
-    return sum(bool(_text.decimal_marks(cell)) for cell in fractions) > 20
+def _top_rows(data: bytes, sep: str, count: int) -> list[list[str]]:
+    return [list(map(label, row)) for row in islice(_split(io.BytesIO(data), sep), count)]
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    return max(multimode(len(row) for row in rows if any(row)), default=0)
+
+
+def _is_measurement(texts: set[str]) -> bool:
+    """Whether a column has too many fractions to be codes, among which "NA" would be one."""
+    return sum(bool(decimal_marks(text)) for text in texts if "." in text or "," in text) > 20
 
 
 def _check_widths(data: bytes, sep: str, width: int, name: str, first: int, notes: Notes) -> None:
-    """Catch the rows whose cells would land in the wrong columns, and those lost in a quote."""
+    """Catch the rows whose values would land in the wrong columns, and those lost in a quote."""
     lines = data.count(b"\n") + (not data.endswith(b"\n"))
     # If the separators add up, a short row comes with a long one, which pandas refuses unless it
     # is the first.
     adds_up = b'"' not in data and data.count(sep.encode()) == lines * (width - 1)
-    if adds_up and len(next(_records(data, sep), [])) == width:
+    if adds_up and len(next(_split(io.BytesIO(data), sep), [])) == width:
         return
-    widths = np.fromiter(_widths(_records(data, sep)), dtype=np.int64)
+    widths = np.array([len(row) if any(row) else 0 for row in _split(io.BytesIO(data), sep)])
     if len(widths) < lines:
         read = 0
         try:
-            for _ in _records(data, sep, strict=True):
+            for _ in _split(io.BytesIO(data), sep, strict=True):
                 read += 1
         except csv.Error:
             raise InputError(
                 f"A quotation mark in row {first + read} of {name} is not closed, and would "
                 "swallow the rows below. Remove it, or close it."
             ) from None
-    if (widths > width).any():
-        raise _too_many_cells(first + int(np.argmax(widths > width)), name)
+    _refuse_long_rows(widths > width, name, first)
     if (short := (widths > 0) & (widths < width)).any():
         notes.caveats.append(
-            f"{name} has {_messages.plural(int(short.sum()), 'row')} with too few cells, first row "
+            f"{name} has {plural(short.sum(), 'row')} with too few cells, first row "
             f"{first + np.argmax(short)}. The last columns were taken to be the empty ones: "
             "check that no value has moved to the left."
         )
 
 
-def _widths(records: Iterator[list[str]]) -> Iterator[int]:
-    return (len(row) if any(row) else 0 for row in records)
-
-
-def _too_many_cells(row: int, name: str) -> InputError:
-    return InputError(
-        f"Row {row} of {name} has more cells than there are column names. Put quotation marks "
-        "around a value that holds the separator, or check --sep and --header-row."
-    )
+def _refuse_long_rows(too_long: Any, name: str, first: int) -> None:
+    if too_long.any():
+        raise InputError(
+            f"Row {first + np.argmax(too_long)} of {name} has more cells than there are column "
+            "names. Put quotation marks around a value that holds the separator, or check `sep` "
+            "and `header_row`."
+        )

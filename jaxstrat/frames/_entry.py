@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.errors import InputError
 from jaxstrat._fitting.entry import fit_named_rows
-from jaxstrat._results.fit import Fit
 from jaxstrat.frames import _formula, _weighting
 from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._files import load
 from jaxstrat.frames._formula_fit import FormulaFit
-from jaxstrat.frames._messages import Notes, listing, plural, quote
+from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._models import Family, outcome_kind
 from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._outcome import Outcome, read_outcome
-from jaxstrat.frames._table import Table
 from jaxstrat.models._model import Model
 from jaxstrat.weighting._importance import importance_weights
 
@@ -65,18 +63,7 @@ def fit_formula(
         penalty: As in `fit`, except that a built-in model's intercepts are left free.
         covariance: "jackknife" or "plugin".
     """
-    check_options(
-        strata=strata,
-        predictions=predictions,
-        calibrate=calibrate,
-        pool=pool,
-        marginal=marginal,
-        means=means,
-        groups=groups,
-        base_weights=base_weights,
-        min_count=min_count,
-        covariance=covariance,
-    )
+    check_options(locals())
     strata, calibrate = column_names(strata, "strata"), column_names(calibrate, "calibrate")
     kind, table, notes = outcome_kind(model), load(data, "the table"), Notes()
     if isinstance(marginal, Mapping | pd.Series):
@@ -112,42 +99,19 @@ def fit_formula(
         options["groups"], options["pool_groups"] = _weighting.groups(source, groups)
 
     notes.remarks += _remarks(source, outcome, family, bool(strata or predictions or calibrate))
-    told = _tell(notes, [table, source.other_pool, marginal])
-    fit = _fit(source, outcome, family, x, y, weighting, options)
-    classes = None if outcome.classes is None else tuple(outcome.classes)
-    return FormulaFit(fit, formula, classes, coding, family, told)
-
-
-def _tell(notes: Notes, tables: list[Table | None]) -> tuple[str, ...]:
-    """Gather the notes, and warn of the caveats before the fit, which may fail for one of them."""
-    sources = [notes, *(table.notes for table in tables if table is not None)]
-    caveats = dict.fromkeys(caveat for source in sources for caveat in source.caveats)
-    for caveat in caveats:
-        warn(caveat)
-    return (*(remark for source in sources for remark in source.remarks), *caveats)
-
-
-def _fit(
-    source: _weighting.LabeledTable,
-    outcome: Outcome,
-    family: Family,
-    x: Any,
-    y: Any,
-    weighting: Any,
-    options: Any,
-) -> Fit:
-    """The array call, with the table's own names for the rows and the outcome in its messages."""
-    rows = np.flatnonzero(source.labeled)
+    # Before the fit, which may fail for one of the caveats.
+    told = tell([notes, *(t.notes for t in (table, source.other_pool, marginal) if t is not None)])
+    rows = np.flatnonzero(outcome.labeled)
     try:
-        return fit_named_rows(
-            lambda i: source.table.row(rows[i]), family.model, x, y, weighting, **options
-        )
+        fit = fit_named_rows(lambda i: table.row(rows[i]), family.model, x, y, weighting, **options)
     except InputError as error:
-        if (message := str(error)).startswith("`y`"):
+        if (message := str(error)).startswith("`y`"):  # which the user knows by its column's name
             remedy = f"Correct it, or choose another `model` than {family.name}"
             remedy += ", or name the `event`." if len(np.unique(y)) == 2 else "."
             error.args = (f"The outcome {quote(outcome.name)}{message[3:]} {remedy}",)
         raise
+    classes = None if outcome.classes is None else tuple(outcome.classes)
+    return FormulaFit(fit, formula, classes, coding, family, told)
 
 
 def _remarks(

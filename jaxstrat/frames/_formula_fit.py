@@ -15,8 +15,7 @@ from jaxstrat._results.fit import Fit
 from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._files import load
 from jaxstrat.frames._models import Family
-
-FORMAT_VERSION = 1
+from jaxstrat.frames._report import COLUMNS, FormulaReport, from_dict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,17 +46,9 @@ class FormulaFit:
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row per coefficient: `term`, `estimate`, `std_error`, `lower`, `upper`, `gain`."""
-        lower, upper = self.fit.conf_int(level).T
-        return pd.DataFrame(
-            {
-                "term": self.fit.names,
-                "estimate": self.fit.coef,
-                "std_error": self.fit.se,
-                "lower": lower,
-                "upper": upper,
-                "gain": self.fit.gain,
-            }
-        )
+        fit = self.fit
+        columns = fit.names, fit.coef, fit.se, *fit.conf_int(level).T, fit.gain
+        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
 
     def predict(
         self,
@@ -113,17 +104,13 @@ class FormulaFit:
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """Plain values for JSON, as the command prints them. None stands for NaN."""
-        tidy = self.tidy(level).replace([np.inf, -np.inf], np.nan)
-        return {
-            "format_version": FORMAT_VERSION,
-            "formula": self.formula,
-            "model": self._family.name,
-            "classes": None if self.classes is None else list(self.classes),
-            "labels": int(self.fit.n),
-            "level": level,
-            "coefficients": tidy.astype(object).where(tidy.notna(), None).to_dict("records"),
-            "notes": self.notes(),
-        }
+        described = self.formula, self._family.name, self.classes, int(self.fit.n), level
+        return FormulaReport(*described, self.tidy(level), tuple(self.notes())).to_dict()
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> FormulaReport:
+        """Open what `to_dict` or the command's --json wrote: the report, and not the whole fit."""
+        return from_dict(stored)
 
     def __repr__(self) -> str:
         return self.summary()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxstrat._base.errors import warn
 from jaxstrat.frames._text import label, loosely
 
 
@@ -16,6 +17,14 @@ class Notes:
 
     remarks: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+
+
+def tell(sources: list[Notes]) -> tuple[str, ...]:
+    """Warn of each caveat once, and return the remarks followed by the caveats."""
+    caveats = dict.fromkeys(caveat for source in sources for caveat in source.caveats)
+    for caveat in caveats:
+        warn(caveat)
+    return (*(remark for source in sources for remark in source.remarks), *caveats)
 
 
 def point_out_twins(name: str, levels: Iterable[str], notes: Notes) -> None:

@@ -14,8 +14,8 @@ _NEEDS = {
 }
 
 
-def check_options(**options: Any) -> None:
-    """Refuse options that contradict each other, or that would be ignored."""
+def check_options(options: dict[str, Any]) -> None:
+    """Refuse arguments of `fit_formula` that contradict each other, or that would be ignored."""
     given = {name for name, value in options.items() if value is not None}
     if len(chosen := [name for name in _WEIGHTINGS if name in given]) > 1:
         raise InputError(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,21 +15,25 @@ import pandas as pd
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _text
 from jaxstrat.frames._messages import Notes, listing, quote
-from jaxstrat.frames._text import MISSING, TRUTH, label
+from jaxstrat.frames._text import CODE, MISSING, TRUTH, label
+
+_PLAIN_NUMBER = r"-?((0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?|[iI]nf)"
 
 
 @dataclass(frozen=True)
 class Table:
     """A data frame that is only ever read. Its index names the rows in messages.
 
-    `decimal` settles text such as "1,234"; `hint` ends the message for an unknown column.
+    `decimal` settles text such as "1,234". Without it, "1.234" is in doubt too, unless the kind
+    of file says that its points are decimal ones.
     """
 
     frame: pd.DataFrame
     name: str = "the table"
     decimal: str | None = None
-    from_file: bool = False
-    hint: str = ""
+    origin: Literal["frame", "text", "typed file"] = "frame"
+    header_row: int | None = None
+    points_are_decimal: bool = False
     notes: Notes = field(default_factory=Notes)
     _columns: dict[int, Column] = field(default_factory=dict, repr=False)
 
@@ -51,11 +56,20 @@ class Table:
         exact = [i for i, own in enumerate(self.names) if own == name]
         return exact or [i for i, own in enumerate(self.names) if own.lower() == name.lower()]
 
+    def column_at(self, i: int) -> Column:
+        if i not in self._columns:
+            series = self.frame.iloc[:, i]
+            # "NA" may be a level, so it is put back where `read_table` turned it into NaN.
+            if marker := self.frame.attrs.get("missing", {}).get(self.names[i]):
+                series = series.astype(object).fillna(marker)
+            column = Column(self, self.names[i], series)
+            self._columns[i] = column.typed() if self.origin == "text" else column
+        return self._columns[i]
+
     def column(self, name: Any) -> Column:
         found = self.matches(name)
         if len(found) == 1:
-            i = found[0]
-            return self._columns.setdefault(i, Column(self, self.names[i], self.frame.iloc[:, i]))
+            return self.column_at(found[0])
         if found:
             raise InputError(
                 f"There are {len(found)} columns called {quote(name)} in {self.name}. "
@@ -68,7 +82,9 @@ class Table:
             if not nearest.isidentifier():
                 advice += " In a formula, put such a name between backticks."
         else:
-            advice = f"Its columns are {listing(known.values(), 12)}.{self.hint}"
+            advice = f"Its columns are {listing(known.values(), 12)}."
+            if self.header_row:
+                advice += f" They are from row {self.header_row}; see `header_row` and `sep`."
         raise InputError(f"There is no column {quote(name)} in {self.name}. {advice}")
 
 
@@ -103,11 +119,26 @@ class Column:
         blank = np.array([not text for text in texts] + [True])
         return np.where(blank[codes], -1, codes), values, texts
 
+    def typed(self) -> Column:
+        """A column of a text file as numbers, or as true and false, if that suits every row."""
+        if self.stored_as_numbers:
+            return self
+        codes, texts = pd.factorize(self.series)
+        in_doubt = not self.table.points_are_decimal and texts.str.contains(".", regex=False).any()
+        if not in_doubt and texts.str.fullmatch(_PLAIN_NUMBER).all():  # as below, but far quicker
+            return replace(self, series=pd.Series(pd.to_numeric(texts)).reindex(codes))
+        if all(text.lower() in ("true", "false") for text in texts):
+            return replace(self, series=pd.Series(self.numbers(), dtype="boolean"))
+        if all(_text.decimal_marks(t) and not CODE.fullmatch(t) for t in map(label, texts) if t):
+            with contextlib.suppress(InputError):  # it is raised again if numbers are needed
+                return replace(self, series=pd.Series(self.numbers()))
+        return self
+
     def per_row(self, by_code: Sequence[Any] | np.ndarray, empty: Any) -> np.ndarray:
         return np.append(np.asarray(by_code, dtype=type(empty)), empty)[self.distinct[0]]
 
     def words(self) -> set[str]:
-        """The distinct cells in lower case, without the empty ones and the likes of "NA"."""
+        """The distinct values in lower case, without the empty ones and the likes of "NA"."""
         return {text.lower() for text in self.distinct[2]} - MISSING - {""}
 
     def marked_missing(self) -> np.ndarray:
@@ -159,18 +190,19 @@ class Column:
         return self.per_row(parsed, np.nan)
 
     def _decimal(self) -> str:
-        """The decimal mark of the column's text: what most cells prove, or else the table's."""
+        """The decimal mark of the column's text: what most values prove, or else the table's."""
         _, values, texts = self.distinct
         written = [text if type(v) is str else "" for v, text in zip(values, texts, strict=True)]
         marks = [_text.decimal_marks(text) for text in written]
         points, commas = marks.count({"."}), marks.count({","})
         if points != commas:
             return "." if points > commas else ","
-        unclear = self.per_row([_text.is_ambiguous(text) for text in written], False)
+        doubts = [t if "," in t or not self.table.points_are_decimal else "" for t in written]
+        unclear = self.per_row([_text.is_ambiguous(text) for text in doubts], False)
         if self.table.decimal is None and unclear.any():
             raise InputError(
                 f"{self.holds(unclear)}, whose mark may set off decimals or thousands. "
-                "Give the command --decimal . or --decimal , or store the column as numbers."
+                "Read the file with `decimal` set to '.' or ',', or store the column as numbers."
             )
         return self.table.decimal or "."
 

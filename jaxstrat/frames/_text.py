@@ -12,6 +12,9 @@ TRUTH = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 # These mean "no value" only among numbers or yes/no. Anywhere else, "NA" is North America.
 MISSING = {"na", "n/a", "#n/a", "nan", "null", "<na>"}
 
+# A code such as 007, or an identifier with more digits than a float holds.
+CODE = re.compile(r"0\d+|\d{16,}")
+
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+)"

@@ -75,7 +75,7 @@ def _strata(
             _refuse_measurement(table, name)
             part.append(column.categories(levels))
             remedy = "Every row needs a stratum: give these one of their own, such as 'unknown'."
-            if not table.from_file:
+            if table.origin == "frame":
                 remedy += " pandas reads the text NA as empty unless keep_default_na=False."
             column.require(part[-1], needed, remedy)
             levels.update(dict.fromkeys(part[-1].categories))
