@@ -16,7 +16,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat.frames._layout import TOP_ROWS, find_header, rows_of_data
 from jaxstrat.frames._messages import Notes, plural
 from jaxstrat.frames._table import Table
-from jaxstrat.frames._text import MISSING, decimal_marks, label, proven_marks
+from jaxstrat.frames._text import CODE, MISSING, decimal_marks, label, proven_marks
 
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 _TITLES = re.compile(r"\A(# .*\n|[^,;\t|\n\"]*\n)+")  # comments, and lines of a single value
@@ -31,7 +31,7 @@ def read_delimited(
     encoding: str | None,
     header_row: int | None,
 ) -> Table:
-    """Read delimited text. Only measurements are parsed here: see `Column.typed` for the rest."""
+    """Read delimited text. Its top rows give the layout, and all rows the type of each column."""
     notes = Notes()
     data = _as_utf8(raw, name, encoding, notes)
     sep = sep or _find_separator(data, name)
@@ -49,32 +49,50 @@ def read_delimited(
     marks = proven_marks(set().union(*columns))
     if decimal is None and len(marks) == 1 and sep not in marks:
         decimal = min(marks)
-    # Where the decimal mark is a comma, files are saved with semicolons. Elsewhere 1.234 is plain.
-    usual_mark = decimal or (None if sep == ";" or "," in marks else ".")
-    # pandas parses measurements quickest, and leaves one as text if any row has another mark.
+    # Left as text, one "NA" would send a million measurements down the slow path.
     measured = [i for i, texts in enumerate(columns) if _is_measurement(texts)]
-    parsed = [] if usual_mark in (None, sep) else measured
+    missing = {i: _MARKERS if i in measured else [""] for i in range(width)}
+    mark = decimal if decimal and decimal != sep else "."
+    body = _parse(data, name, sep=sep, names=range(width), decimal=mark, na_values=missing)
+    _refuse_long_rows(body.iloc[:, len(header) :].notna().any(axis=1), name, skipped + 1)
+
+    # pandas takes 011 for 11, rounds a long identifier, and never doubts that 1.050 is 1.05. The
+    # columns in which any row may have suffered so are read again, and kept as text if one has.
+    points_in_doubt = mark != decimal and (sep == ";" or "," in {decimal, *marks})
+    inner = rb'[^\s"%b]' % re.escape(sep.encode())
+    has_zeros = re.search(rb"0(?<!%b0)\d+(?!%b)" % (inner, inner), data)  # a field such as 011
+    proven = [i for i, texts in enumerate(columns) if proven_marks(texts) == {mark}]
+    suspects = [
+        i
+        for i, values in body.select_dtypes("number").items()
+        if not (i in proven and i in measured)
+        and (has_zeros or values.abs().max() >= 1e15 or (points_in_doubt and values.dtype == float))
+    ]
+    if suspects:
+        as_text = dict.fromkeys(suspects, str)
+        texts = _parse(data, name, sep=sep, names=range(width), na_values=missing, dtype=as_text)
+        pattern = CODE.pattern + (r"|[-+]?[1-9]\d{0,2}\.\d{3}" if points_in_doubt else "")
+        misread = [i for i in suspects if texts[i].str.fullmatch(rf"({pattern})\s*").any()]
+        body[misread] = texts[misread]
+    frame = rows_of_data(body.iloc[:, : len(header)], header, skipped, name)
+    return Table(frame, name, decimal, "text", skipped, notes)
+
+
+def _parse(data: bytes, name: str, **options: Any) -> pd.DataFrame:
     try:
-        body = pd.read_csv(
+        return pd.read_csv(
             io.BytesIO(data),
-            sep=sep,
-            names=range(width),
-            dtype={i: str for i in range(width) if i not in parsed},
-            decimal=usual_mark if parsed else ".",
-            na_values={i: _MARKERS if i in measured else [""] for i in range(width)},
             keep_default_na=False,
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
+            **options,
         )
     except pd.errors.ParserError as error:
         raise InputError(
             f"{name} can't be read as a table. Look for a quotation mark that is never closed, or "
             f"a row with too many cells. Counting from below the header: {str(error).strip()}"
         ) from None
-    _refuse_long_rows(body.iloc[:, len(header) :].notna().any(axis=1), name, skipped + 1)
-    frame = rows_of_data(body.iloc[:, : len(header)], header, skipped, name)
-    return Table(frame, name, decimal, "text", skipped, usual_mark == ".", notes)
 
 
 def _as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes:
@@ -115,11 +133,9 @@ def _find_separator(data: bytes, name: str) -> str:
     top = _TITLES.sub("", data[:20_000].decode(errors="ignore"))
     best = [sep for sep in ",;\t|" if sep in top] or [","]
     if len(best) > 1:
-        from clevercsv import detect_pattern, dialect  # which takes a third of a second
+        from clevercsv.detect_pattern import SimpleDialect, pattern_score  # slow to import
 
-        scores = [
-            detect_pattern.pattern_score(top, dialect.SimpleDialect(s, '"', "")) for s in best
-        ]
+        scores = [pattern_score(top, SimpleDialect(s, '"', "")) for s in best]
         best = [sep for sep, score in zip(best, scores, strict=True) if score == max(scores)]
     rows = [row for row in _top_rows(data, best[0], 200) if any(row)]
     if _usual_width(rows[:1]) <= 1 and _usual_width(rows) <= 1:

@@ -115,7 +115,7 @@ def read_file(
         rows = [["" if pd.isna(value) else label(value) for value in row] for row in top]
         skipped = find_header(rows, name, header_row, notes) + 1
         frame = rows_of_data(grid.iloc[skipped:].infer_objects(), rows[skipped - 1], skipped, name)
-        return Table(frame, name, decimal, "typed file", skipped, notes=notes)
+        return Table(frame, name, decimal, "typed file", skipped, notes)
     if raw.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or encrypted Excel file. Save it as xlsx or CSV.")
     if sheet is not None:

@@ -15,17 +15,14 @@ import pandas as pd
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _text
 from jaxstrat.frames._messages import Notes, listing, quote
-from jaxstrat.frames._text import CODE, MISSING, TRUTH, label
-
-_PLAIN_NUMBER = r"-?((0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?|[iI]nf)"
+from jaxstrat.frames._text import MISSING, TRUTH, label
 
 
 @dataclass(frozen=True)
 class Table:
     """A data frame that is only ever read. Its index names the rows in messages.
 
-    `decimal` settles text such as "1,234". Without it, "1.234" is in doubt too, unless the kind
-    of file says that its points are decimal ones.
+    `decimal` settles text such as "1,234". `header_row` is where a file has its column names.
     """
 
     frame: pd.DataFrame
@@ -33,7 +30,6 @@ class Table:
     decimal: str | None = None
     origin: Literal["frame", "text", "typed file"] = "frame"
     header_row: int | None = None
-    points_are_decimal: bool = False
     notes: Notes = field(default_factory=Notes)
     _columns: dict[int, Column] = field(default_factory=dict, repr=False)
 
@@ -120,16 +116,8 @@ class Column:
         return np.where(blank[codes], -1, codes), values, texts
 
     def typed(self) -> Column:
-        """A column of a text file as numbers, or as true and false, if that suits every row."""
-        if self.stored_as_numbers:
-            return self
-        codes, texts = pd.factorize(self.series)
-        in_doubt = not self.table.points_are_decimal and texts.str.contains(".", regex=False).any()
-        if not in_doubt and texts.str.fullmatch(_PLAIN_NUMBER).all():  # as below, but far quicker
-            return replace(self, series=pd.Series(pd.to_numeric(texts)).reindex(codes))
-        if all(text.lower() in ("true", "false") for text in texts):
-            return replace(self, series=pd.Series(self.numbers(), dtype="boolean"))
-        if all(_text.decimal_marks(t) and not CODE.fullmatch(t) for t in map(label, texts) if t):
+        """The column as numbers if every row's text is one, such as "1 234,5", and none a code."""
+        if not self.stored_as_numbers and all(map(_text.is_quantity, self.distinct[2])):
             with contextlib.suppress(InputError):  # it is raised again if numbers are needed
                 return replace(self, series=pd.Series(self.numbers()))
         return self
@@ -197,8 +185,7 @@ class Column:
         points, commas = marks.count({"."}), marks.count({","})
         if points != commas:
             return "." if points > commas else ","
-        doubts = [t if "," in t or not self.table.points_are_decimal else "" for t in written]
-        unclear = self.per_row([_text.is_ambiguous(text) for text in doubts], False)
+        unclear = self.per_row([_text.is_ambiguous(text) for text in written], False)
         if self.table.decimal is None and unclear.any():
             raise InputError(
                 f"{self.holds(unclear)}, whose mark may set off decimals or thousands. "
