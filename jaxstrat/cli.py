@@ -161,8 +161,9 @@ def _level(text: str) -> float:
 
 
 def _separator(text: str) -> str:
-    sep = {"tab": "\t", "\\t": "\t"}.get(text, text)
-    if len(sep) != 1 or not sep.isascii() or sep in '"\r\n':
+    from jaxstrat.frames._delimited import is_separator
+
+    if not is_separator(sep := {"tab": "\t", "\\t": "\t"}.get(text, text)):
         raise argparse.ArgumentTypeError(f"expected one character or the word tab, not {text!r}")
     return sep
 

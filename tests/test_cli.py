@@ -113,7 +113,7 @@ def test_warnings_go_to_standard_error_with_escape_codes_made_harmless(run):
         (["fit", "reviews.csv", "human ~ (("], 1, "Can't parse"),
         ([*FIT, "--predictions", "judge"], 1, "--strata and --predictions each"),
         ([*FIT, "--strata", "topic,jugde"], 1, "Did you mean 'judge'"),
-        ([*FIT, "--encoding", "klingon"], 1, "unknown"),
+        ([*FIT, "--encoding", "klingon"], 1, "--encoding 'klingon' is unknown"),
         ([*FIT, "--model", "logit"], 1, "--model must be one of"),
         ([*FIT, "--model", "none.py:m"], 1, "no file none.py"),
         ([*FIT, "--model", "m.py"], 1, "m.py:name"),
@@ -173,6 +173,16 @@ def test_the_real_command_with_a_cache_that_refuses_writes(tmp_path):
     assert_clean(done.stdout)
 
 
-def test_the_large_file_benchmark_runs(run_experiment):
+def test_the_large_file_benchmark_runs(run_experiment, run, monkeypatch):
+    in_a_new_process = subprocess.run
+
+    def in_this_process(command, **options):
+        if command[1:3] != ["-m", "jaxstrat"]:
+            return in_a_new_process(command, **options)
+        status, out, err = run(*command[3:])
+        assert status == 0, err
+        return subprocess.CompletedProcess(command, status, out)
+
+    monkeypatch.setattr(subprocess, "run", in_this_process)
     out = run_experiment("benchmarks/large_file.py")
     assert "1% labeled, strata" in (out / "large_file.md").read_text()

@@ -64,8 +64,9 @@ def read_delimited(
     proven = [i for i, texts in enumerate(columns) if proven_marks(texts) == {mark}]
     suspects = [
         i
-        for i, values in body.select_dtypes("number").items()
-        if not (i in proven and i in measured)
+        for i, values in body.items()
+        if pd.api.types.infer_dtype(values) in ("integer", "floating")
+        and not (i in proven and i in measured)
         and (has_zeros or values.abs().max() >= 1e15 or (points_in_doubt and values.dtype == float))
     ]
     if suspects:
@@ -114,8 +115,9 @@ def _as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes
 def _find_encoding(raw: bytes, name: str, notes: Notes) -> str:
     # A table is not prose, and by default would be judged as garbled. These settings reject only
     # invalid bytes, and a start in which every other byte is zero, as UTF-16 has.
+    candidates = _ENCODINGS if b"\0" in raw else _ENCODINGS[:2]  # UTF-16 has one in each line end
     matches = charset_normalizer.from_bytes(
-        raw, steps=1, chunk_size=24, threshold=2.5, cp_isolation=_ENCODINGS
+        raw, steps=1, chunk_size=24, threshold=2.5, cp_isolation=candidates
     )
     if not matches:
         raise UnicodeError
@@ -124,6 +126,10 @@ def _find_encoding(raw: bytes, name: str, notes: Notes) -> str:
     if match.encoding == "cp1252":
         notes.remarks.append(f"{name} is not UTF-8, and was read as Windows-1252.")
     return match.encoding
+
+
+def is_separator(text: Any) -> bool:
+    return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in '"\r\n'
 
 
 def _find_separator(data: bytes, name: str) -> str:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import warnings
 from collections.abc import Mapping
 from numbers import Integral
@@ -13,7 +12,7 @@ import pandas as pd
 from pandas.api.types import is_string_dtype
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._delimited import read_delimited
+from jaxstrat.frames._delimited import is_separator, read_delimited
 from jaxstrat.frames._layout import TOP_ROWS, find_header, rows_of_data
 from jaxstrat.frames._messages import Notes, listing, quote, tell
 from jaxstrat.frames._table import Table
@@ -46,7 +45,7 @@ def read_table(
     columns, missing = [], {}
     for column in map(table.column_at, range(len(table.names))):
         series = column.series.reset_index(drop=True)
-        is_text = is_string_dtype(series.dtype)
+        is_text = table.header_row and is_string_dtype(series.dtype)  # Parquet declares its types
         if is_text and column.looks_numeric() and not any(map(CODE.fullmatch, column.words())):
             try:
                 numbers = pd.Series(column.numbers())
@@ -58,7 +57,9 @@ def read_table(
                     series, missing[column.name] = numbers, markers[0]
         columns.append(series.infer_objects())
     frame = pd.concat(columns, axis=1).set_axis(table.names, axis=1)
-    frame.attrs = {"notes": list(tell([table.notes])), "decimal": table.decimal, "missing": missing}
+    frame.attrs["notes"] = list(tell([table.notes]))
+    # With these, `fit_formula` reads the frame as it would the file.
+    frame.attrs |= {"jaxstrat_decimal": table.decimal, "jaxstrat_missing": missing}
     return frame
 
 
@@ -69,7 +70,7 @@ def load(data: Any, name: str) -> Table:
     elif isinstance(data, str | os.PathLike):
         table = read_file(data)
     elif isinstance(data, pd.DataFrame):
-        table = Table(data, name, data.attrs.get("decimal"))
+        table = Table(data, name, data.attrs.get("jaxstrat_decimal"))
     elif isinstance(data, Mapping):
         try:
             table = Table(pd.DataFrame(data), name)
@@ -96,7 +97,7 @@ def read_file(
     """Read delimited text, Parquet or xlsx. The content tells which, whatever the file's name."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected a file's path, but got a {type(path).__name__}.")
-    if sep is not None and not re.fullmatch(r"[\t !#-~\x01-\x08\x0e-\x1f]", str(sep)):
+    if sep is not None and not is_separator(sep):
         raise InputError(f"`sep` must be one character, such as ';' or a tab, not {sep!r}.")
     if decimal not in (None, ".", ","):
         raise InputError(f"`decimal` must be '.' or ',', not {decimal!r}.")

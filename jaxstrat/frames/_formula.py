@@ -63,11 +63,8 @@ def factors(terms: Iterable[Term]) -> list[Factor]:
 
 def variables(factors: Iterable[Factor], table: Table) -> dict[str, bool]:
     """The column names in some factors, and whether each appears only as `C(name)`."""
-    found: dict[str, bool] = {}
-    for factor in factors:
-        for name, in_c in _uses(factor, table):
-            found[name] = found.get(name, True) and in_c
-    return found
+    uses = [use for factor in factors for use in _uses(factor, table)]
+    return {name: (name, False) not in uses for name, _ in uses}
 
 
 def _uses(factor: Factor, table: Table) -> Iterable[tuple[str, bool]]:

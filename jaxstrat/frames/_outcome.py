@@ -114,10 +114,7 @@ def _note_marked(column: Column, rows: np.ndarray, notes: Notes) -> None:
 
 def _is_yes_no(column: Column) -> bool:
     """Whether the words are yes and no, and not such a pair as "no" and "some"."""
-    if column.stored_as_numbers:
-        return False
-    words = column.words()
-    return column.looks_yes_no() and (words <= TRUTH.keys() or len(words) > 2)
+    return column.looks_yes_no() and (column.words() <= TRUTH.keys() or len(column.words()) > 2)
 
 
 def _yes_no(column: Column, event: Any) -> Outcome:

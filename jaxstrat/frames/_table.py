@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -56,7 +56,7 @@ class Table:
         if i not in self._columns:
             series = self.frame.iloc[:, i]
             # "NA" may be a level, so it is put back where `read_table` turned it into NaN.
-            if marker := self.frame.attrs.get("missing", {}).get(self.names[i]):
+            if marker := self.frame.attrs.get("jaxstrat_missing", {}).get(self.names[i]):
                 series = series.astype(object).fillna(marker)
             column = Column(self, self.names[i], series)
             self._columns[i] = column.typed() if self.origin == "text" else column
@@ -137,17 +137,14 @@ class Column:
 
     def looks_numeric(self) -> bool:
         """Whether at least half of the rows that hold a value hold a number."""
-        if self.stored_as_numbers:
-            return True
-        return self._mostly([bool(_text.decimal_marks(text)) for text in self.distinct[2]])
+        return self.stored_as_numbers or self._mostly(lambda text: bool(_text.decimal_marks(text)))
 
     def looks_yes_no(self) -> bool:
         """Whether at least half of the rows that hold a value hold yes, no, true or false."""
-        if self.stored_as_numbers:
-            return False
-        return self._mostly([text.lower() in TRUTH for text in self.distinct[2]])
+        return not self.stored_as_numbers and self._mostly(lambda text: text.lower() in TRUTH)
 
-    def _mostly(self, by_code: list[bool]) -> bool:
+    def _mostly(self, test: Callable[[str], bool]) -> bool:
+        by_code = [test(text) for text in self.distinct[2]]
         held = (self.distinct[0] >= 0) & ~self.marked_missing()
         return bool(2 * self.per_row(by_code, False).sum() >= held.sum())
 

@@ -14,7 +14,7 @@ from jaxstrat.frames._formula import MAX_COLUMNS
 from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._models import Family
 from jaxstrat.frames._outcome import Outcome
-from jaxstrat.frames._table import Table
+from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._variables import Variable
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._prediction import prediction_powered
@@ -55,12 +55,11 @@ def by_strata(
     sources = [(source.table, source.needed)] + ([] if other is None else [(other, True)])
     strata = _strata(sources, names, source.notes)
     labeled = strata[0][source.labeled]
-    options: dict[str, Any] = {"base_weights": base}
-    if min_count is not None:
-        options["min_count"] = min_count
+    options: dict[str, Any] = {} if min_count is None else {"min_count": min_count}
     if marginal is None:
-        return post_stratify(labeled, pool=strata[-1], **options)
-    return post_stratify(labeled, marginal=_shares(marginal, names, strata[-1]), **options)
+        return post_stratify(labeled, pool=strata[-1], base_weights=base, **options)
+    shares = _shares(marginal, names, strata[-1])
+    return post_stratify(labeled, marginal=shares, base_weights=base, **options)
 
 
 def _strata(
@@ -72,7 +71,7 @@ def _strata(
         levels: dict[str, None] = {}
         for part, (table, needed) in zip(parts, sources, strict=True):
             column = table.column(name)
-            _refuse_measurement(table, name)
+            _refuse_measurement(column)
             part.append(column.categories(levels))
             remedy = "Every row needs a stratum: give these one of their own, such as 'unknown'."
             if table.origin == "frame":
@@ -83,15 +82,14 @@ def _strata(
     return [_crossed(names, part) for part in parts]
 
 
-def _refuse_measurement(table: Table, name: str) -> None:
-    column = table.column(name)
+def _refuse_measurement(column: Column) -> None:
     if column.stored_as_numbers:
         numbers = column.numbers()
         fractions = pd.unique(numbers[numbers != np.floor(numbers)])
         if np.count_nonzero(~np.isnan(fractions)) > _MOST_FRACTIONAL_STRATA:
             raise InputError(
-                f"Column {quote(name)} is continuous ({listing(fractions, 2)}), so it can't be "
-                "strata. Cut it into a few bands, or use it in `calibrate` or `predictions`."
+                f"Column {quote(column.name)} is continuous ({listing(fractions, 2)}), so it can't "
+                "be strata. Cut it into a few bands, or use it in `calibrate` or `predictions`."
             )
 
 

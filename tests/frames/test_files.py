@@ -9,7 +9,6 @@ import pytest
 from frames.reviews import FORMULA, assert_same, changed, clean_fit, reviews
 
 import jaxstrat as js
-from jaxstrat.frames._files import read_file
 
 TABLE = reviews()
 CLEAN = TABLE.to_csv(index=False)
@@ -101,7 +100,9 @@ SAME = {
 
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_gives_the_clean_result(save, content):
-    assert_same(js.fit_formula(FORMULA, save(content), strata="judge"), clean_fit())
+    path = save(content)
+    for data in path, js.read_table(path):
+        assert_same(js.fit_formula(FORMULA, data, strata="judge"), clean_fit())
 
 
 REFUSED = {
@@ -155,11 +156,13 @@ def test_what_was_guessed_is_in_the_notes(save):
     ],
 )
 def test_an_ambiguous_mark_needs_the_flag(save, content, point, comma):
-    with pytest.raises(js.InputError, match=r"row 2 .* decimals or thousands.* --decimal"):
-        read_file(save(content)).column("x").numbers()
+    doubt = r"row 2 .* decimals or thousands.* `decimal`"
+    with pytest.raises(js.InputError, match=doubt):
+        js.fit_formula("x ~ 1", save(content), "mean")
+    with pytest.warns(js.JaxstratWarning, match=doubt + ".* left as text"):
+        assert js.read_table(save(content)).x[1] == "2"
     for mark, expected in (".", point), (",", comma):
-        numbers = read_file(save(content), decimal=mark).column("x").numbers()
-        np.testing.assert_array_equal(numbers, expected)
+        assert list(js.read_table(save(content), decimal=mark).x) == expected
 
 
 @pytest.mark.parametrize(
@@ -167,20 +170,87 @@ def test_an_ambiguous_mark_needs_the_flag(save, content, point, comma):
     [("x;z\n1.250;0,5\n", 1250), ("x;z\n1,250;0,5\n", 1.25), ("x,z\n1.250,a\n", 1.25)],
 )
 def test_the_rest_of_the_file_can_settle_the_mark(save, content, expected):
-    assert read_file(save(content)).column("x").numbers() == [expected]
+    assert list(js.read_table(save(content)).x) == [expected]
 
 
 @pytest.mark.parametrize(
     ("content", "flag", "option"),
     [
-        ("x;a,b\n1;c,d\n", "--sep", {"sep": ";"}),
-        (workbook(*(pd.DataFrame({c: [1], "z": [2]}) for c in "wx")), "--sheet", {"sheet": "s1"}),
-        ("made,today\nx,z\n1,2\n", "--header-row", {"header_row": 2}),
-        ("x,z\n1,、\n".encode("shift-jis"), "--encoding", {"encoding": "shift-jis"}),
+        ("x;a,b\n1;c,d\n", "`sep`", {"sep": ";"}),
+        (workbook(*(pd.DataFrame({c: [1], "z": [2]}) for c in "wx")), "`sheet`", {"sheet": "s1"}),
+        ("made,today\nx,z\n1,2\n", "`header_row`", {"header_row": 2}),
+        ("x,z\n1,、\n".encode("shift-jis"), "`encoding`", {"encoding": "shift-jis"}),
     ],
     ids=["sep", "sheet", "header-row", "encoding"],
 )
-def test_the_message_names_the_flag_that_settles_it(save, content, flag, option):
+def test_the_message_names_the_option_that_settles_it(save, content, flag, option):
     with pytest.raises(js.InputError, match=flag):
-        read_file(save(content)).column("x")
-    assert read_file(save(content), **option).column("x").numbers() == [1]
+        js.fit_formula("x ~ 1", save(content), "mean")
+    assert list(js.read_table(save(content), **option).x) == [1]
+
+
+@pytest.mark.parametrize("letter", "éüßñø€°µ’")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_tiny_file_with_one_unusual_letter(save, letter, encoding):
+    table = js.read_table(save(f"x,z\n1,{letter}\n".encode(encoding)))
+    assert table.to_dict("list") == {"x": [1], "z": [letter]}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("y\n1.5\n\n2\n", {"y": [1.5, 2]}),
+        ("y\na; b\nc\nd\n", {"y": ["a; b", "c", "d"]}),
+        ("x;y\n1,5;2,5\n", {"x": [1.5], "y": [2.5]}),
+        ("Title\n\nx\ty\nDoe, J.\tRoe, K.\n", {"x": ["Doe, J."], "y": ["Roe, K."]}),
+        ("x,y\n1,a|b\n2,c|d\n", {"x": [1, 2], "y": ["a|b", "c|d"]}),
+    ],
+)
+def test_small_and_one_column_files(save, content, expected):
+    assert js.read_table(save(content)).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("padding", ["", " "])
+def test_another_encoding_is_not_taken_for_utf_16(save, padding):
+    with pytest.raises(js.InputError, match="Name its encoding"):
+        js.read_table(save(f"x,z\n1,日本、東京{padding}\n".encode("shift-jis")))
+
+
+@pytest.mark.parametrize("late", ["011", str(2**60 + 1), "9" * 25])
+@pytest.mark.parametrize("last", ["12", ""])
+def test_a_code_far_down_keeps_its_column_as_text(save, late, last):
+    table = js.read_table(save("code,n\n" + "11,1\n" * 1500 + f"{late},2\n{last},3\n"))
+    assert list(table.code[1499:1501]) == ["11", late]
+    assert table.n.sum() == 1505
+
+
+@pytest.mark.parametrize("others", ["1;1", "3.1;0,5"])
+def test_a_thousands_mark_far_down_is_not_taken_for_a_decimal_one(save, others):
+    start = "price;a;b\n" + f"950;{others}\n" * 1500 + f"1.050;{others}\n"
+    with pytest.raises(js.InputError, match=r"row 1502 .* decimals or thousands"):
+        js.fit_formula("price ~ 1", save(start), "mean")
+    assert js.read_table(save(start), decimal=",").price.iloc[-1] == 1050
+    assert list(js.read_table(save(start + "1.100,5;1;1\n")).price[-2:]) == [1050, 1100.5]
+
+
+def test_the_data_frame_has_the_types_that_the_file_shows(save):
+    content = "Title\nage;zip;price;ok;region\n31;01067;1.234,5;TRUE;NA\nNA;80331;−2;FALSE;EU\n"
+    table = js.read_table(save(content))
+    expected = {
+        "age": [31, np.nan],
+        "zip": ["01067", "80331"],
+        "price": [1234.5, -2],
+        "ok": [True, False],
+        "region": ["NA", "EU"],
+    }
+    pd.testing.assert_frame_equal(table, pd.DataFrame(expected))
+    assert table.attrs["notes"] == ["Skipped 1 row above the column names in data.txt."]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"sep": "ab"}, {"decimal": ";"}, {"header_row": 0}, {"header_row": "2"}, {"sheet": "a"}],
+)
+def test_an_option_without_a_meaning_is_refused(save, option):
+    with pytest.raises(js.InputError, match=f"`{next(iter(option))}`"):
+        js.read_table(save(CLEAN), **option)

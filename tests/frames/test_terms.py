@@ -110,13 +110,10 @@ def test_a_formula_of_too_many_columns_is_refused_before_it_is_expanded(terms):
 
 
 def test_the_limit_counts_the_columns_of_crossed_factors_exactly():
-    from jaxstrat.frames._formula import check_width, parse
-    from jaxstrat.frames._table import Table
-
-    terms = parse("y ~ a*b*c", Table(pd.DataFrame({"y": [1]})), [])[1]
-    check_width(terms, {"a": 10, "b": 10, "c": 10}, {})
+    row = np.arange(600)
+    table = reviews().assign(a=row % 7, b=row % 11, c=row % 13)
     with pytest.raises(js.InputError, match="1,001 columns"):
-        check_width(terms, {"a": 7, "b": 11, "c": 13}, {})
+        fit(table, "human ~ C(a)*C(b)*C(c)")
 
 
 def test_names_and_cells_are_neither_run_nor_rendered(tmp_path):
