@@ -29,7 +29,7 @@ from jaxstrat.weighting._strata_report import StrataReport
 
 if _TYPE_CHECKING:
     from jaxstrat import plot
-    from jaxstrat.frames import FormulaFit, fit_formula
+    from jaxstrat.frames import FormulaFit, FormulaReport, fit_formula, read_table
 
 __all__ = [
     "LBFGS",
@@ -39,6 +39,7 @@ __all__ = [
     "FitError",
     "Flag",
     "FormulaFit",
+    "FormulaReport",
     "InputError",
     "JaxstratError",
     "JaxstratWarning",
@@ -65,6 +66,7 @@ __all__ = [
     "plot",
     "post_stratify",
     "prediction_powered",
+    "read_table",
     "replicate",
     "sample_weights",
     "scores",
@@ -79,7 +81,7 @@ def __getattr__(name: str) -> _Any:
     # These need pandas or matplotlib, which are imported only on first use.
     if name == "plot":
         return _import_module("jaxstrat.plot")
-    if name in ("FormulaFit", "fit_formula"):
+    if name in ("FormulaFit", "FormulaReport", "fit_formula", "read_table"):
         return getattr(_import_module("jaxstrat.frames"), name)
     raise AttributeError(f"module 'jaxstrat' has no attribute {name!r}")
 
