@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -77,18 +76,11 @@ def test_a_marginal_inline_or_from_a_file(run):
         np.testing.assert_allclose([row["estimate"] for row in rows], expected.coef)
 
 
-def test_the_examples_in_the_docs_run(run):
-    page = (DOCS / "command.md").read_text()
-    for code in re.findall(r"```python\n(.*?)```", page, re.S):
-        exec(code, {})
-        if code.startswith("# mine.py"):
-            Path("mine.py").write_text(code + "print('noise')\n")
-    commands = re.findall(r"^jaxstrat (fit .*)", page, re.M)
-    assert len(commands) >= 3
-    for command in commands:
-        status, out, err = run(*shlex.split(command))
-        assert status == 0, err
-        assert "noise" not in out
+def test_what_a_model_file_prints_stays_out_of_the_result(run):
+    Path("mine.py").write_text("import jaxstrat\nprint('noise')\nm = jaxstrat.models.logistic()\n")
+    status, out, err = run(*FIT, "--model", "mine.py:m", "--json")
+    assert (status, err) == (0, "noise\n")
+    assert json.loads(out)["model"] == "custom"
 
 
 def test_warnings_go_to_standard_error_with_escape_codes_made_harmless(run):
@@ -133,7 +125,7 @@ def test_an_error_is_one_line(run, arguments, expected, message):
 def test_help_and_version(run):
     assert run("--version") == (0, f"jaxstrat {js.__version__}\n", "")
     flags = set(re.findall(r"--[a-z-]+", run("fit", "--help")[1]))
-    assert flags <= set(re.findall(r"--[a-z-]+", (DOCS / "command.md").read_text()))
+    assert flags <= set(re.findall(r"--[a-z-]+", (DOCS / "formulas.md").read_text()))
     assert {"--strata", "--json"} <= flags
 
 

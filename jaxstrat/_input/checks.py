@@ -127,6 +127,7 @@ def whole_number(value: Any, name: str, least: int = 1, most: int = 2**53) -> in
     number = value.item() if scalar else value
     real = isinstance(number, numbers.Real) and not isinstance(number, bool)
     if not (real and least <= number <= most and number == int(number)):
-        extent = f"from {least} to {'2⁵³' if most == 2**53 else most}"
+        large = real and number > most
+        extent = f"from {least} to {most:,}" if large else f"of {least} or more"
         raise InputError(f"`{name}` must be a whole number {extent}, not {value!r}.")
     return int(number)

@@ -21,6 +21,7 @@ from jaxstrat.frames._text import CODE, MISSING, decimal_marks, label, proven_ma
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 _TITLES = re.compile(r"\A(# .*\n|[^,;\t|\n\"]*\n)+")  # comments, and lines of a single value
 _MARKERS = ["", "NaN", *MISSING, *map(str.upper, MISSING)]
+_LONG = 1e15  # a float no longer holds every digit of a number this large
 
 
 def read_delimited(
@@ -67,7 +68,9 @@ def read_delimited(
         for i, values in body.items()
         if pd.api.types.infer_dtype(values) in ("integer", "floating")
         and not (i in proven and i in measured)
-        and (has_zeros or values.abs().max() >= 1e15 or (points_in_doubt and values.dtype == float))
+        and (
+            has_zeros or values.abs().max() >= _LONG or (points_in_doubt and values.dtype == float)
+        )
     ]
     if suspects:
         as_text = dict.fromkeys(suspects, str)

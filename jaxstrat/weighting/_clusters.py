@@ -86,7 +86,9 @@ class Clusters:
                 "k-means can't run on a traced `pool`. Make js.Clusters(pool, k) outside the "
                 "transformation, and pass that as `pool`."
             )
-        k, seed = whole_number(k, "k", most=rows.shape[0]), whole_number(seed, "seed", 0, 2**32 - 1)
+        k, seed = whole_number(k, "k"), whole_number(seed, "seed", 0, 2**32 - 1)
+        if k > rows.shape[0]:
+            raise InputError(f"`k` is {k}, which is more than the pool's {rows.shape[0]} rows.")
         if not (finite := _finite(rows)).all():
             raise InputError(not_finite("pool", f"row {finite.argmin()}"))
         centers = _k_means(rows, k, seed)

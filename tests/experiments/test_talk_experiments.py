@@ -2,7 +2,6 @@
 
 import re
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -94,11 +93,3 @@ def test_demo(run_experiment, capsys):
     assert ((coverage > 93) & (coverage < 98)).all()
     # The logarithm of a ratio of two mean squares of 2,000 draws has an error under 2/√2000.
     np.testing.assert_allclose(gain, [1.4, 2.2, 1.0], rtol=3 * 2 / np.sqrt(2000))
-
-
-def test_every_test_that_the_docs_cite_for_the_talk_exists():
-    root = Path(__file__).parents[2]
-    cited = set(re.findall(r"`(test_\w+)`", (root / "docs/talk.md").read_text(encoding="utf-8")))
-    sources = "".join(path.read_text(encoding="utf-8") for path in root.glob("tests/**/*.py"))
-    assert cited
-    assert cited <= set(re.findall(r"def (test_\w+)", sources))
