@@ -22,6 +22,8 @@ from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._clusters import Clusters, cluster_stratify
 from jaxstrat.weighting._importance import importance_weights
+from jaxstrat.weighting._learned import learned
+from jaxstrat.weighting._learning.report import LearnedReport
 from jaxstrat.weighting._prediction import prediction_powered
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
@@ -43,6 +45,7 @@ __all__ = [
     "InputError",
     "JaxstratError",
     "JaxstratWarning",
+    "LearnedReport",
     "Limit",
     "Model",
     "Newton",
@@ -61,6 +64,7 @@ __all__ = [
     "fit_formula",
     "importance_weights",
     "inference",
+    "learned",
     "models",
     "planning",
     "plot",

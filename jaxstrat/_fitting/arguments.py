@@ -71,13 +71,17 @@ def prepare(
     if weighting is not None:
         weighting = read_fields(weighting)
         same_length(n, "y", *count_rows(weighting, labeled=True))
-        bare, own_checks = weighting.prepare(Examples(model, x, y, columns))
-        checks += [field_checks(weighting, active), own_checks]
+        checks.append(field_checks(weighting, active))
         pool_rows = count_rows(weighting, labeled=False)[0]
     groups = read_groups(options.groups, options.pool_groups, n, pool_rows)
     throw = options.throw and not tracing()
     bad = run_checks(bad_weights(counts, "counts", None), None, throw=throw, row_name=row_name)
     bad |= run_checks(chain(*checks, groups.checks), active, throw=throw, row_name=row_name)
+    if weighting is not None:
+        pool_groups = None if groups.pool is None else groups.pool[:pool_rows]
+        given = Examples(model, x, y, columns, counts, groups.labeled, pool_groups, bad)
+        bare, own_checks = weighting.prepare(given)
+        bad |= run_checks(own_checks, active, throw=throw, row_name=row_name)
 
     if active is not None and not is_traced(active) and active.all():
         active = None

@@ -72,7 +72,14 @@ class Evidence(NamedTuple):
 
 def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
     estimator = _estimator(arrays, settings)
-    weighed = weigh(arrays.weighting, arrays.count, estimator, settings.differentiable)
+    weighed = weigh(
+        arrays.weighting,
+        arrays.count,
+        estimator,
+        settings.differentiable,
+        arrays.groups,
+        arrays.pool_groups,
+    )
     weights, objective = weighed.weights, estimator.objective(weighed.weights)
 
     solution = Solution(estimator.start, jnp.int32(0), jnp.int32(0))
@@ -80,7 +87,7 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         start = estimator.start if weighed.start is None else weighed.start
         solution = estimator.solve(weights, start)
 
-    N = None if arrays.weighting is None else arrays.weighting.pool_size
+    _, pool_count, N = arrays.weighting or (None, None, None)
     fit = Fit(
         params=estimator.loss.unflatten(solution.theta),
         coef=solution.theta,
@@ -96,7 +103,8 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
     if settings.covariance is not None:
         guess = weighed.guess or mean_guess(objective.mass)
         sandwich = make_sandwich(solution.theta, objective, weights, arrays.count, guess, N)
-        assessed = assess(sandwich, settings.covariance, _groups(sandwich, arrays, settings))
+        groups = _groups(sandwich, arrays, settings)
+        assessed = assess(sandwich, settings.covariance, groups, pool_count)
         fit = _with_covariance(fit, sandwich, assessed, arrays, settings)
         solution = solution._replace(derivatives=sandwich.derivatives)
 
@@ -105,11 +113,15 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
 
 
 def weigh(
-    padded: Padded | None, count: Array, estimator: Estimator | None, differentiable: bool
+    padded: Padded | None,
+    count: Array,
+    estimator: Estimator | None,
+    differentiable: bool,
+    *groups: Array | None,
 ) -> Weights:
     """The weighting's result, with weights that sum to 1. Any that aren't finite have `missed`."""
     weighting, pool_count, N = padded or (None, None, None)
-    sample = Sample(count, pool_count, N, estimator, differentiable)
+    sample = Sample(count, pool_count, N, estimator, differentiable, *groups)
     weighed = Weights(sample.normalized()) if weighting is None else weighting.weigh(sample)
     weights = sample.normalized(weighed.weights)
     missed = ~jnp.isfinite(weights.sum()) | weighed.missed

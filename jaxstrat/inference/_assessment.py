@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxstrat._base import tolerances
-from jaxstrat._base.linalg import symmetric
+from jaxstrat._base.arrays import Array
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import invert, symmetric
 from jaxstrat._base.status import Flag, when
 from jaxstrat.inference._kinks import is_kinked
-from jaxstrat.inference._pool import pool_covariance
+from jaxstrat.inference._pool import pool_noise
 from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
 from jaxstrat.inference._sandwich import Sandwich
 
@@ -27,15 +29,25 @@ class Assessment(NamedTuple):
     degenerate: jax.Array  # no coefficient has one
 
 
-def assess(sandwich: Sandwich, covariance: Covariance, groups: Groups | None) -> Assessment:
+def assess(
+    sandwich: Sandwich, covariance: Covariance, groups: Groups | None, pool_count: Array | None
+) -> Assessment:
     n, p = sandwich.count.sum(), len(sandwich.theta)
     found = (
         covariance.of_rows(sandwich) if groups is None else covariance.of_groups(sandwich, groups)
     )
+    if jnp.shape(found.cov) != (p, p):
+        name = type(covariance).__name__
+        raise InputError(f"{name} gave a `cov` of shape {jnp.shape(found.cov)}, not {p, p}.")
     cov, guard, flags = found.cov, found.guard, found.flags | when(n < 2 * p, Flag.FEW_LABELS)
-    if sandwich.pool_size is not None and (groups is None or groups.pool_effects is None):
-        from_pool = pool_covariance(sandwich)
-        cov, flags = cov + from_pool, flags | when(groups is not None, Flag.UNGROUPED_POOL)
+    if sandwich.pool_size is not None:
+        own, shared, untested = pool_noise(sandwich, pool_count)
+        from_pool = covariance.cautious * jnp.outer(untested, untested)
+        if groups is None or groups.pool_effects is None:
+            # Only a pool too small to hold the labeled rows can make the sum indefinite.
+            from_pool += own + invert(cov + own + shared)[1] * shared
+            flags |= when(groups is not None, Flag.UNGROUPED_POOL)
+        cov += from_pool
         if guard is not None:
             guard = guard._replace(variance=jnp.abs(guard.variance + jnp.diagonal(from_pool)))
 

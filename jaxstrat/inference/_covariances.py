@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from jaxstrat._base import tolerances
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, when
 from jaxstrat.inference._groups import Grouped
 from jaxstrat.inference._guard import Guard
@@ -43,6 +42,7 @@ class Jackknife(Covariance):
     """Leave out each row or group, by one Newton step, and guard the intervals."""
 
     name = "jackknife"
+    cautious = True
 
     def of_rows(self, sandwich: Sandwich) -> Uncertainty:
         return _guarded(sandwich, _leave_out_rows(sandwich))
@@ -67,8 +67,8 @@ def read_covariance(covariance: Any) -> Covariance | None:
 
 def _leave_out_rows(sandwich: Sandwich) -> RowSums:
     def adjust(terms: RowTerms) -> RowTerms:
-        psi, w, centred, _, h, a = terms
-        c, c_alone = w * _inflation(h), _inflation(h / where_positive(sandwich.count.sum() * w))
+        psi, c, centred, _, h, equal_h, a = terms
+        c, c_alone = c * _inflation((1 - sandwich.guess.pool_curvature) * h), _inflation(equal_h)
         if a is not None:
             # A row alone in its stratum shows no variance, and takes the whole sample's.
             lone = a > 1 - _ALONE

@@ -27,25 +27,27 @@ class Grouped:
         self._sandwich, self._groups = sandwich, groups
         w, mass, regression = sandwich.weights, sandwich.objective.mass, sandwich.guess.regression
         self._e, self._centred = sandwich.residuals()
+        base = sandwich.guess.base
+        self._mass = mass if base is None else base * sandwich.count  # of a row's residual
         self._share = sum_by(groups.labeled, mass, groups.size)
         self.dof = (sum_by(groups.labeled, jnp.abs(mass), groups.size) > 0).sum() - 1
         self._v, kappa = regression.leave_out(groups.labeled, groups.size, mass)
         # The mass that each row's z would be given if its group were left out.
         self._refitted = regression.mass * kappa
+        self._left_out = self._refitted if base is None else self._mass * kappa
         # The rows of a stratum that has all its labels from one group.
         self.lone = (kappa == 0) & (w > 0)
         # As many labels from the target would weigh 1/n each, and stand for w of it.
         self._alone = sandwich.count * jnp.sqrt(where_positive(w) / sandwich.count.sum()) * (w > 0)
 
     def plain_effects(self) -> jax.Array:
-        mass = self._sandwich.objective.mass
-        sums = self._total(self._e, mass), self._total(self._centred, self._alone)
+        sums = self._total(self._e, self._mass), self._total(self._centred, self._alone)
         return jnp.stack(sums) @ self._sandwich.J_inverse
 
     def left_out_effects(self) -> jax.Array:
         rest = where_positive(1 - self._share)[self._groups.labeled]
         residuals = jnp.where(self.lone[:, None], self._centred, self._e)
-        mass = jnp.where(self.lone, self._sandwich.objective.mass, self._refitted)
+        mass = jnp.where(self.lone, self._mass, self._left_out)
         sums = self._total(residuals, mass), self._total(self._centred, self._alone / rest)
         return jnp.sqrt(self.dof / (self.dof + 1)) * self._solve_without(jnp.stack(sums))
 
@@ -77,7 +79,8 @@ class Grouped:
                 (self._v.T, T.reshape(-1, p, p)),
             )[0]
             own = objective.rows.map(partial(loss.hessian_times, theta), d[group].T)
-            return everyone + self._total(own.T, self._refitted)
+            without = everyone + self._total(own.T, self._refitted)
+            return without + sandwich.guess.pool_curvature * (d @ sandwich.J - without)
 
         solve = partial(
             conjugate_gradients,

@@ -1,18 +1,52 @@
 """What it costs that the target is known only from a pool of N rows."""
 
-import jax
+from typing import NamedTuple
 
-from jaxstrat._base.arrays import Array
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.sums import sum_by
+from jaxstrat._base.sums import gram, sum_by
 from jaxstrat.inference._sandwich import Sandwich
+from jaxstrat.models._objective import Block
+from jaxstrat.weighting._guess import Known
 
 
-def pool_covariance(sandwich: Sandwich) -> jax.Array:
-    """J⁻¹(I − H)J⁻¹ / N, for a pool of independent rows."""
-    assert sandwich.pool_size is not None
-    return (sandwich.supervised - sandwich.semi_supervised) / sandwich.pool_size
+class PoolNoise(NamedTuple):
+    """The covariance that a pool of independent rows adds, in two parts, and a possible bias."""
+
+    own: jax.Array  # V(f) / N
+    shared: jax.Array  # 2 Cov(e, f) / N, since the labeled rows are in the pool
+    # How far the estimate was moved by guesses beyond any that a label has put to the test.
+    untested: jax.Array
+
+
+def pool_noise(sandwich: Sandwich, count: Array | None) -> PoolNoise:
+    N, guess, J_inverse = sandwich.pool_size, sandwich.guess, sandwich.J_inverse
+    assert N is not None
+    on_labels = (sandwich.supervised - sandwich.semi_supervised) / N
+    if guess.pool is None or guess.on_pool is None or count is None:
+        return PoolNoise(on_labels, 0 * on_labels, 0 * on_labels[0])
+    on_pool, mass = guess.on_pool, sandwich.objective.mass
+
+    def labeled(_: Block, known: Known) -> jax.Array:
+        return J_inverse @ guess.at(known, sandwich.coefficients)
+
+    f = sandwich.objective.rows.map(labeled, guess.known)
+    centre = (f @ mass)[:, None]
+
+    def sums(block: PyTree, share: jax.Array) -> tuple[jax.Array, ...]:
+        u, tested = (
+            J_inverse @ on_pool(rows, sandwich.coefficients) - centre
+            for rows in (block, block if guess.tested is None else guess.tested(block))
+        )
+        return u @ share, gram(u, share), (u - tested) @ share
+
+    mean, square, untested = Rows(guess.pool, len(f)).sum(sums, count / count.sum())
+    own = (square - jnp.outer(mean, mean)) / N
+    return PoolNoise(own, on_labels - gram(f - centre, mass) / N, untested)
 
 
 def pool_effects(sandwich: Sandwich, count: Array, group: jax.Array, size: int) -> jax.Array:

@@ -44,6 +44,7 @@ class Covariance(ABC):
     """An estimator of the covariance: a frozen dataclass of its settings."""
 
     name: ClassVar[str] = "custom"  # the summary speaks of a "custom covariance"
+    cautious: ClassVar[bool] = False  # whether guesses that no label has tested add to it
 
     @abstractmethod
     def of_rows(self, sandwich: Sandwich) -> Uncertainty:

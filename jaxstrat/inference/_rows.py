@@ -40,6 +40,7 @@ class RowTerms(NamedTuple):
     centred: jax.Array  # −J⁻¹(g − ḡ)
     c_alone: Array  # its factor in the variance of the labels alone
     leverage: jax.Array  # h
+    equal_leverage: jax.Array  # what h would be if the weights were equal
     own_share: jax.Array | None  # a
 
 
@@ -58,31 +59,31 @@ class RowSums(NamedTuple):
 def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) -> RowSums:
     """`adjust` turns the plug-in's terms into those wanted. Unused sums are never compiled."""
     objective, guess, J_inverse = sandwich.objective, sandwich.guess, sandwich.J_inverse
-    n, N = sandwich.count.sum(), sandwich.pool_size
+    n = sandwich.count.sum()
     mean, coefficients = J_inverse @ sandwich.mean_score, sandwich.coefficients @ J_inverse
     others = other_labels(objective.loss.structure.classes, objective.rows.data[1], objective.mass)
 
-    def part(block: Block, count: Array, w: Array, a: Array, known: Known) -> tuple[PyTree, PyTree]:
+    def part(
+        block: Block, count: Array, w: Array, b: Array, a: Array, known: Known
+    ) -> tuple[PyTree, PyTree]:
         z, offset = known
         u, curvature, moves = effects(objective.loss, sandwich.theta, J_inverse, block, others)
         psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
-        h, mass = jnp.maximum(w * curvature, 0.0), count * w
-        psi, c, centred, c_alone, *_ = adjust(RowTerms(psi, w, mean[:, None] - u, 1.0, h, a))
-        c_squared = c**2
-        if offset is not None and N is not None:
-            # Here I − H can be indefinite. This keeps the total definite for a small pool.
-            c_squared = jnp.maximum(c_squared, w / N)
+        curvature, b = jnp.maximum(curvature, 0.0), w if b is None else b
+        h = jnp.maximum(w, 0.0) * curvature
+        terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, curvature / n, a)
+        psi, c, centred, c_alone, *_ = adjust(terms)
 
         products = Products(psi)
         moments = Moments(
-            cov=products.gram(count * c_squared),
+            cov=products.gram(count * c**2),
             fourth=psi**4 @ (count * c**4),
-            alone=centred**2 @ (mass * c_alone**2 / n),
-            second=products.diagonal(mass * w),
-            third=psi**3 @ (mass * w**2),
+            alone=centred**2 @ (count * w * c_alone**2 / n),
+            second=products.diagonal(count * b**2),
+            third=psi**3 @ (count * b**3),
         )
-        return (moments, None if moves is None else Flips.of(moves, w, count)), (h, psi * c)
+        return (moments, None if moves is None else Flips.of(moves, b, count)), (h, psi * c)
 
-    columns = sandwich.count, sandwich.weights, guess.own_share, guess.known
+    columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
     sums, rows = objective.rows.scan(part, *columns)
     return RowSums(*sums, *rows)

@@ -76,7 +76,7 @@ class _Calibration(Weighting):
     means: Array
     features: Array = per_label()
     base_weights: Array | None = per_label(weights=True, default=None)
-    pool: Array | None = per_pool_row(only_for_groups=True, default=None)
+    pool: Array | None = per_pool_row(default=None)
     columns: tuple[str, ...] | None = static()
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:

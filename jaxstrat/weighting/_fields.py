@@ -43,6 +43,11 @@ def per_pool_row(*, only_for_groups: bool = False, **options: Any) -> Any:
     return field(metadata={"rows": _Mark(False, only_for_groups=only_for_groups)}, **options)
 
 
+def exact_shares() -> Any:
+    """An optional field that gives each row of the pool its exact share of the target."""
+    return field(default=None, metadata={"rows": _Mark(False, weights=True)})
+
+
 def static(default: Any = None) -> Any:
     """A field that belongs to the pytree's structure, not to its leaves."""
     return field(default=default, metadata={"static": True})
@@ -82,7 +87,7 @@ def count_rows(weighting: Weighting, *, labeled: bool) -> tuple[int | None, str]
 
 def field_checks(weighting: Weighting, active: Array | None) -> Iterator[Check]:
     for _, name, mark, value in _marked(weighting):
-        if mark.weights:
+        if mark.weights and mark.labeled:
             yield from bad_weights(value, name, active)
         else:
             yield from nonfinite(value, name, labeled=mark.labeled)
@@ -97,15 +102,20 @@ class Padded(NamedTuple):
 
 
 def pad_fields(weighting: Weighting, padding: Padding, grouped_pool: bool) -> Padded:
-    N, padded, pool_count = count_rows(weighting, labeled=False)[0], dict[str, PyTree](), None
+    N, padded = count_rows(weighting, labeled=False)[0], dict[str, PyTree]()
+    pool_count = shares = None
     for key, _, mark, value in _marked(weighting):
         if mark.labeled:
             padded[key] = padding(value)
         elif N is None or (mark.only_for_groups and not grouped_pool):
             padded[key] = None
+        elif mark.weights:
+            padded[key], shares = None, value
         else:
             padded[key], pool_count = Padding.of_pool(N)(value), Padding.of_pool(N).counts()
     bare = replace(weighting, **padded)  # type: ignore[type-var]
+    if N is not None and shares is not None:
+        return Padded(bare, Padding.of_pool(N).counts(shares), None)
     return Padded(bare, pool_count, None if N is None else np.float64(N))
 
 

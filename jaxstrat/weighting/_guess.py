@@ -34,8 +34,14 @@ class Guess:
     own_share: jax.Array | None = None  # a: how much of a row's guess is its own score
     offset: jax.Array | None = None  # a part of f that isn't regressed: (p, n), with mean 0
     pool: PyTree = None
-    # f, up to a constant, from a block of the pool and the regression's coefficients.
+    # f, from a block of the pool and the regression's coefficients.
     on_pool: Callable[[PyTree, jax.Array], jax.Array] | None = None
+    # A block of the pool, pulled into the range in which labels have put the guess to the test.
+    tested: Callable[[PyTree], PyTree] | None = None
+    # If the weights merely carry a correction that was found under other weights, a row's effect
+    # has those, `base`. The pool then supplies a share of the curvature, which no row can lever.
+    base: jax.Array | None = None
+    pool_curvature: Array = 0.0
 
     @classmethod
     def by_stratum(
@@ -62,7 +68,8 @@ class Guess:
         z = with_constant(features.T)
         A = gram(z, mass)
         regression = Regressors(z, mass, A, generalized_inverse(A, tolerances.SINGULAR))
-        return cls(regression, weights * (z * (regression.inverse @ z)).sum(0), None, pool, on_pool)
+        own_share = weights * (z * (regression.inverse @ z)).sum(0)
+        return cls(regression, own_share, None, pool, on_pool, within_range_of(features))
 
     @classmethod
     def given(
@@ -76,11 +83,16 @@ class Guess:
     ) -> "Guess":
         """Guessed `scores` of shape (p, n), up to a constant.
 
-        `on_pool` gives the same for a block of `pool`, whose arrays then have the row axis last.
+        `on_pool` gives the same, with the same constant, for a block of `pool`, whose arrays then
+        have the row axis last.
         """
         mass = weights * count / (weights @ count)
-        offset = scores - (scores @ mass)[:, None]
-        return cls(mean_guess(mass).regression, own_share, offset, pool, lambda b, _: on_pool(b))
+        mean = (scores @ mass)[:, None]
+
+        def in_full(block: PyTree, coefficients: jax.Array) -> jax.Array:
+            return on_pool(block) - mean + coefficients.T
+
+        return cls(mean_guess(mass).regression, own_share, scores - mean, pool, in_full)
 
     @property
     def fitted(self) -> bool:
@@ -95,6 +107,15 @@ class Guess:
         """f for a block of labeled rows, of shape (p, rows)."""
         f = self.regression.fitted(known[0], coefficients)
         return f if known[1] is None else f + known[1]
+
+
+def within_range_of(labeled: PyTree) -> Callable[[PyTree], PyTree]:
+    """A function that clips a block, whose rows are last, to the range of these rows."""
+
+    def clip(block: jax.Array, rows: jax.Array) -> jax.Array:
+        return block.clip(rows.min(0)[..., None], rows.max(0)[..., None])
+
+    return lambda block: jax.tree.map(clip, block, labeled)
 
 
 def mean_guess(mass: jax.Array) -> Guess:

@@ -1,7 +1,7 @@
 """Prediction-powered weights: the scores at a predicted label serve as control variates."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -14,16 +14,16 @@ from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import listed
-from jaxstrat._base.linalg import generalized_inverse, invert
-from jaxstrat._base.status import Status
+from jaxstrat._base.linalg import generalized_inverse
 from jaxstrat._input.checks import Check, same_form
-from jaxstrat._input.containers import by_name, column_names
+from jaxstrat._input.containers import column_names
 from jaxstrat.models._objective import Block
 from jaxstrat.models._other_labels import scores_at, two_labels
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
-from jaxstrat.weighting._guess import Guess
-from jaxstrat.weighting._predicted_labels import predicted_scores, read_predictions
+from jaxstrat.weighting._guess import Guess, within_range_of
+from jaxstrat.weighting._pilot import fit_pilot
+from jaxstrat.weighting._predicted_labels import predicted_scores, read_predictions, tamer
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 from jaxstrat.weighting._raking import rake
 
@@ -61,9 +61,7 @@ class _Predictions(Weighting):
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         assert examples is not None
         model = examples.model
-        pool_x = by_name(self.pool_x, self.columns, examples.columns, "pool_x")
-        pool_x = model._x.read(pool_x, "pool_x")
-        same_form(pool_x, "pool_x", examples.x, "x")
+        pool_x = examples.read_pool_x(self.pool_x, self.columns)
         y_pred, checks = read_predictions(self.y_pred, "y_pred", model, examples.y)
         pool_y, pool_checks = read_predictions(self.pool_y_pred, "pool_y_pred", model, examples.y)
         same_form(pool_y, "pool_y_pred", y_pred, "y_pred")
@@ -83,15 +81,10 @@ class _Predictions(Weighting):
         count, estimator = sample.count, sample.estimator
         assert estimator is not None
         base = sample.normalized(self.base_weights)
-        pilot = estimator.solve(base, estimator.start)
-        # If the pilot fails, the fit proper gets the same weights, fails alike and says why.
-        usable = pilot.status == Status.OK
-        theta = jnp.where(usable, pilot.theta, estimator.start)
-        J_inverse, _ = invert(estimator.objective(base).derivatives(theta).J)
-        J_inverse, pool = jnp.where(usable, J_inverse, 0.0), (self.pool_x, self.pool_y_pred)
-        controls = _Controls(
-            self.y_pred, pool, estimator, base, count, sample.pool_count, J_inverse
-        )
+        usable, theta, _, J_inverse = fit_pilot(estimator, base)
+        tame = tamer(self.y_pred, estimator.y, count)
+        y_pred, pool = tame(self.y_pred), (self.pool_x, tame(self.pool_y_pred))
+        controls = _Controls(y_pred, pool, estimator, base, count, sample.pool_count, J_inverse)
 
         # Weights made at the pilot would leave an error of second order in the shift, which is
         # large beside a good predictor's variance. So they are made one Newton step later.
@@ -109,6 +102,7 @@ class _Predictions(Weighting):
             return jnp.tensordot(gamma, controls.phi(theta, block), 1)
 
         guess = Guess.given(scores, own_share, weights, count, controls.pool, on_pool)
+        guess = replace(guess, tested=lambda block: (block[0], within_range_of(y_pred)(block[1])))
         return Weights(weights, guess, usable & missed, start=theta)
 
 
@@ -129,7 +123,7 @@ class _Controls:
     J_inverse: jax.Array
 
     def at(self, theta: jax.Array) -> tuple[jax.Array, ...]:
-        """The scores g, their corrected mean, Σ γC, each row's own share in it, and γ."""
+        """The scores g, their corrected mean, Σ γφ, each row's own share in it, and γ."""
         estimator, mass, pool_count = self.estimator, self.base * self.count, self.pool_count
         g, phi = estimator.rows.map(
             lambda block, y_pred: (
@@ -153,7 +147,7 @@ class _Controls:
         gamma = inverse @ jnp.einsum("mpb,pb->m", U, (g - g_mean[:, None]) * (omega * self.count))
         own = (jnp.einsum("mk,mpb->kpb", inverse, C) * U).sum((0, 1))
         target = g_mean + gamma @ (pool_sum / pool_count.sum() - phi_mean)
-        return g, target, jnp.tensordot(gamma, C, 1), self.base + omega * own / len(g), gamma
+        return g, target, jnp.tensordot(gamma, phi, 1), self.base + omega * own / len(g), gamma
 
     def phi(self, theta: jax.Array, block: Block) -> jax.Array:
         loss, y = self.estimator.loss, self.estimator.y

@@ -8,7 +8,8 @@ from typing import ClassVar, NamedTuple
 import jax
 
 from jaxstrat._base.arrays import Array, PyTree
-from jaxstrat._input.checks import Check
+from jaxstrat._input.checks import Check, same_form
+from jaxstrat._input.containers import by_name
 from jaxstrat.models._model import Model
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.weighting._guess import Guess
@@ -21,6 +22,16 @@ class Examples(NamedTuple):
     x: PyTree
     y: PyTree
     columns: tuple[str, ...] | None  # of x, if it was a data frame
+    counts: Array | None
+    groups: Array | None  # numbered, as are the pool's
+    pool_groups: Array | None
+    bad: Array  # whether some value has failed a check, in a call that doesn't raise
+
+    def read_pool_x(self, pool_x: PyTree, columns: tuple[str, ...] | None) -> PyTree:
+        """The pool's x as the model takes it, from a table with those `columns`, or none."""
+        pool_x = self.model._x.read(by_name(pool_x, columns, self.columns, "pool_x"), "pool_x")
+        same_form(pool_x, "pool_x", self.x, "x")
+        return pool_x
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,8 @@ class Sample:
     pool_size: Array | None  # N, or None if the target is known exactly
     estimator: Estimator | None  # for a pilot fit; None in js.sample_weights
     differentiable: bool  # whether the call is under a transformation
+    groups: jax.Array | None = None  # numbered, as are the pool's
+    pool_groups: jax.Array | None = None
 
     def normalized(self, base: jax.Array | None = None) -> jax.Array:
         """Weights in proportion to `base`, or equal ones, with Σ count · weight = 1."""

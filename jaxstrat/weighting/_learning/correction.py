@@ -1,0 +1,150 @@
+"""Use the scores at the predicted labels, φ, as a control variate.
+
+The guess at a score is f = γφ, plus what repeats of its row say of g − γφ. The estimate solves
+
+    labeled mean of (g − f) + pool mean of f + λθ = 0
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._base import tolerances
+from jaxstrat._base.arrays import PyTree
+from jaxstrat._base.blocks import Rows
+from jaxstrat._base.linalg import invert, where_positive
+from jaxstrat._base.sums import look_up
+from jaxstrat.models._objective import Block
+from jaxstrat.weighting._guess import Guess
+from jaxstrat.weighting._learning.cross_fit import Predictions
+from jaxstrat.weighting._learning.labels import Labels, Mix
+from jaxstrat.weighting._learning.repeats import SHRINKAGES, Repeats
+from jaxstrat.weighting._learning.report import LearnedReport
+from jaxstrat.weighting._pilot import fit_pilot
+from jaxstrat.weighting._protocol import Sample, Weights
+from jaxstrat.weighting._raking import rake
+
+# Weights are made after this many Newton steps less one, and the fit proper takes the last.
+_ROUNDS = 3
+
+
+class Pool(NamedTuple):
+    """Its rows, which come first."""
+
+    x: PyTree
+    predicted: jax.Array
+    kind: jax.Array  # as in `Repeats`
+
+
+class Control(NamedTuple):
+    """A guess at some values of shape (m, rows)."""
+
+    gamma: jax.Array
+    guess: jax.Array  # for the labeled rows
+    by_kind: jax.Array  # what repeats add for a row of the pool
+    own_share: jax.Array
+    removed: jax.Array  # the share of the variance
+
+
+def corrected(
+    sample: Sample,
+    base: jax.Array,
+    labels: Labels,
+    predictions: Predictions,
+    repeats: Repeats,
+    pool: Pool,
+) -> Weights:
+    estimator, count = sample.estimator, sample.count
+    assert estimator is not None
+    assert sample.pool_count is not None
+    loss, mass = estimator.loss, base * count
+    pool_mass = sample.pool_count / sample.pool_count.sum()
+    pilot, mix = fit_pilot(estimator, base), labels.mix(predictions.labeled)
+    pool_rows = Rows(pool, len(mix[1]) * len(pilot.theta))
+    in_pool = jnp.zeros(len(repeats.labeled)).at[pool.kind].add(pool_mass)
+
+    def phi(theta: jax.Array, block: Pool) -> jax.Array:
+        return labels.scores(loss, theta, block.x, labels.mix(block.predicted))
+
+    def curvature(x: PyTree, mix: Mix, mass: jax.Array) -> jax.Array:
+        return loss.derivatives(pilot.theta, (x, labels.likeliest(mix)), mass, None).J
+
+    # The pool knows part of J too. With few labels, steps by their J alone may not converge.
+    shift = pool_rows.sum(lambda b, m: curvature(b.x, labels.mix(b.predicted), m), pool_mass)
+    shift -= estimator.rows.sum(lambda b, mix, m: curvature(b[0], mix, m), mix, mass)
+
+    def advance(theta: jax.Array, _: None) -> tuple[jax.Array, Any]:
+        def both(block: Block, mix: Mix) -> tuple[jax.Array, jax.Array]:
+            return loss.scores(theta, block), labels.scores(loss, theta, block[0], mix)
+
+        g, guessed = estimator.rows.map(both, mix)
+        control = _best_control(g, guessed, pilot.J_inverse, repeats, base)
+        on_pool = pool_rows.sum(lambda block, m: phi(theta, block) @ m, pool_mass)
+        target = (g - control.guess) @ mass + control.gamma * on_pool + in_pool @ control.by_kind
+        inverse, definite = invert(pilot.J + control.gamma * shift)
+        inverse = jnp.where(definite & pilot.usable, inverse, pilot.J_inverse)
+        return theta - inverse @ (target + estimator.penalty * theta), (theta, g, target, control)
+
+    rounds = lax.scan(advance, pilot.theta, length=_ROUNDS)[1]
+    theta, g, target, control = jax.tree.map(lambda a: a[-1], rounds)
+    weights, missed = rake(g, target, base, count, sample.differentiable)
+    used = pilot.usable & ~missed.any()
+    weights, theta = jnp.where(used, weights, base), jnp.where(used, theta, pilot.theta)
+    control = jax.tree.map(lambda a: jnp.where(used, a, 0.0), control)
+
+    def on_pool(block: Pool) -> jax.Array:
+        return control.gamma * phi(theta, block) + look_up(control.by_kind, block.kind).T
+
+    own_share = used * base + control.own_share
+    guess = Guess.given(control.guess, own_share, weights, count, pool, on_pool)
+    guess = replace(guess, base=base, pool_curvature=control.gamma)
+    report = LearnedReport(
+        _explained(labels, predictions, repeats, base), control.gamma, control.removed, used
+    )
+    return Weights(weights, guess, start=theta, report=report)
+
+
+def _best_control(
+    values: jax.Array, guessed: jax.Array, metric: jax.Array, repeats: Repeats, base: jax.Array
+) -> Control:
+    """The γ in [0, 1] and the shrinkage that leave the least variance, as `metric` measures it."""
+    # A row's part in the variance goes with the square of its weight.
+    mass, omega = base * repeats.count, base**2 * repeats.count
+    v, C = (a - (a @ mass)[:, None] for a in (values, guessed))
+
+    def product(a: jax.Array, b: jax.Array) -> jax.Array:
+        return (a * (metric @ b)).sum(0)
+
+    total = product(v, v) @ omega
+
+    def best_gamma(shrinkage: jax.Array) -> tuple[jax.Array, ...]:
+        left, control = (a - repeats.of_others(a, shrinkage) for a in (v, C))
+        own, cross = product(control, control), product(control, left) @ omega
+        size = jnp.maximum(own @ omega, tolerances.REDUNDANT * where_positive(total))
+        gamma = (cross / size).clip(0, 1)
+        error = product(left, left) @ omega - gamma * (2 * cross - gamma * (own @ omega))
+        return error, gamma, own / size
+
+    errors, gammas, own = lax.map(best_gamma, jnp.asarray(SHRINKAGES))
+    best = errors.argmin()
+    gamma, shrinkage = gammas[best], jnp.asarray(SHRINKAGES)[best]
+    left = v - gamma * C
+    return Control(
+        gamma,
+        gamma * guessed + repeats.of_others(left, shrinkage),
+        repeats.on_pool(left, shrinkage),
+        (gamma > 0) * (gamma < 1) * base**2 * own[best] / len(v),
+        jnp.where(total > 0, 1 - errors[best] / where_positive(total), 0.0),
+    )
+
+
+def _explained(
+    labels: Labels, predictions: Predictions, repeats: Repeats, base: jax.Array
+) -> jax.Array:
+    targets, mass = labels.targets, base * repeats.count
+    variance = (targets - (targets @ mass)[:, None]) ** 2 @ mass
+    metric = jnp.diag(1 / where_positive(variance))
+    return _best_control(targets, predictions.labeled, metric, repeats, base).removed
