@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import sequential_vmap
 
 from jaxstrat._base import tolerances
 
@@ -27,13 +28,31 @@ def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     if len(matrix) <= _SMALL:
         inverse = _sweep(scaled, tolerances.SINGULAR)
     else:
-        root = lax.linalg.triangular_solve(
-            jnp.linalg.cholesky(scaled), jnp.eye(len(matrix)), left_side=True, lower=True
-        )
+        root = inverse_root(scaled)
         inverse = root.T @ root
     # On this scale the diagonal holds the variance inflation factors.
     inflation = jnp.diagonal(inverse)
     return inverse * unit, jnp.all((inflation > 0) & (inflation < 1 / tolerances.SINGULAR))
+
+
+@jax.custom_jvp
+def inverse_root(matrix: jax.Array) -> jax.Array:
+    """The inverse of the lower Cholesky factor, or NaN if the matrix is not positive definite."""
+
+    def of_one(matrix: jax.Array) -> jax.Array:
+        lower, identity = jnp.linalg.cholesky(matrix), jnp.eye(len(matrix))
+        return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+
+    # On a CPU, a batched LAPACK call waits for a pool of threads that it runs in. With as many
+    # calls at once as there are cores, none ever returns.
+    return (sequential_vmap(of_one) if jax.default_backend() == "cpu" else of_one)(matrix)
+
+
+@inverse_root.defjvp
+def _inverse_root_jvp(matrix: tuple[jax.Array], change: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+    root = inverse_root(*matrix)
+    inner = jnp.tril(root @ symmetric(*change) @ root.T)
+    return root, (jnp.diag(jnp.diagonal(inner)) / 2 - inner) @ root
 
 
 def generalized_inverse(matrix: jax.Array, tolerance: float = tolerances.REDUNDANT) -> jax.Array:

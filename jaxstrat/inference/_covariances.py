@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxstrat._base import tolerances
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, when
 from jaxstrat.inference._groups import Grouped
 from jaxstrat.inference._guard import Guard
@@ -67,8 +68,9 @@ def read_covariance(covariance: Any) -> Covariance | None:
 
 def _leave_out_rows(sandwich: Sandwich) -> RowSums:
     def adjust(terms: RowTerms) -> RowTerms:
-        psi, c, centred, _, h, equal_h, a = terms
-        c, c_alone = c * _inflation((1 - sandwich.guess.pool_curvature) * h), _inflation(equal_h)
+        psi, w, centred, _, h, a = terms
+        c = w * _inflation((1 - sandwich.guess.pool_curvature) * h)
+        c_alone = _inflation(h / where_positive(sandwich.count.sum() * w))
         if a is not None:
             # A row alone in its stratum shows no variance, and takes the whole sample's.
             lone = a > 1 - _ALONE

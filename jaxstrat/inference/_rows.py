@@ -40,7 +40,6 @@ class RowTerms(NamedTuple):
     centred: jax.Array  # −J⁻¹(g − ḡ)
     c_alone: Array  # its factor in the variance of the labels alone
     leverage: jax.Array  # h
-    equal_leverage: jax.Array  # what h would be if the weights were equal
     own_share: jax.Array | None  # a
 
 
@@ -69,9 +68,8 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         z, offset = known
         u, curvature, moves = effects(objective.loss, sandwich.theta, J_inverse, block, others)
         psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
-        curvature, b = jnp.maximum(curvature, 0.0), w if b is None else b
-        h = jnp.maximum(w, 0.0) * curvature
-        terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, curvature / n, a)
+        h, b = jnp.maximum(w * curvature, 0.0), w if b is None else b
+        terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, a)
         psi, c, centred, c_alone, *_ = adjust(terms)
 
         products = Products(psi)

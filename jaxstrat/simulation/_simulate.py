@@ -19,6 +19,7 @@ from jaxstrat.simulation._population import Population, read_key
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.weighting._fields import static
 from jaxstrat.weighting._importance import importance_weights
+from jaxstrat.weighting._learned import Learned
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
 
@@ -80,6 +81,7 @@ def simulate(
     covariance: str | None = "jackknife",
     strata: Any = None,
     labeled_marginal: Any = None,
+    learned: bool = False,
 ) -> dict[str, Simulation]:
     """Fit the "supervised" and "stratified" estimators to the same random samples.
 
@@ -97,6 +99,8 @@ def simulate(
         strata: Each cell's stratum, of any type. By default each cell is a stratum.
         labeled_marginal: q₀, the cells' shares among the labeled rows, if they aren't the target's.
             It adds "importance", the estimator that is weighted by the true ratio.
+        learned: Adds "learned", the estimator of `js.learned` with an endless pool. With a
+            `labeled_marginal`, it has the true ratio as its base weights.
     """
     if tracing():
         raise InputError(
@@ -116,8 +120,11 @@ def simulate(
                 rows.per_pair(codes), marginal=labeling.by_stratum(q1), min_count=min_count
             ),
         }
-        if labeled_marginal is not None:
-            weightings["importance"] = importance_weights(rows.per_pair(labeling.ratio()))
+        ratio = None if labeled_marginal is None else rows.per_pair(labeling.ratio())
+        if ratio is not None:
+            weightings["importance"] = importance_weights(ratio)
+        if learned:
+            weightings["learned"] = Learned(pool_x=population.x, base_weights=ratio, shares=q1)
         best = best_fit(model, rows, q1)
         least = returned(risk(model, best, rows, q1))
 

@@ -18,17 +18,20 @@ from jaxstrat._base.blocks import Rows
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.sums import look_up
 from jaxstrat.models._objective import Block
-from jaxstrat.weighting._guess import Guess
+from jaxstrat.weighting._guess import Guess, within_range_of
 from jaxstrat.weighting._learning.cross_fit import Predictions
 from jaxstrat.weighting._learning.labels import Labels, Mix
 from jaxstrat.weighting._learning.repeats import SHRINKAGES, Repeats
 from jaxstrat.weighting._learning.report import LearnedReport
-from jaxstrat.weighting._pilot import fit_pilot
+from jaxstrat.weighting._pilot import Pilot, fit_pilot
 from jaxstrat.weighting._protocol import Sample, Weights
 from jaxstrat.weighting._raking import rake
 
 # Weights are made after this many Newton steps less one, and the fit proper takes the last.
 _ROUNDS = 3
+# A move by extrapolation is halved when its square is this share of the variance of the labels
+# alone. However wrong it is, it then costs at most a quarter of that share.
+_PLAUSIBLE = 0.25
 
 
 class Pool(NamedTuple):
@@ -69,11 +72,17 @@ def corrected(
     def phi(theta: jax.Array, block: Pool) -> jax.Array:
         return labels.scores(loss, theta, block.x, labels.mix(block.predicted))
 
+    def tested(block: Pool) -> Pool:
+        x, predicted = within_range_of((estimator.x, labels.targets.T))(block[:2])
+        return Pool(x, predicted, block.kind)
+
     def curvature(x: PyTree, mix: Mix, mass: jax.Array) -> jax.Array:
         return loss.derivatives(pilot.theta, (x, labels.likeliest(mix)), mass, None).J
 
     # The pool knows part of J too. With few labels, steps by their J alone may not converge.
-    shift = pool_rows.sum(lambda b, m: curvature(b.x, labels.mix(b.predicted), m), pool_mass)
+    shift = pool_rows.sum(
+        lambda b, m: curvature(tested(b).x, labels.mix(b.predicted), m), pool_mass
+    )
     shift -= estimator.rows.sum(lambda b, mix, m: curvature(b[0], mix, m), mix, mass)
 
     def advance(theta: jax.Array, _: None) -> tuple[jax.Array, Any]:
@@ -82,29 +91,49 @@ def corrected(
 
         g, guessed = estimator.rows.map(both, mix)
         control = _best_control(g, guessed, pilot.J_inverse, repeats, base)
-        on_pool = pool_rows.sum(lambda block, m: phi(theta, block) @ m, pool_mass)
+        whole, within = pool_rows.sum(
+            lambda block, m: (phi(theta, block) @ m, phi(theta, tested(block)) @ m), pool_mass
+        )
+        extrapolated = _trust_beyond(control.gamma * (whole - within), g, pilot, base, count)
+        on_pool = within + extrapolated * (whole - within)
         target = (g - control.guess) @ mass + control.gamma * on_pool + in_pool @ control.by_kind
         inverse, definite = invert(pilot.J + control.gamma * shift)
         inverse = jnp.where(definite & pilot.usable, inverse, pilot.J_inverse)
-        return theta - inverse @ (target + estimator.penalty * theta), (theta, g, target, control)
+        return theta - inverse @ (target + estimator.penalty * theta), (
+            theta,
+            g,
+            target,
+            control,
+            extrapolated,
+        )
 
     rounds = lax.scan(advance, pilot.theta, length=_ROUNDS)[1]
-    theta, g, target, control = jax.tree.map(lambda a: a[-1], rounds)
+    theta, g, target, control, extrapolated = jax.tree.map(lambda a: a[-1], rounds)
     weights, missed = rake(g, target, base, count, sample.differentiable)
     used = pilot.usable & ~missed.any()
     weights, theta = jnp.where(used, weights, base), jnp.where(used, theta, pilot.theta)
     control = jax.tree.map(lambda a: jnp.where(used, a, 0.0), control)
 
     def on_pool(block: Pool) -> jax.Array:
-        return control.gamma * phi(theta, block) + look_up(control.by_kind, block.kind).T
+        guessed = extrapolated * phi(theta, block) + (1 - extrapolated) * phi(theta, tested(block))
+        return control.gamma * guessed + look_up(control.by_kind, block.kind).T
 
     own_share = used * base + control.own_share
     guess = Guess.given(control.guess, own_share, weights, count, pool, on_pool)
-    guess = replace(guess, base=base, pool_curvature=control.gamma)
+    guess = replace(guess, tested=tested, base=base, pool_curvature=control.gamma)
     report = LearnedReport(
         _explained(labels, predictions, repeats, base), control.gamma, control.removed, used
     )
     return Weights(weights, guess, start=theta, report=report)
+
+
+def _trust_beyond(
+    move: jax.Array, g: jax.Array, pilot: Pilot, base: jax.Array, count: jax.Array
+) -> jax.Array:
+    """How much to keep of the `move` that comes from the pool's rows beyond the labeled range."""
+    centred = g - (g @ (base * count))[:, None]
+    alone = (centred * (pilot.J_inverse @ centred)).sum(0) @ (base**2 * count)
+    return 1 / (1 + move @ pilot.J_inverse @ move / where_positive(_PLAUSIBLE * alone))
 
 
 def _best_control(

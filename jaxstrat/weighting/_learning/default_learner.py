@@ -18,6 +18,7 @@ from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.sums import gram, look_up
 from jaxstrat.weighting._learning.features import Scaled
 from jaxstrat.weighting._learning.folds import FOLDS
+from jaxstrat.weighting._learning.labels import limits
 from jaxstrat.weighting._learning.ridge import Ridge, fit_ridge
 
 # Its time grows with the cube of the number of features, to about a minute at this many.
@@ -72,8 +73,6 @@ class Learners(NamedTuple):
 def _train(z: Scaled, targets: jax.Array, mass: jax.Array) -> Learners:
     share = mass / where_positive(mass.sum())
     centre = targets @ share
-    low = jnp.where(mass > 0, targets, centre[:, None]).min(1)
-    high = jnp.where(mass > 0, targets, centre[:, None]).max(1)
     scale = jnp.sqrt(where_positive((targets - centre[:, None]) ** 2 @ share))
     # A target that is constant would be left with its rounding errors, magnified.
     varies = ((targets != targets[:, mass.argmax(), None]) & (mass > 0)).any(1)
@@ -84,7 +83,9 @@ def _train(z: Scaled, targets: jax.Array, mass: jax.Array) -> Learners:
     terms = _terms(z.plain, z.tame[chosen], relevance[:, None])
     ridge, left_out = fit_ridge(terms, y, mass, rounds=4)
     link = jax.vmap(lambda u, y: fit_ridge(_bends(u), (y - u)[None], mass, rounds=3)[0])
-    return Learners(chosen, relevance, ridge, link(left_out, y), centre, scale, low, high)
+    return Learners(
+        chosen, relevance, ridge, link(left_out, y), centre, scale, *limits(targets, mass)
+    )
 
 
 def _terms(plain: jax.Array, chosen: jax.Array, relevance: jax.Array) -> list[jax.Array]:

@@ -15,6 +15,8 @@ from jaxstrat._base.arrays import Array, PyTree, namespace
 _ROUNDS, _FAR = 5, 5.0
 # A tame feature is cut off at this many of its robust standard deviations.
 _TAME = 3.0
+# Nothing is extrapolated further beyond the labeled rows' range than this many times its width.
+REACH = 2.0
 
 
 def as_table(tree: PyTree) -> Array:
@@ -66,8 +68,8 @@ class Scales(NamedTuple):
         return cls(low, high, *standard(table), *standard(pulled_in))
 
     def __call__(self, table: Array) -> Scaled:
-        """Nothing is extrapolated beyond the labeled rows' range."""
-        table = table.clip(self.low, self.high)
+        reach = REACH * (self.high - self.low)
+        table = table.clip(self.low - reach, self.high + reach)
         return Scaled((table - self.mean) * self.factor, self._robust(table).clip(-_TAME, _TAME))
 
     def keys(self, table: Array, seed: int) -> Array:

@@ -14,12 +14,16 @@ from jaxstrat._base.arrays import Array, PyTree, namespace
 from jaxstrat._base.linalg import where_positive
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Loss
-from jaxstrat.weighting._learning.features import as_table, rows_last
+from jaxstrat.weighting._learning.features import REACH, as_table, rows_last
 
 # The whole-number label of a user's model is learned as a class if it has at most this many values.
 _MOST_CLASSES = 10
 # A label with more parts than this is not interpolated, which takes a score for each part.
 _MOST_PARTS = 8
+# An end of the range that has more than this share of the labels is a bound, as 0 is of counts.
+_AT_A_BOUND = 0.051
+# Beyond the labels, a score is extrapolated by at most this many of the last gap between them.
+_MOST_GAPS = 1e6
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class Labels:
         rows = jnp.arange(len(predicted))[:, None]
         above = jax.vmap(jnp.searchsorted)(self._sorted, predicted).clip(1, len(self._table[0]) - 1)
         low, high = self._sorted[rows, above - 1], self._sorted[rows, above]
-        part = ((predicted - low) / where_positive(high - low)).clip(0, 1)
+        part = ((predicted - low) / where_positive(high - low)).clip(-_MOST_GAPS, _MOST_GAPS)
         near, far = jnp.where(part > 0.5, high, low), jnp.where(part > 0.5, low, high)
         moved = jnp.where(jnp.eye(len(near), dtype=bool)[..., None], far, near)
         shares = jnp.minimum(part, 1 - part)
@@ -115,6 +119,15 @@ class Labels:
 
 
 Mix = tuple[jax.Array, jax.Array]
+
+
+def limits(targets: Array, mass: Array) -> tuple[Array, Array]:
+    """The least and the most to predict of each target, after learning from rows of that mass."""
+    xp, share = namespace(targets, mass), mass / namespace(mass).maximum(mass.sum(), 1.0)
+    seen = xp.where(mass > 0, targets, (targets @ share)[:, None])
+    low, high = seen.min(1), seen.max(1)
+    bounded = [(seen == end[:, None]) @ share > _AT_A_BOUND for end in (low, high)]
+    return low - REACH * (high - low) * ~bounded[0], high + REACH * (high - low) * ~bounded[1]
 
 
 def _over_classes(values: jax.Array, chances: jax.Array) -> Mix:

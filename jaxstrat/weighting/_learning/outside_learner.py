@@ -8,6 +8,7 @@ import numpy as np
 from jaxstrat._base.errors import InputError
 from jaxstrat.weighting._learning.cross_fit import Predictions
 from jaxstrat.weighting._learning.folds import FOLDS, UNSEEN, Folds
+from jaxstrat.weighting._learning.labels import limits
 
 _BLOCK = 50_000
 
@@ -50,7 +51,7 @@ def cross_fit_outside(
 def _trained(
     learner: Any, table: Any, targets: np.ndarray, mass: np.ndarray, seed: int
 ) -> Callable[[Any], np.ndarray]:
-    """A function that predicts the targets of some rows, within the range that it has seen."""
+    """A function that predicts the targets of some rows."""
     from sklearn.base import clone, is_classifier
     from sklearn.utils.validation import has_fit_parameter
 
@@ -78,11 +79,11 @@ def _trained(
             return lambda rows: model.predict_proba(rows) @ classes
         return lambda rows: classes[model.predict(rows)]
 
-    low, high = targets.min(0), targets.max(0)
-    models = {j: fitted(targets[:, j]) for j in np.flatnonzero(high > low)}
+    low, high = limits(targets.T, mass)
+    models = {j: fitted(targets[:, j]) for j in np.flatnonzero(np.ptp(targets, axis=0))}
 
     def predict(rows: Any) -> np.ndarray:
-        values = np.tile(low, (rows.shape[0], 1))
+        values = np.tile(targets[0], (rows.shape[0], 1))
         for j, model in models.items():
             values[:, j] = np.ravel(model.predict(rows))
         return values.clip(low, high)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxstrat._base.arrays import Carry
-from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.linalg import inverse_root, where_positive
 from jaxstrat._base.sums import gram
 
 # What the first block and each other one are at first expected to explain, over the noise.
@@ -53,8 +53,7 @@ def fit_ridge(
 
     def update(carry: Carry, _: None) -> tuple[Carry, None]:
         deviation = jnp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR) @ member)
-        lower = jnp.linalg.cholesky(identity + deviation[:, None] * zz * deviation)
-        inverse = lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+        inverse = inverse_root(identity + deviation[:, None] * zz * deviation)
         root = inverse * deviation  # of the coefficients' posterior covariance
         beta = root.T @ (root @ zy)
         noise = jnp.maximum(yy - (beta * zy).sum(), _LEAST_NOISE * yy) / n
