@@ -4,13 +4,13 @@ import codecs
 import csv
 import io
 import re
-from itertools import islice, zip_longest
+from itertools import dropwhile, islice, zip_longest
 from statistics import multimode
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from charset_normalizer import from_bytes, utils
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._layout import TOP_ROWS, find_header, rows_of_data
@@ -18,7 +18,8 @@ from jaxstrat.frames._messages import Notes, plural
 from jaxstrat.frames._table import Table
 from jaxstrat.frames._text import CODE, MISSING, decimal_marks, label, proven_marks
 
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_UTF_16 = re.compile(rb"\0[^\0]\0")  # two ASCII characters in a row
+_DECIMAL_COMMA = re.compile(r"(?<![^\n;\t|])-?\d+,\d+(?![^\n;\t|])")  # a field such as 1,5
 _TITLES = re.compile(r"\A(# .*\n|[^,;\t|\n\"]*\n)+")  # comments, and lines of a single value
 _MARKERS = ["", "NaN", *MISSING, *map(str.upper, MISSING)]
 _LONG = 1e15  # a float no longer holds every digit of a number this large
@@ -76,10 +77,11 @@ def read_delimited(
         as_text = dict.fromkeys(suspects, str)
         texts = _parse(data, name, sep=sep, names=range(width), na_values=missing, dtype=as_text)
         pattern = CODE.pattern + (r"|[-+]?[1-9]\d{0,2}\.\d{3}" if points_in_doubt else "")
-        misread = [i for i in suspects if texts[i].str.fullmatch(rf"({pattern})\s*").any()]
-        body[misread] = texts[misread]
+        for i in suspects:
+            if texts[i].str.fullmatch(rf"({CODE.pattern if i in proven else pattern})\s*").any():
+                body[i] = texts[i]
     frame = rows_of_data(body.iloc[:, : len(header)], header, skipped, name)
-    return Table(frame, name, decimal, "text", skipped, notes)
+    return Table(frame, name, decimal, "file", skipped, notes)
 
 
 def _parse(data: bytes, name: str, **options: Any) -> pd.DataFrame:
@@ -116,16 +118,15 @@ def _as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes
 
 
 def _find_encoding(raw: bytes, name: str, notes: Notes) -> str:
-    # A table is not prose, and by default would be judged as garbled. These settings reject only
-    # invalid bytes, and a start in which every other byte is zero, as UTF-16 has.
-    candidates = _ENCODINGS if b"\0" in raw else _ENCODINGS[:2]  # UTF-16 has one in each line end
-    matches = charset_normalizer.from_bytes(
-        raw, steps=1, chunk_size=24, threshold=2.5, cp_isolation=candidates
-    )
+    marked, _ = utils.identify_sig_or_bom(raw)
+    unmarked = ["utf_16_le", "utf_16_be"] if _UTF_16.search(raw) else ["utf_8", "cp1252"]
+    candidates = [marked] if marked else unmarked
+    # A table is not prose, and by default would be judged as garbled. Reject only invalid bytes.
+    matches = from_bytes(raw, steps=1, threshold=np.inf, cp_isolation=candidates)
     if not matches:
         raise UnicodeError
-    # Nearly any bytes are valid in some of these, so the usual encodings come first.
-    match = min(matches, key=lambda match: (match.encoding != "utf_8", match.encoding != "cp1252"))
+    # Nearly any bytes are valid Windows-1252, so UTF-8 comes first.
+    match = min(matches, key=lambda match: match.encoding != "utf_8")
     if match.encoding == "cp1252":
         notes.remarks.append(f"{name} is not UTF-8, and was read as Windows-1252.")
     return match.encoding
@@ -136,15 +137,13 @@ def is_separator(text: Any) -> bool:
 
 
 def _find_separator(data: bytes, name: str) -> str:
-    """The separator that gives the top rows the most regular shape."""
+    """The separator that splits the header, and gives the top rows the most regular shape."""
     if declared := re.match(rb'"?sep=([,;\t|])"?\n', data):  # Excel's way of saying it
         return declared[1].decode()
     top = _TITLES.sub("", data[:20_000].decode(errors="ignore"))
     best = [sep for sep in ",;\t|" if sep in top] or [","]
     if len(best) > 1:
-        from clevercsv.detect_pattern import SimpleDialect, pattern_score  # slow to import
-
-        scores = [pattern_score(top, SimpleDialect(s, '"', "")) for s in best]
+        scores = [_score(top, sep) for sep in best]
         best = [sep for sep, score in zip(best, scores, strict=True) if score == max(scores)]
     rows = [row for row in _top_rows(data, best[0], 200) if any(row)]
     if _usual_width(rows[:1]) <= 1 and _usual_width(rows) <= 1:
@@ -153,6 +152,23 @@ def _find_separator(data: bytes, name: str) -> str:
         kinds = " or by ".join(map(repr, best))
         raise InputError(f"The columns of {name} may be separated by {kinds}. Say which by `sep`.")
     return best[0]
+
+
+def _score(top: str, sep: str) -> tuple[bool, float]:
+    """Whether `sep` splits a header and every row below it, and how regular a shape it gives."""
+    from clevercsv.detect_pattern import SimpleDialect, pattern_score  # slow to import
+
+    rows = [row for row in _top_rows(top.encode(), sep, TOP_ROWS) if any(row)]
+    table = list(dropwhile(lambda row: len(row) == 1, rows))
+    if not table:
+        return False, 0.0
+    # Decimal commas pass over the header, which then looks like a title above a row of numbers.
+    is_full_top_row = table == rows and len(table[0]) >= _usual_width(table)
+    is_named = is_full_top_row or not any(map(decimal_marks, table[0]))
+    has_gaps = any(len(row) == 1 for row in table[:-1])  # the last row may be cut off
+    readings = top, _DECIMAL_COMMA.sub("0", top)
+    shape = min(pattern_score(text, SimpleDialect(sep, '"', "")) for text in readings)
+    return is_named and not has_gaps, shape
 
 
 def _split(stream: io.BytesIO, sep: str, *, strict: bool = False) -> Any:

@@ -15,7 +15,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat.frames._delimited import is_separator, read_delimited
 from jaxstrat.frames._layout import TOP_ROWS, find_header, rows_of_data
 from jaxstrat.frames._messages import Notes, listing, quote, tell
-from jaxstrat.frames._table import Table
+from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._text import CODE, label
 
 
@@ -31,7 +31,8 @@ def read_table(
     """Read a CSV, TSV, Parquet or xlsx file as `fit_formula` does. Each option is found if None.
 
     Codes such as 011 stay text. So does, with a warning, a column of numbers that holds a stray
-    word or whose decimal mark is in doubt. `attrs["notes"]` tells how the file was read.
+    word, a decimal mark in doubt or one number in two spellings. `attrs["notes"]` tells how the
+    file was read.
 
     Args:
         path: The file. Its content tells the format, whatever its name.
@@ -42,25 +43,29 @@ def read_table(
         sheet: The name of a workbook's sheet.
     """
     table = read_file(path, sep, decimal, encoding, header_row, sheet)
-    columns, missing = [], {}
-    for column in map(table.column_at, range(len(table.names))):
-        series = column.series.reset_index(drop=True)
-        is_text = table.header_row and is_string_dtype(series.dtype)  # Parquet declares its types
-        if is_text and column.looks_numeric() and not any(map(CODE.fullmatch, column.words())):
-            try:
-                numbers = pd.Series(column.numbers())
-            except InputError as error:
-                table.notes.caveats.append(f"{error} The column was left as text.")
-            else:
-                markers = series[numbers.isna()].unique()
-                if len(markers) == 1 and column.marked_missing().any():
-                    series, missing[column.name] = numbers, markers[0]
-        columns.append(series.infer_objects())
-    frame = pd.concat(columns, axis=1).set_axis(table.names, axis=1)
+    columns = [Column(table, label(name), series) for name, series in table.frame.items()]
+    frame = pd.concat(map(_for_frame, columns), axis=1).set_axis(table.names, axis=1)
     frame.attrs["notes"] = list(tell([table.notes]))
-    # With these, `fit_formula` reads the frame as it would the file.
-    frame.attrs |= {"jaxstrat_decimal": table.decimal, "jaxstrat_missing": missing}
     return frame
+
+
+def _for_frame(column: Column) -> pd.Series:
+    """The column as numbers if that loses nothing, or else without spaces around its text."""
+    series = column.series.reset_index(drop=True)
+    if not (column.table.header_row and is_string_dtype(series.dtype)):  # Parquet declares types
+        return series.infer_objects()
+    words = column.words()
+    if words and column.looks_numeric() and not any(map(CODE.fullmatch, words)):
+        try:
+            numbers = pd.Series(column.numbers())
+        except InputError as error:
+            problem = str(error)
+        else:
+            if numbers.nunique() == len(words):
+                return numbers
+            problem = f"Column {quote(column.name)} spells a number in two ways, like 1.1 and 1.10."
+        column.table.notes.caveats.append(f"{problem} The column was left as text.")
+    return series.map(lambda value: value.strip() or None if isinstance(value, str) else value)
 
 
 def load(data: Any, name: str) -> Table:
@@ -70,7 +75,7 @@ def load(data: Any, name: str) -> Table:
     elif isinstance(data, str | os.PathLike):
         table = read_file(data)
     elif isinstance(data, pd.DataFrame):
-        table = Table(data, name, data.attrs.get("jaxstrat_decimal"))
+        table = Table(data, name)
     elif isinstance(data, Mapping):
         try:
             table = Table(pd.DataFrame(data), name)
@@ -109,14 +114,14 @@ def read_file(
     except OSError as error:
         raise InputError(f"Can't read {os.fspath(path)}: {error.strerror}.") from None
     if raw.startswith(b"PAR1") and b"\0" in raw:
-        return Table(_read_parquet(raw, name), name, decimal, "typed file")
+        return Table(_read_parquet(raw, name), name, decimal, "file")
     if raw.startswith(b"PK\x03\x04"):
         notes, grid = Notes(), _choose_sheet(_read_sheets(raw, name), name, sheet)
         top = grid.head(TOP_ROWS + (header_row or 0)).to_numpy()
         rows = [["" if pd.isna(value) else label(value) for value in row] for row in top]
         skipped = find_header(rows, name, header_row, notes) + 1
         frame = rows_of_data(grid.iloc[skipped:].infer_objects(), rows[skipped - 1], skipped, name)
-        return Table(frame, name, decimal, "typed file", skipped, notes)
+        return Table(frame, name, decimal, "file", skipped, notes)
     if raw.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or encrypted Excel file. Save it as xlsx or CSV.")
     if sheet is not None:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -28,7 +27,7 @@ class Table:
     frame: pd.DataFrame
     name: str = "the table"
     decimal: str | None = None
-    origin: Literal["frame", "text", "typed file"] = "frame"
+    origin: Literal["frame", "file"] = "frame"
     header_row: int | None = None
     notes: Notes = field(default_factory=Notes)
     _columns: dict[int, Column] = field(default_factory=dict, repr=False)
@@ -52,20 +51,11 @@ class Table:
         exact = [i for i, own in enumerate(self.names) if own == name]
         return exact or [i for i, own in enumerate(self.names) if own.lower() == name.lower()]
 
-    def column_at(self, i: int) -> Column:
-        if i not in self._columns:
-            series = self.frame.iloc[:, i]
-            # "NA" may be a level, so it is put back where `read_table` turned it into NaN.
-            if marker := self.frame.attrs.get("jaxstrat_missing", {}).get(self.names[i]):
-                series = series.astype(object).fillna(marker)
-            column = Column(self, self.names[i], series)
-            self._columns[i] = column.typed() if self.origin == "text" else column
-        return self._columns[i]
-
     def column(self, name: Any) -> Column:
         found = self.matches(name)
         if len(found) == 1:
-            return self.column_at(found[0])
+            i = found[0]
+            return self._columns.setdefault(i, Column(self, self.names[i], self.frame.iloc[:, i]))
         if found:
             raise InputError(
                 f"There are {len(found)} columns called {quote(name)} in {self.name}. "
@@ -114,13 +104,6 @@ class Column:
         texts = [label(value) for value in values]
         blank = np.array([not text for text in texts] + [True])
         return np.where(blank[codes], -1, codes), values, texts
-
-    def typed(self) -> Column:
-        """The column as numbers if every row's text is one, such as "1 234,5", and none a code."""
-        if not self.stored_as_numbers and all(map(_text.is_quantity, self.distinct[2])):
-            with contextlib.suppress(InputError):  # it is raised again if numbers are needed
-                return replace(self, series=pd.Series(self.numbers()))
-        return self
 
     def per_row(self, by_code: Sequence[Any] | np.ndarray, empty: Any) -> np.ndarray:
         return np.append(np.asarray(by_code, dtype=type(empty)), empty)[self.distinct[0]]
@@ -190,7 +173,7 @@ class Column:
             )
         return self.table.decimal or "."
 
-    def categories(self, known: Iterable[str] = ()) -> pd.Categorical:
+    def categories(self, known: Collection[str] = ()) -> pd.Categorical:
         """The column as text levels: in their declared order if any, or else sorted.
 
         Yes, no, true and false are one level each in any letter case, spelled as in `known`.
@@ -201,6 +184,10 @@ class Column:
             if text.lower() in TRUTH:
                 spelling.setdefault(text.lower(), text)
         texts = [spelling.get(text.lower(), text) for text in texts]
+        if self.table.decimal == ",":  # an "NA" keeps 1,5 as text, and `known` may have it as 1.5
+            unknown = [text for text in texts if "," in text and text not in known]
+            numbers = {t: label(_text.number(t, ",")) for t in unknown if _text.decimal_marks(t)}
+            texts = [numbers[text] if numbers.get(text) in known else text for text in texts]
         dtype = self.series.dtype
         if declared := self.stored_as_categories:
             order = np.argsort(dtype.categories.get_indexer(values)).tolist()

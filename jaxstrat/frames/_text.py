@@ -49,11 +49,6 @@ def proven_marks(texts: Iterable[str]) -> set[str]:
     return {min(marks) for text in texts if len(marks := decimal_marks(text)) == 1}
 
 
-def is_quantity(text: str) -> bool:
-    """Whether `text` can stand in a column of numbers: it is empty, or a number and no code."""
-    return not text or (bool(decimal_marks(text)) and not CODE.fullmatch(text))
-
-
 def is_ambiguous(text: str) -> bool:
     """Whether `text` is a different number under each decimal mark, like 1,234 or 1.234."""
     return ("," in text or "." in text) and len(decimal_marks(text)) == 2

@@ -90,7 +90,6 @@ SAME = {
         )
     ),
     "strata NA and None": CLEAN.replace("pass", "NA").replace("fail", "None"),
-    "strata 1 and NA": CLEAN.replace("pass", "NA").replace("fail", "1"),
     "strata 01 and 1": CLEAN.replace("pass", "01").replace("fail", "1"),
     "long identifiers": CLEAN.replace("pass", f"{2**60}").replace("fail", f"{2**60 + 1}") + "\n",
     "parquet": TABLE.set_index("judge").to_parquet(),
@@ -121,6 +120,7 @@ REFUSED = {
     "is empty": "\n\n",
     "no rows of data": LINES[0],
     "Name its encoding": bytes(range(256)) * 4,
+    "is not text in UTF-8": b"\xef\xbb\xbfy,g\n1,Z\xc3\xbcrich\n2,caf\xe9\n",
     "not a readable xlsx": workbook(TABLE.head())[:300],
     "not a whole Parquet": TABLE.to_parquet()[:300],
     "old or encrypted Excel": b"\xd0\xcf\x11\xe0",
@@ -204,6 +204,11 @@ def test_a_tiny_file_with_one_unusual_letter(save, letter, encoding):
         ("x;y\n1,5;2,5\n", {"x": [1.5], "y": [2.5]}),
         ("Title\n\nx\ty\nDoe, J.\tRoe, K.\n", {"x": ["Doe, J."], "y": ["Roe, K."]}),
         ("x,y\n1,a|b\n2,c|d\n", {"x": [1, 2], "y": ["a|b", "c|d"]}),
+        ("id,2024\n1,a|b|c\n2,c|d|e\n", {"id": [1, 2], "2024": ["a|b|c", "c|d|e"]}),
+        ("Gewicht, kg;Länge, cm\n1,5;2,5\n", {"Gewicht, kg": [1.5], "Länge, cm": [2.5]}),
+        ('x,z\n011 ,code \n12," two\nlines "\n', {"x": ["011", "12"], "z": ["code", "two\nlines"]}),
+        ("x;Länge, cm\nDoe, J.;2,5\n", {"x": ["Doe, J."], "Länge, cm": [2.5]}),
+        ("x,region\n1,NA\n", {"x": [1], "region": ["NA"]}),
     ],
 )
 def test_small_and_one_column_files(save, content, expected):
@@ -254,3 +259,81 @@ def test_the_data_frame_has_the_types_that_the_file_shows(save):
 def test_an_option_without_a_meaning_is_refused(save, option):
     with pytest.raises(js.InputError, match=f"`{next(iter(option))}`"):
         js.read_table(save(CLEAN), **option)
+
+
+@pytest.mark.parametrize("sep", ";\t|")
+def test_decimal_commas_in_short_rows_are_not_the_separator(save, sep):
+    content = "x;z;y\n" + "1,5;2,5;1\n" * 10 + "2,5;2,5\n" * 30
+    with pytest.warns(js.JaxstratWarning, match="30 rows with too few cells"):
+        table = js.read_table(save(content.replace(";", sep)))
+    assert table.sum().to_dict() == {"x": 90, "z": 100, "y": 10}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_under_a_japanese_header(save, encoding):
+    table = js.read_table(save("温度計の値と湿度の値,x\n1,2\n3,4\n".encode(encoding)))
+    assert table.to_dict("list") == {"温度計の値と湿度の値": [1, 3], "x": [2, 4]}
+
+
+def with_levels(levels, sep=",", decimal="."):
+    """A file in which the mean of y is 0, 1, 2 and so on in the levels of z."""
+    y = np.add.outer([-0.5, 0.5] * 10, range(len(levels))).ravel()
+    return csv(pd.DataFrame({"y": y, "z": levels * 20}), sep=sep, decimal=decimal)
+
+
+def coefficients(formula, data):
+    fit = js.fit_formula(formula, data, "linear")
+    return dict(zip(fit.names, np.round(fit.coef, 4).tolist(), strict=True))
+
+
+def test_a_data_frame_means_what_it_holds_after_an_edit(save):
+    table = js.read_table(save(with_levels(["1", "2", "3", "NA"])))
+    categories = table.dropna().astype({"z": int}).astype({"z": "category"})
+    assert coefficients("y ~ z", categories) == {"Intercept": 0, "z[T.2]": 1, "z[T.3]": 2}
+    table["z"] = pd.cut(table.z, [0, 1, 3], labels=["low", "high"])
+    assert coefficients("y ~ z", table.dropna()) == {"Intercept": 0, "z[T.high]": 1.5}
+    with pytest.raises(js.InputError, match="'z' is empty"):
+        coefficients("y ~ z", table)
+
+
+def test_na_among_numbers_is_a_stratum_in_the_file_and_empty_in_the_data_frame(save):
+    path = save(CLEAN.replace("pass", "NA").replace("fail", "1"))
+    assert_same(js.fit_formula(FORMULA, path, strata="judge"), clean_fit())
+    with pytest.raises(js.InputError, match="'judge' is empty"):
+        js.fit_formula(FORMULA, js.read_table(path), strata="judge")
+
+
+def test_two_spellings_of_a_number_stay_apart_in_the_data_frame(save):
+    path = save(with_levels(["1.1", "1.10", "1.2", "NA"]))
+    with pytest.warns(js.JaxstratWarning, match="'z' spells a number in two ways"):
+        table = js.read_table(path)
+    expected = {"Intercept": 0, "C(z)[T.1.10]": 1, "C(z)[T.1.2]": 2, "C(z)[T.NA]": 3}
+    assert coefficients("y ~ C(z)", table) == coefficients("y ~ C(z)", path) == expected
+
+
+def test_formatted_numbers_keep_their_spelling_as_levels(save):
+    fit = coefficients("y ~ C(z)", save(with_levels(["950", "1 200", "2 500"])))
+    assert fit == {"Intercept": 1, "C(z)[T.2 500]": 1, "C(z)[T.950]": -1}
+
+
+@pytest.mark.parametrize("levels", [["500", "1 000", "750"], ["0,5", "1,5", "2,5"]])
+def test_formatted_numbers_match_the_same_text_as_strata(save, levels):
+    path = save(with_levels(levels, sep=";"))
+    pool = pd.DataFrame({"z": np.repeat(levels, [20, 30, 50])})
+    for target in {"pool": pool}, {"marginal": dict(pool.z.value_counts(normalize=True))}:
+        fit = js.fit_formula("y ~ 1", path, "linear", strata="z", **target)
+        assert fit.coef[0] == pytest.approx(1.3)
+
+
+@pytest.mark.parametrize("decimal", ".,")
+def test_an_na_in_the_pool_file_does_not_rename_its_strata(save, tmp_path, decimal):
+    content = with_levels(["0,5", "1,5", "2,5"], sep=";", decimal=decimal)
+    pool = tmp_path / "pool.csv"
+    pool.write_text("z;k\n" + "0,5;a\n" * 200 + "1,5;a\n" * 300 + "2,5;a\n" * 500 + "NA;a\n")
+    fit = js.fit_formula("y ~ 1", save(content), "linear", strata="z", pool=pool)
+    assert fit.coef[0] == pytest.approx(1.3, abs=0.002)  # NA joins another stratum
+
+
+def test_a_column_that_proves_its_decimal_point_is_numbers_beside_decimal_commas(save):
+    fit = coefficients("y ~ C(z)", save(with_levels(["0.5", "1.250"], sep=";", decimal=",")))
+    assert fit == {"Intercept": 0, "C(z)[T.1.25]": 1}
