@@ -62,8 +62,10 @@ def _fit(options: dict[str, Any]) -> str:
     layout = {name: options.pop(name) for name in _FILE_OPTIONS}
     options["data"] = read_file(options.pop("file"), **layout)
     options["model"] = _model(options["model"])
-    for name in "strata", "calibrate":
+    learning = options["learn"] is not None
+    for name in "strata", "calibrate", "learn":
         options[name] = _columns(options[name], options["data"].names)
+    options["learn"] = options["learn"] or learning
     for name in "pool", "marginal":
         if isinstance(options[name], str):
             # Where the table lies differs from file to file; how they were saved seldom does.
@@ -74,9 +76,10 @@ def _fit(options: dict[str, Any]) -> str:
     return "\n".join(map(_printable, fit.summary(level).splitlines()))
 
 
-def _columns(given: list[str] | None, names: list[str]) -> list[str] | None:
+def _columns(given: list[str | None] | None, names: list[str]) -> list[str] | None:
     """Split "a,b" into two names, unless it is the name of one column."""
-    return given and [part for text in given for part in ([text] if text in names else _list(text))]
+    texts = [text for text in given or [] if text is not None]
+    return [part for text in texts for part in ([text] if text in names else _list(text))] or None
 
 
 def _model(text: str) -> Any:
@@ -202,6 +205,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--penalty", type=float, default=0.0, metavar="NUMBER", help="a ridge penalty")
 
     add = fit.add_argument_group("what the unlabeled rows tell (choose one)").add_argument
+    add(
+        "--learn",
+        action="append",
+        nargs="?",
+        metavar="COLUMN",
+        help="predict the outcome from it and the formula's terms; or several: a,b; or none",
+    )
     add("--strata", action="append", metavar="COLUMN", help="match its shares; or several: a,b")
     add("--predictions", metavar="COLUMN", help="another system's guess at every row's outcome")
     add("--calibrate", action="append", metavar="COLUMN", help="match its mean; or several: a,b")

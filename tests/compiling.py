@@ -23,6 +23,8 @@ PROBE = "import jax; jax.jit(lambda: 0).lower().compile()"
 # Tests that use the same programs go to one worker, which then traces each program once. The
 # longest come first, and every other file goes by itself to the worker that is free.
 TOGETHER = {
+    "learned": ("weighting/test_learned.",),
+    "learned_coverage": ("weighting/test_learned_coverage",),
     "fits": ("bad_input/", "fitting/", "inference/test_jackknife", "results/", "weighting/"),
     "tables": ("frames/", "test_cli", "test_plot"),
     "docs": ("test_docs",),

@@ -76,6 +76,12 @@ def test_a_marginal_inline_or_from_a_file(run):
         np.testing.assert_allclose([row["estimate"] for row in rows], expected.coef)
 
 
+def test_learn_takes_columns_or_none(run):
+    for flags, learn in (["--learn", "judge"], "judge"), (["--learn"], True):
+        expected = js.fit_formula(FORMULA, reviews(), learn=learn).summary()
+        assert run(*FIT[:3], *flags)[1] == expected + "\n"
+
+
 def test_what_a_model_file_prints_stays_out_of_the_result(run):
     Path("mine.py").write_text("import jaxstrat\nprint('noise')\nm = jaxstrat.models.logistic()\n")
     status, out, err = run(*FIT, "--model", "mine.py:m", "--json")

@@ -6,6 +6,7 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 
 from jaxstrat._base import tolerances
+from jaxstrat._base.arrays import Array
 
 # Up to this size an elementwise sweep, which vectorizes over a batch, beats a LAPACK call.
 _SMALL = 100
@@ -49,7 +50,7 @@ def inverse_root(matrix: jax.Array) -> jax.Array:
 
 
 @inverse_root.defjvp
-def _inverse_root_jvp(matrix: tuple[jax.Array], change: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+def _inverse_root_jvp(matrix: tuple[Array], change: tuple[Array]) -> tuple[Array, Array]:
     root = inverse_root(*matrix)
     inner = jnp.tril(root @ symmetric(*change) @ root.T)
     return root, (jnp.diag(jnp.diagonal(inner)) / 2 - inner) @ root

@@ -10,6 +10,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._fitting.entry import fit_named_rows
 from jaxstrat.frames import _formula, _weighting
 from jaxstrat.frames._coding import Coding
+from jaxstrat.frames._features import by_learning
 from jaxstrat.frames._files import load
 from jaxstrat.frames._formula_fit import FormulaFit
 from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
@@ -28,6 +29,7 @@ def fit_formula(
     strata: str | Sequence[str] | None = None,
     predictions: str | None = None,
     calibrate: str | Sequence[str] | None = None,
+    learn: bool | str | Sequence[str] | None = None,
     pool: Any = None,
     marginal: Any = None,
     means: Mapping[str, float] | None = None,
@@ -51,6 +53,8 @@ def fit_formula(
         strata: One column or several, to post-stratify on.
         predictions: In place of `strata`, a column of another system's guesses at the outcome.
         calibrate: In place of either, one column or several whose means the weights must match.
+        learn: In place of those, columns to predict the outcome from, besides the formula's own.
+            They may hold text and empty cells. True uses the formula's alone.
         pool: A separate, fair sample of the target. By default it is every row of `data`.
         marginal: In place of a pool, the strata's exact shares or counts: a mapping or Series by
             stratum, or a table with the strata's columns and one more.
@@ -63,18 +67,21 @@ def fit_formula(
         penalty: As in `fit`, except that a built-in model's intercepts are left free.
         covariance: "jackknife" or "plugin".
     """
+    learn = None if learn is False else learn
     check_options(locals())
+    features = [] if learn is True else column_names(learn, "learn")
     strata, calibrate = column_names(strata, "strata"), column_names(calibrate, "calibrate")
+    weighted = bool(strata or predictions or calibrate or learn)
     kind, table, notes = outcome_kind(model), load(data, "the table"), Notes()
     if isinstance(marginal, Mapping | pd.Series):
         marginal = _weighting.as_marginal(marginal, strata)
     marginal = None if marginal is None else load(marginal, "the marginal")
     if pool is not None:
         pool = load(pool, "the pool")
-    elif (strata or predictions or calibrate) and marginal is None and means is None:
+    elif weighted and marginal is None and means is None:
         pool = table
 
-    reserved = [*strata, *calibrate, *filter(None, [predictions, groups, base_weights])]
+    reserved = [*strata, *calibrate, *features, *filter(None, [predictions, groups, base_weights])]
     left, terms = _formula.parse(formula, table, reserved)
     outcome = read_outcome(left, table, kind, event, levels, notes)
     source = _weighting.LabeledTable(table, outcome.labeled, pool, notes)
@@ -92,13 +99,15 @@ def fit_formula(
         weighting = _weighting.by_calibration(source, calibrate, means, base)
     elif predictions is not None:
         weighting = _weighting.by_predictions(source, predictions, outcome, coding, family, base)
+    elif learn:
+        weighting = by_learning(source, features, coding, family, base)
     elif base is not None:
         weighting = importance_weights(base)
     options = family.options(x, y, penalty) | {"covariance": covariance}
     if groups is not None:
         options["groups"], options["pool_groups"] = _weighting.groups(source, groups)
 
-    notes.remarks += _remarks(source, outcome, family, bool(strata or predictions or calibrate))
+    notes.remarks += _remarks(source, outcome, family, weighted)
     # Before the fit, which may fail for one of the caveats.
     told = tell([notes, *(t.notes for t in (table, source.other_pool, marginal) if t is not None)])
     rows = np.flatnonzero(outcome.labeled)

@@ -5,7 +5,7 @@ from typing import Any
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._text import label
 
-_WEIGHTINGS = ("strata", "predictions", "calibrate")
+_WEIGHTINGS = ("strata", "predictions", "calibrate", "learn")
 _NEEDS = {
     "pool": _WEIGHTINGS,
     "marginal": ("strata",),
@@ -20,7 +20,7 @@ def check_options(options: dict[str, Any]) -> None:
     if len(chosen := [name for name in _WEIGHTINGS if name in given]) > 1:
         raise InputError(
             f"`{chosen[0]}` and `{chosen[1]}` each set the weights, so choose one. To use several "
-            "columns at once, name them all in `strata`, or all in `calibrate`."
+            "columns at once, name them all in `learn`, in `strata` or in `calibrate`."
         )
     for name, partners in _NEEDS.items():
         if name in given and given.isdisjoint(partners):

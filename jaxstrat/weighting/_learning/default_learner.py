@@ -42,6 +42,7 @@ class Learners(NamedTuple):
     chosen: jax.Array  # the positions of the features that matter most
     relevance: jax.Array  # their shares in a squared distance
     ridge: Ridge
+    leading: jax.Array  # the direction in which the targets' predictions vary most
     link: Ridge
     centre: jax.Array  # these four describe each target
     scale: jax.Array
@@ -65,7 +66,8 @@ class Learners(NamedTuple):
         chosen = pick(lambda one: z.tame[one.chosen])
         terms = jnp.concatenate(_terms(z.plain, chosen, own(self.relevance)))
         u = pick(lambda one: one.ridge(terms))
-        bends = jax.vmap(lambda u: jnp.concatenate(_bends(u)))(u)
+        index = (own(self.leading) * u).sum(0)
+        bends = jax.vmap(lambda u: jnp.concatenate(_bends(u, index, len(self.low[0]))))(u)
         u += pick(lambda one: jax.vmap(Ridge.__call__)(one.link, bends)[:, 0])
         return (own(self.centre) + own(self.scale) * u).clip(own(self.low), own(self.high))
 
@@ -82,10 +84,13 @@ def _train(z: Scaled, targets: jax.Array, mass: jax.Array) -> Learners:
     relevance /= relevance.sum()
     terms = _terms(z.plain, z.tame[chosen], relevance[:, None])
     ridge, left_out = fit_ridge(terms, y, mass, rounds=4)
-    link = jax.vmap(lambda u, y: fit_ridge(_bends(u), (y - u)[None], mass, rounds=3)[0])
-    return Learners(
-        chosen, relevance, ridge, link(left_out, y), centre, scale, *limits(targets, mass)
-    )
+    leading = _leading(gram(left_out, mass))
+
+    def bend(u: jax.Array, target: jax.Array) -> Ridge:
+        return fit_ridge(_bends(u, leading @ left_out, len(y)), (target - u)[None], mass, 3)[0]
+
+    link = jax.vmap(bend)(left_out, y)
+    return Learners(chosen, relevance, ridge, leading, link, centre, scale, *limits(targets, mass))
 
 
 def _terms(plain: jax.Array, chosen: jax.Array, relevance: jax.Array) -> list[jax.Array]:
@@ -102,9 +107,23 @@ def _bumps(z: jax.Array) -> jax.Array:
     return jnp.exp(-((z[:, None] - _KNOTS[:, None]) ** 2))
 
 
-def _bends(u: jax.Array) -> list[jax.Array]:
-    """The blocks of the third regression: a line, and ramps that add up to any broken line."""
-    return [u[None], u.clip(_BENDS[:, None] - 0.25, _BENDS[:, None] + 0.25)]
+def _bends(u: jax.Array, index: jax.Array, targets: int) -> list[jax.Array]:
+    """The blocks of the third regression: a line, and ramps that add up to any broken line.
+
+    Among several targets, one may be a bent function of the others' common `index`, as the middle
+    class of a scale is.
+    """
+    ramps = (v.clip(_BENDS[:, None] - 0.25, _BENDS[:, None] + 0.25) for v in (u, index)[:targets])
+    return [u[None], *ramps]
+
+
+def _leading(matrix: jax.Array) -> jax.Array:
+    """Nearly the first eigenvector of a matrix of sums of squares, from a high power of it."""
+    for _ in range(4):
+        matrix /= where_positive(jnp.trace(matrix))
+        matrix @= matrix
+    column = matrix[jnp.diagonal(matrix).argmax()]
+    return column / jnp.sqrt(where_positive(column @ column))
 
 
 def _relevance(z: Scaled, y: jax.Array, mass: jax.Array) -> jax.Array:

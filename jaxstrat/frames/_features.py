@@ -1,0 +1,137 @@
+"""From the columns named by `learn` to a learned weighting. Any cell of them may be empty."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxstrat._base.errors import InputError
+from jaxstrat.frames._coding import Coding
+from jaxstrat.frames._messages import quote
+from jaxstrat.frames._models import Family
+from jaxstrat.frames._table import Column
+from jaxstrat.frames._weighting import LabeledTable
+from jaxstrat.weighting._learned import learned
+from jaxstrat.weighting._protocol import Weighting
+
+# A text column gives a feature for this many of its commonest levels, or words, at most.
+_MOST_TERMS = 200
+# The pool's features take 2 GB at this many numbers.
+_MOST_NUMBERS = 250_000_000
+# The labeled rows' share of empty cells may differ from the pool's by this many standard errors.
+_UNFAIR = 6.0
+
+
+class _Features(NamedTuple):
+    """What one column gives the learner, for any rows of that column in any table."""
+
+    width: int
+    of: Callable[[Column, np.ndarray], np.ndarray]
+
+
+def by_learning(
+    source: LabeledTable,
+    names: Sequence[str],
+    coding: Coding,
+    family: Family,
+    base: np.ndarray | None,
+) -> Weighting:
+    """Learn from the formula's own columns and from those `names`."""
+    pool, labeled = source.pool, source.labeled
+    assert pool is not None
+    columns = [(source.table.column(name), pool.column(name)) for name in names]
+    coded = [_code(own, labeled, theirs, base) for own, theirs in columns]
+    for name, features in zip(names, coded, strict=True):
+        if not features.width:
+            source.notes.caveats.append(
+                f"Nothing can be learned from {quote(name)}: no two labeled rows share a value or "
+                "a word in it."
+            )
+    width = sum(features.width for features in coded)
+    if not width and family.name == "mean":
+        raise InputError("A mean has no terms to learn from, so `learn` must name useful columns.")
+    if width * len(pool) > _MOST_NUMBERS:
+        raise InputError(
+            f"`learn` would make {width:,} features for each of {len(pool):,} rows, and the limit "
+            f"is {_MOST_NUMBERS:,} numbers. Name fewer text columns, or give a smaller `pool`."
+        )
+    pool_x = family.features(coding.matrix(pool))
+    if not width:
+        return learned(pool_x=pool_x, base_weights=base)
+    own, theirs = (
+        np.hstack(
+            [features.of(pair[side], rows) for features, pair in zip(coded, columns, strict=True)]
+        )
+        for side, rows in enumerate([labeled, np.ones(len(pool), bool)])
+    )
+    return learned(own, pool=theirs, pool_x=pool_x, base_weights=base)
+
+
+def _code(own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | None) -> _Features:
+    """No label is used in choosing the features."""
+    if own.series.dtype.kind in "mM" or (not own.stored_as_categories and own.looks_numeric()):
+        values = _numbers(own)[labeled]
+        _refuse_unfair(own.name, np.isnan(values), np.isnan(_numbers(pool)), base)
+        return _of_numbers(values)
+    levels = own.categories()[labeled]
+    _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), base)
+    return _of_text(levels)
+
+
+def _numbers(column: Column) -> np.ndarray:
+    if column.series.dtype.kind in "mM":
+        ticks = column.series.dt.as_unit("us").astype("int64").to_numpy(float)
+        return np.where(column.series.isna(), np.nan, ticks)
+    numbers = column.numbers(", or make the column a categorical one")
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _of_numbers(labeled: np.ndarray) -> _Features:
+    """The value, or the median in place of none. If a labeled row has none, also a mark of that."""
+    known = labeled[~np.isnan(labeled)]
+    median, width = np.median(known) if len(known) else 0.0, 1 + (len(known) < len(labeled))
+
+    def of(column: Column, rows: np.ndarray) -> np.ndarray:
+        empty = np.isnan(values := _numbers(column)[rows])
+        return np.column_stack([np.where(empty, median, values), empty][:width])
+
+    return _Features(width, of)
+
+
+def _of_text(labeled: pd.Categorical) -> _Features:
+    """A mark for each common level. In free text, where most values stand alone, for each word."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    texts = labeled.add_categories([""]).fillna("")
+    counts = pd.Series(texts).value_counts()
+    is_free = counts[counts > 1].sum() < (len(texts) + counts.get("", 0)) / 2
+    split = CountVectorizer().build_analyzer() if is_free else lambda text: [text]
+    rows = pd.Series(
+        [term for text in texts for term in set(split(text))], dtype=object
+    ).value_counts()
+    terms = rows[rows > 1].sort_index().nlargest(_MOST_TERMS).index.tolist()
+
+    def of(column: Column, rows: np.ndarray) -> np.ndarray:
+        if not terms:
+            return np.zeros((rows.sum(), 0))
+        values = column.categories(labeled.categories)[rows].remove_unused_categories()
+        marks = CountVectorizer(analyzer=split, vocabulary=terms, binary=True, dtype=float)
+        return marks.transform([*values.categories, ""])[values.codes].toarray()
+
+    return _Features(len(terms), of)
+
+
+def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, base: np.ndarray | None) -> None:
+    """A column that was filled in during the labeling would bias the fit."""
+    weights = np.ones(len(own)) if base is None or not base.any() else base
+    weights = weights / weights.sum()
+    share, target = weights @ own, pool.mean()
+    middle = (share + target) / 2
+    variance = middle * (1 - middle) * (weights @ weights + 1 / len(pool))
+    if (share - target) ** 2 > _UNFAIR**2 * variance:
+        raise InputError(
+            f"Column {quote(name)} is empty in {share:.0%} of the labeled rows, but in "
+            f"{target:.0%} of the pool. `learn` takes only what is known of a row, labeled or not. "
+            "Drop the column or, if some rows were labeled more often, give `base_weights`."
+        )
