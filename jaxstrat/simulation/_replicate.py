@@ -6,12 +6,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, subjaxprs
+from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxstrat._base.arrays import PyTree, float64, to_host, tracing
@@ -21,6 +22,7 @@ from jaxstrat._input.containers import num_rows
 from jaxstrat.models._model import as_pytree
 
 _TURNS = 16
+_LAPACK = {"cholesky", "eigh", "lu", "svd", "triangular_solve"}
 
 
 def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
@@ -62,7 +64,8 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
             output[start : start + done] = np.asarray(values)[:done]
         return done
 
-    _run_all(run, range(0, part, chunk), threads, part)
+    with _linear_algebra_threads(traced.jaxpr.jaxpr, busy=part > chunk):
+        _run_all(run, range(0, part, chunk), threads, part)
     return results if jax.process_count() == 1 else _gathered(results, size)
 
 
@@ -135,20 +138,30 @@ def _threads(devices: list[Any]) -> int:
     return max(1, (cores or 1) // len(devices))
 
 
+def _linear_algebra_threads(program: Jaxpr, busy: bool) -> AbstractContextManager[Any]:
+    """If the chunks keep the cores `busy`, LAPACK's own threads would only spin beside them."""
+    if not busy or _LAPACK.isdisjoint(equation.primitive.name for equation in _equations(program)):
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
+def _equations(program: Jaxpr) -> Iterator[JaxprEqn]:
+    yield from program.eqns
+    for inner in subjaxprs(program):
+        yield from _equations(inner)
+
+
 def _sizes(program: Jaxpr, per_worker: int) -> tuple[int, int]:
     """How many replicates run side by side, and how many such turns make one call of the program.
 
     The first keeps the largest array in fast memory. The second spreads the cost of a call,
     yet keeps it short enough for Ctrl-C to be heard. Both are powers of 2.
     """
-
-    def sizes(program: Jaxpr) -> Iterator[int]:
-        for equation in program.eqns:
-            yield from (math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars)
-        for inner in subjaxprs(program):
-            yield from sizes(inner)
-
-    fitting = max(1, fast_memory() // max(256, *sizes(program), 1))
+    outputs = (v.aval for equation in _equations(program) for v in equation.outvars)
+    largest = max((math.prod(getattr(a, "shape", ())) for a in outputs), default=1)
+    fitting = max(1, fast_memory() // max(256, largest))
     enough = 1 << (per_worker - 1).bit_length()
     lanes = min(1 << (fitting.bit_length() - 1), enough)
     return lanes, min(_TURNS, enough // lanes) if lanes >= 8 else 1

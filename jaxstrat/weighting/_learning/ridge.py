@@ -64,5 +64,6 @@ def fit_ridge(
     prior = np.where(is_other, _OTHER_SIGNAL, _FIRST_SIGNAL) / size
     _, root, beta = lax.scan(update, (prior, identity, zy), length=rounds)[0]
     fit = Ridge(target_means - term_means @ beta, beta.T)
-    leverage = jnp.minimum(1 / n + ((root @ z) ** 2).sum(0), _MOST_LEVERAGE)
+    # As a product: XLA fuses a plain sum with the matrix product, and takes five times as long.
+    leverage = jnp.minimum(1 / n + (z.T @ root.T) ** 2 @ jnp.ones(len(z)), _MOST_LEVERAGE)
     return fit, targets - (targets - fit(terms)) / (1 - leverage)
