@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CORPUS := .cache/spam-assassin
-EXPERIMENTS := talk shift open_question clusters model_coverage few_disagreements assumptions \
+EXPERIMENTS := talk learned shift open_question clusters model_coverage few_disagreements assumptions \
 	planning coverage_study
-BENCHMARKS := speed scale large_file sparse_memory ppi_accuracy
+BENCHMARKS := speed scale large_file sparse_memory ppi_accuracy cross_ppi learned_speed
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
@@ -42,8 +42,9 @@ experiments: $(VENV)/experiments.installed $(CORPUS)
 coverage: $(VENV)/experiments.installed
 	$(BIN)/python experiments/coverage_study.py
 
-text: $(VENV)/experiments.installed $(CORPUS)
+text: $(VENV)/text.installed $(CORPUS)
 	$(BIN)/python experiments/text.py $(CORPUS)
+	$(BIN)/python experiments/text_learned.py $(CORPUS)
 
 leaderboard: $(VENV)/experiments.installed
 	$(BIN)/python experiments/leaderboard.py "$(or $(BATTLES),$(error Set BATTLES to the folder of human.json))"

@@ -1,7 +1,8 @@
 """The talk's simulation: how fast do excess risk and coverage reach their limits?
 
 The population is a reconstruction (see _populations.py), fitted by logistic regression. "literal"
-is the talk's estimator with the plug-in covariance, and "default" is what jaxstrat does unasked.
+is the talk's estimator with the plug-in covariance, and "default" is what jaxstrat does unasked
+with strata. "learned" is js.learned.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,19 +27,20 @@ def main() -> None:
     sizes = report.size([200, 500, 1000, 2000, 5000, 20_000, 100_000, 200_000], [500, 200_000])
     simulate = partial(js.simulate, model, replicates=report.size(2000, 128))
 
-    runs: Runs = {"supervised": [], "literal": [], "default": []}
+    runs: Runs = {"supervised": [], "literal": [], "default": [], "learned": []}
     for n in report.progress(sizes, "the talk's experiment"):
         draw = partial(simulate, population, n=n, key=jax.random.key(n))
-        default = draw()
+        default = draw(learned=True)
         runs["supervised"].append(default["supervised"])
         runs["literal"].append(draw(min_count=0, covariance="plugin")["stratified"])
         runs["default"].append(default["stratified"])
+        runs["learned"].append(default["learned"])
     exact = js.asymptotics(model, population)
     limits = {name: float(limit.scaled_excess_risk) for name, limit in exact.items()}
 
     report.table(
         "talk-risk",
-        ["n", *runs, "default ÷ supervised", "failed: supervised", "literal", "default"],
+        ["n", *runs, "failed"],
         risk_rows(runs, limits),
     )
     report.table(
@@ -55,19 +57,15 @@ def main() -> None:
 
 
 def risk_rows(runs: Runs, limits: dict[str, float]) -> Iterator[list[str]]:
-    for supervised, literal, default in zip(*runs.values(), strict=True):
-        each = supervised, literal, default
-        ratio = np.nanmean(default.excess_risk) / np.nanmean(supervised.excess_risk)
-        failed = [f"{run.failed:.1%}" for run in each]
-        yield [f"{default.n:,}", *map(scaled_risk, each), f"{ratio:.2f}", *failed]
+    for each in zip(*runs.values(), strict=True):
+        yield [f"{each[0].n:,}", *map(scaled_risk, each), f"{max(run.failed for run in each):.1%}"]
     alone, weighted = limits["supervised"], limits["stratified"]
-    values = [f"{value:.4f}" for value in (alone, weighted, weighted)]
-    yield ["limit, ½ tr(JΣ)", *values, f"{weighted / alone:.2f}", "", "", ""]
+    yield ["limit, ½ tr(JΣ)", *(f"{value:.4f}" for value in (alone, *[weighted] * 3)), ""]
 
 
 def coverage_rows(runs: Runs) -> Iterator[list[str]]:
     for each in zip(*runs.values(), strict=True):
-        default = each[-1]
+        default = each[2]
         covered = [*(run.coverage() for run in each), default.coverage(symmetric=True)]
         widths = np.diff(default.conf_int()) / np.diff(default.conf_int(symmetric=True))
         cells = [f"{share.mean():.1%} ({share.min():.1%})" for share in covered]
@@ -105,7 +103,7 @@ def strata_rows(
 def draw_figure(runs: Runs, limits: dict[str, float]) -> Any:
     shown = {name: [run for run in found if run.n <= 100_000] for name, found in runs.items()}
     figure, (left, right) = plt.subplots(
-        1, 2, figsize=(11.5, 4.4), width_ratios=[3, 2], layout="constrained"
+        1, 2, figsize=(12.5, 4.4), width_ratios=[3, 2], layout="constrained"
     )
     js.plot.excess_risk(shown, limits=limits, ax=left).set_title("Loss to estimation")
     js.plot.coverage(shown, ax=right).set_title("Coverage, among the fits that succeeded")

@@ -46,10 +46,10 @@ def test_the_defaults_gain_and_cover_at_moderate_sizes(n):
 
 def test_talk(run_experiment):
     out = run_experiment("talk.py")
-    (_, supervised, literal, default, *_), _, limits = read_table(out, "talk-risk")
-    assert default < supervised < literal
+    (_, supervised, literal, default, learned, _), _, limits = read_table(out, "talk-risk")
+    assert learned < default < supervised < literal
     assert limits[1:4] == (5.5462, 1.4588, 1.4588)
-    _, _, literal, default, _, width = read_table(out, "talk-coverage")[0]
+    _, _, literal, default, _, _, width = read_table(out, "talk-coverage")[0]
     assert literal < 30 < 90 < default
     assert width > 1
     gains = [row[3] for row in read_table(out, "talk-strata")]
