@@ -60,8 +60,14 @@ def prediction_powered_fit(
     h = w * curvatures(coef) * np.sum(x @ inverse * x, axis=1)
     c, floor = (w / (1 - a) / (1 - h), 2 * I / n**2) if covariance == "jackknife" else (w, 0)
 
-    # What the pool adds, and the least c² that keeps the sum positive beside it.
-    pool_term, c_squared = (I - H) / N, np.maximum(c**2, w / N)
+    def guessed(x, guess):
+        return np.tensordot(gamma, controls(theta, x, guess), 1)
 
-    M = (e.T * c_squared) @ e + pool_term + floor
+    f, on_pool = guessed(x, guess), guessed(pool_x, pool_guess)
+    shared = (e.T * w) @ f
+    untested = (on_pool - guessed(pool_x, pool_guess.clip(guess.min(), guess.max()))).mean(0)
+    M = (e.T * c**2) @ e + floor + np.cov(on_pool.T, bias=True) / N
+    if np.linalg.eigvalsh(M + (shared + shared.T) / N).min() > 0:
+        M += (shared + shared.T) / N
+    M += (covariance == "jackknife") * np.outer(untested, untested)
     return SimpleNamespace(weights=w, coef=coef, J=J, H=H, I=I, cov=inverse @ M @ inverse)

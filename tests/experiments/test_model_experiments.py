@@ -47,6 +47,15 @@ def test_text_learns_a_synthetic_corpus(run_experiment, tmp_path):
         log_loss, error = rows(out, name)
         assert number(log_loss["no weights"]) < np.log(2) / 2 and number(error["no weights"]) < 10
     assert "true ratio" in error
+    (share,) = rows(run_experiment("text_learned.py", tmp_path), "text-learned")
+    assert share["labels"] == "60" and number(share["words"]) < 1
+
+
+def test_the_learned_weighting_lowers_the_excess_risk(run_experiment):
+    (row,) = rows(run_experiment("learned.py"), "learned")
+    assert number(row["bound"]) == 0.35
+    assert number(row["learned"]) < 0.8
+    assert number(row["coverage"]) > 85
 
 
 def test_leaderboard_gains_from_a_good_but_biased_judge(run_experiment, tmp_path):

@@ -42,3 +42,35 @@ def test_every_matrix_equals_its_formula(survey, outcome, covariance, based, pen
 def test_with_a_pool_so_small_that_c_squared_is_held_at_w_over_N(survey):
     with pytest.warns(js.JaxstratWarning, match="smaller than the labeled set"):
         assert_equals_the_oracle(survey, "binary", np.arange(100), False, covariance="jackknife")
+
+
+@pytest.mark.parametrize("first_wild", [7, 400])
+def test_wild_predictions_neither_move_the_estimate_nor_feign_a_gain(first_wild):
+    """Whether or not one of them is among the labeled rows."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=2000)
+    guess = y + 0.4 * rng.normal(size=2000)
+
+    def fit(value):
+        spoilt = np.where(np.isin(np.arange(2000), [first_wild, 900, 1300, 1700]), value, guess)
+        weighting = js.prediction_powered(spoilt[:300], pool_x=None, pool_y_pred=spoilt)
+        return js.fit(js.models.mean(), None, y[:300], weighting)
+
+    wild, wrong = fit(100.0), fit(y[:300].max())
+    np.testing.assert_allclose(wild.conf_int(), wrong.conf_int())
+
+
+def test_calibration_counts_wild_features_in_the_pool_as_noise_and_possible_bias():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=2000)
+    z = y + 0.4 * rng.normal(size=2000) + 100 * (np.arange(2000) >= 1996)
+    weighting = js.calibrate(z[:300], pool=z)
+    plugin, default = (
+        js.fit(js.models.mean(), None, y[:300], weighting, covariance=c)
+        for c in ("plugin", "jackknife")
+    )
+    w = plugin.weights
+    slope, intercept = np.polyfit(z[:300], y[:300], 1, w=np.sqrt(w))
+    labels = w**2 @ (y[:300] - intercept - slope * z[:300]) ** 2
+    assert plugin.cov[0, 0] == pytest.approx(labels + slope**2 * z.var() / 2000)
+    assert default.conf_int()[0, 0] < y.mean() < default.coef[0] - 0.1
