@@ -38,6 +38,7 @@ class Flag(enum.IntFlag):
     FEW_GROUPS = 256
     FEW_LABELS = 512
     NOT_OPTIMUM = 1024
+    WILD_POOL = 2048
 
 
 def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:

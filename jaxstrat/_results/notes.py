@@ -49,6 +49,12 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
             "The labeled rows have `groups`, but the pool's rows were taken as independent, which "
             "may make the intervals too narrow. Pass `pool_groups`."
         )
+    if flags & Flag.WILD_POOL:
+        yield (
+            "Some rows of the pool have predictions or features far beyond those of most labeled "
+            "rows, so the labels can't tell whether to believe them. Correct them if they are "
+            "mistakes. If they are real, label some and use them as a stratum."
+        )
     if flags & Flag.SINGLE_LABEL:
         unit = "one label" if fit.dof is None else "labels from one group"
         yield (

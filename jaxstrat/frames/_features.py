@@ -1,5 +1,6 @@
 """From the columns named by `learn` to a learned weighting. Any cell of them may be empty."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._messages import quote
 from jaxstrat.frames._models import Family
 from jaxstrat.frames._table import Column
+from jaxstrat.frames._text import TRUTH
 from jaxstrat.frames._weighting import LabeledTable
 from jaxstrat.weighting._learned import learned
 from jaxstrat.weighting._protocol import Weighting
@@ -21,6 +23,7 @@ _MOST_TERMS = 200
 _MOST_NUMBERS = 250_000_000
 # The labeled rows' share of empty cells may differ from the pool's by this many standard errors.
 _UNFAIR = 6.0
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class _Features(NamedTuple):
@@ -70,7 +73,9 @@ def by_learning(
 
 def _code(own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | None) -> _Features:
     """No label is used in choosing the features."""
-    if own.series.dtype.kind in "mM" or (not own.stored_as_categories and own.looks_numeric()):
+    if _times(own) is not None or (
+        not own.stored_as_categories and (own.looks_numeric() or own.words() <= set(TRUTH))
+    ):
         values = _numbers(own)[labeled]
         _refuse_unfair(own.name, np.isnan(values), np.isnan(_numbers(pool)), base)
         return _of_numbers(values)
@@ -79,10 +84,18 @@ def _code(own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | Non
     return _of_text(levels)
 
 
-def _numbers(column: Column) -> np.ndarray:
+def _times(column: Column) -> pd.Series | None:
+    """A column of times, or of text such as 2024-03-01, as a file has them."""
     if column.series.dtype.kind in "mM":
-        ticks = column.series.dt.as_unit("us").astype("int64").to_numpy(float)
-        return np.where(column.series.isna(), np.nan, ticks)
+        return column.series
+    if column.stored_as_numbers or not all(map(_DATE.match, column.words())) or not column.words():
+        return None
+    return pd.to_datetime(column.series, format="ISO8601", utc=True, errors="coerce")
+
+
+def _numbers(column: Column) -> np.ndarray:
+    if (times := _times(column)) is not None:
+        return np.where(times.isna(), np.nan, times.dt.as_unit("us").astype("int64"))
     numbers = column.numbers(", or make the column a categorical one")
     return np.where(np.isfinite(numbers), numbers, np.nan)
 

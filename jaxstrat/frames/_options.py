@@ -44,5 +44,7 @@ def column_names(value: Any, option: str) -> list[str]:
         return []
     names = list(value) if isinstance(value, list | tuple) else [value]
     if not names or not all(isinstance(name, str) for name in names):
-        raise InputError(f"`{option}` takes the names of columns, as text, and not their values.")
+        raise InputError(
+            f"`{option}` takes the names of columns, one or more, as text, and not their values."
+        )
     return list(dict.fromkeys(map(label, names)))

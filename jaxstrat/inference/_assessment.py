@@ -16,6 +16,8 @@ from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
 from jaxstrat.inference._sandwich import Sandwich
 
 FEW_GROUPS = 10
+# A fit is flagged if guesses that no label has tested move it by over √2 standard errors.
+_UNTESTED = 2.0
 # A row of more leverage than this fixes a parameter by itself.
 _HIGH_LEVERAGE = 0.99
 # The solver's last error can leave scores of up to this many gradients, but never more than this
@@ -48,6 +50,8 @@ def assess(
             from_pool += own + invert(cov + own + shared)[1] * shared
             flags |= when(groups is not None, Flag.UNGROUPED_POOL)
         cov += from_pool
+        rest = jnp.diagonal(cov) - covariance.cautious * untested**2
+        flags |= when((untested**2 > _UNTESTED * jnp.abs(rest)).any(), Flag.WILD_POOL)
         if guard is not None:
             guard = guard._replace(variance=jnp.abs(guard.variance + jnp.diagonal(from_pool)))
 

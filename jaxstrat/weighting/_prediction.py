@@ -15,6 +15,7 @@ from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import listed
 from jaxstrat._base.linalg import generalized_inverse
+from jaxstrat._base.status import Flag, when
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import column_names
 from jaxstrat.models._objective import Block
@@ -84,6 +85,8 @@ class _Predictions(Weighting):
         usable, theta, _, J_inverse = fit_pilot(estimator, base)
         tame = tamer(self.y_pred, estimator.y, count)
         y_pred, pool = tame(self.y_pred), (self.pool_x, tame(self.pool_y_pred))
+        moved = jax.tree.map(lambda a, b: (a != b).any(), pool[1], self.pool_y_pred)
+        flags = when(jnp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
         controls = _Controls(y_pred, pool, estimator, base, count, sample.pool_count, J_inverse)
 
         # Weights made at the pilot would leave an error of second order in the shift, which is
@@ -103,7 +106,7 @@ class _Predictions(Weighting):
 
         guess = Guess.given(scores, own_share, weights, count, controls.pool, on_pool)
         guess = replace(guess, tested=lambda block: (block[0], within_range_of(y_pred)(block[1])))
-        return Weights(weights, guess, usable & missed, start=theta)
+        return Weights(weights, guess, usable & missed, start=theta, flags=flags)
 
 
 @dataclass(frozen=True)

@@ -172,6 +172,14 @@ def test_a_wild_feature_does_no_more_harm_than_a_wrong_one_within_the_range():
     assert wild.se < 1.1 * wrong.se
 
 
+def test_a_code_for_missing_in_a_feature_biases_nothing():
+    """Its rows share a fold, so their prediction lies beyond every label."""
+    y = Z[:, 1] + 0.5 * Z[:, 2]
+    found = fit(None, y, np.where(np.arange(N) % 20, Z[:, 1], -999), model=js.models.mean())
+    assert abs(found.coef[0] - y.mean()) < 2.5 * found.se[0]
+    assert found.gain[0] > 1.2
+
+
 def test_sparse_features_and_classifiers():
     words = sparse.csr_matrix(1.0 * (Z[:, 1:, None] > np.linspace(-2, 2, 9)).reshape(N, -1))
     for learner in Ridge(), LogisticRegression():

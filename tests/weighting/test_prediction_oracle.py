@@ -56,7 +56,9 @@ def test_wild_predictions_neither_move_the_estimate_nor_feign_a_gain(first_wild)
         weighting = js.prediction_powered(spoilt[:300], pool_x=None, pool_y_pred=spoilt)
         return js.fit(js.models.mean(), None, y[:300], weighting)
 
-    wild, wrong = fit(100.0), fit(y[:300].max())
+    wrong = fit(y[:300].max())
+    with pytest.warns(js.JaxstratWarning, match="far beyond"):
+        wild = fit(100.0)
     np.testing.assert_allclose(wild.conf_int(), wrong.conf_int())
 
 
@@ -65,10 +67,9 @@ def test_calibration_counts_wild_features_in_the_pool_as_noise_and_possible_bias
     y = rng.normal(size=2000)
     z = y + 0.4 * rng.normal(size=2000) + 100 * (np.arange(2000) >= 1996)
     weighting = js.calibrate(z[:300], pool=z)
-    plugin, default = (
-        js.fit(js.models.mean(), None, y[:300], weighting, covariance=c)
-        for c in ("plugin", "jackknife")
-    )
+    with pytest.warns(js.JaxstratWarning, match="far beyond"):
+        plugin = js.fit(js.models.mean(), None, y[:300], weighting, covariance="plugin")
+        default = js.fit(js.models.mean(), None, y[:300], weighting)
     w = plugin.weights
     slope, intercept = np.polyfit(z[:300], y[:300], 1, w=np.sqrt(w))
     labels = w**2 @ (y[:300] - intercept - slope * z[:300]) ** 2

@@ -73,7 +73,9 @@ def corrected(
         return labels.scores(loss, theta, block.x, labels.mix(block.predicted))
 
     def tested(block: Pool) -> Pool:
-        x, predicted = within_range_of((estimator.x, labels.targets.T))(block[:2])
+        """It leaves a labeled row as it is, so the guess is one function on both sides."""
+        seen = jnp.hstack([labels.targets, predictions.labeled]).T
+        x, predicted = within_range_of((estimator.x, seen))(block[:2])
         return Pool(x, predicted, block.kind)
 
     def curvature(x: PyTree, mix: Mix, mass: jax.Array) -> jax.Array:
