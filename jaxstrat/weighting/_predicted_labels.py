@@ -12,6 +12,7 @@ from jaxstrat._input.containers import to_float
 from jaxstrat.models._model import Model
 from jaxstrat.models._objective import Block, Loss
 from jaxstrat.models._other_labels import scores_at
+from jaxstrat.weighting._limits import Limits
 
 # The bulk of the predictions leaves out this share at each end. It is no simple fraction, so that
 # rounding never decides on which side of it a row falls.
@@ -56,25 +57,20 @@ def read_predictions(
 def tamer(y_pred: PyTree, y: PyTree, count: jax.Array) -> Callable[[PyTree], PyTree]:
     """A function that moves wild predictions to the nearest plausible value. Rows are first.
 
-    A value is plausible within the range of the labels and of the bulk of their predictions. It is
-    wild if it lies further beyond that range than twice its width.
+    A value is plausible within the range of the labels and of the bulk of their predictions.
     """
 
-    def plausible(predicted: jax.Array, label: jax.Array) -> jax.Array:
+    def plausible(predicted: jax.Array, label: jax.Array) -> Limits:
         order = jnp.argsort(predicted, axis=0)
         below = jnp.cumsum(count[order], axis=0) / count.sum()
         place = jnp.stack([(below <= _TAIL).sum(0), (below < 1 - _TAIL).sum(0)])
         low, high = jnp.take_along_axis(jnp.take_along_axis(predicted, order, 0), place, 0)
-        return jnp.stack([jnp.minimum(low, label.min(0)), jnp.maximum(high, label.max(0))])
-
-    def tame(predicted: jax.Array, ends: jax.Array) -> jax.Array:
-        nearest = predicted.clip(*ends)
-        return jnp.where(abs(predicted - nearest) > 2 * (ends[1] - ends[0]), nearest, predicted)
+        return Limits.around(jnp.minimum(low, label.min(0)), jnp.maximum(high, label.max(0)))
 
     if _are_probabilities(y_pred, y, axis=1):
         return lambda predictions: predictions
-    ranges = jax.tree.map(plausible, y_pred, y)
-    return lambda predictions: jax.tree.map(tame, predictions, ranges)
+    limits = jax.tree.map(plausible, y_pred, y)
+    return lambda predictions: jax.tree.map(lambda a, own: own.tame(a), predictions, limits)
 
 
 def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> jax.Array:

@@ -20,6 +20,7 @@ from jaxstrat.weighting._learning.features import Scaled
 from jaxstrat.weighting._learning.folds import FOLDS
 from jaxstrat.weighting._learning.labels import limits
 from jaxstrat.weighting._learning.ridge import Ridge, fit_ridge
+from jaxstrat.weighting._limits import Limits
 
 # Its time grows with the cube of the number of features, to about a minute at this many.
 MAX_FEATURES = 2_000
@@ -44,10 +45,9 @@ class Learners(NamedTuple):
     ridge: Ridge
     leading: jax.Array  # the direction in which the targets' predictions vary most
     link: Ridge
-    centre: jax.Array  # these four describe each target
+    centre: jax.Array  # these three describe each target
     scale: jax.Array
-    low: jax.Array
-    high: jax.Array
+    limits: Limits
 
     @classmethod
     def train(cls, z: Scaled, targets: jax.Array, mass: jax.Array, fold: jax.Array) -> "Learners":
@@ -67,9 +67,9 @@ class Learners(NamedTuple):
         terms = jnp.concatenate(_terms(z.plain, chosen, own(self.relevance)))
         u = pick(lambda one: one.ridge(terms))
         index = (own(self.leading) * u).sum(0)
-        bends = jax.vmap(lambda u: jnp.concatenate(_bends(u, index, len(self.low[0]))))(u)
+        bends = jax.vmap(lambda u: jnp.concatenate(_bends(u, index, len(self.centre[0]))))(u)
         u += pick(lambda one: jax.vmap(Ridge.__call__)(one.link, bends)[:, 0])
-        return (own(self.centre) + own(self.scale) * u).clip(own(self.low), own(self.high))
+        return jax.tree.map(own, self.limits).tame(own(self.centre) + own(self.scale) * u)
 
 
 def _train(z: Scaled, targets: jax.Array, mass: jax.Array) -> Learners:
@@ -90,7 +90,7 @@ def _train(z: Scaled, targets: jax.Array, mass: jax.Array) -> Learners:
         return fit_ridge(_bends(u, leading @ left_out, len(y)), (target - u)[None], mass, 3)[0]
 
     link = jax.vmap(bend)(left_out, y)
-    return Learners(chosen, relevance, ridge, leading, link, centre, scale, *limits(targets, mass))
+    return Learners(chosen, relevance, ridge, leading, link, centre, scale, limits(targets, mass))
 
 
 def _terms(plain: jax.Array, chosen: jax.Array, relevance: jax.Array) -> list[jax.Array]:

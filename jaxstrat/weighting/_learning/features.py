@@ -9,14 +9,13 @@ import jax
 import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree, namespace
+from jaxstrat.weighting._limits import Limits
 
 # A robust scale comes from pulling in, this many times over, what lies more than this many mean
 # absolute deviations out. That ignores wild values of up to about 100,000 times the others' size.
 _ROUNDS, _FAR = 5, 5.0
 # A tame feature is cut off at this many of its robust standard deviations.
 _TAME = 3.0
-# Nothing is extrapolated further beyond the labeled rows' range than this many times its width.
-REACH = 2.0
 
 
 def as_table(tree: PyTree) -> Array:
@@ -68,8 +67,7 @@ class Scales(NamedTuple):
         return cls(low, high, *standard(table), *standard(pulled_in))
 
     def __call__(self, table: Array) -> Scaled:
-        reach = REACH * (self.high - self.low)
-        table = table.clip(self.low - reach, self.high + reach)
+        table = Limits.around(self.low, self.high).tame(table)
         return Scaled((table - self.mean) * self.factor, self._robust(table).clip(-_TAME, _TAME))
 
     def keys(self, table: Array, seed: int) -> Array:

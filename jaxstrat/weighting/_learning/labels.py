@@ -14,7 +14,8 @@ from jaxstrat._base.arrays import Array, PyTree, namespace
 from jaxstrat._base.linalg import where_positive
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Loss
-from jaxstrat.weighting._learning.features import REACH, as_table, rows_last
+from jaxstrat.weighting._learning.features import as_table, rows_last
+from jaxstrat.weighting._limits import Limits
 
 # The whole-number label of a user's model is learned as a class if it has at most this many values.
 _MOST_CLASSES = 10
@@ -121,13 +122,13 @@ class Labels:
 Mix = tuple[jax.Array, jax.Array]
 
 
-def limits(targets: Array, mass: Array) -> tuple[Array, Array]:
-    """The least and the most to predict of each target, after learning from rows of that mass."""
+def limits(targets: Array, mass: Array) -> Limits:
+    """What to believe of each target's predictions, after learning from rows of that mass."""
     xp, share = namespace(targets, mass), mass / namespace(mass).maximum(mass.sum(), 1.0)
     seen = xp.where(mass > 0, targets, (targets @ share)[:, None])
     low, high = seen.min(1), seen.max(1)
-    bounded = [(seen == end[:, None]) @ share > _AT_A_BOUND for end in (low, high)]
-    return low - REACH * (high - low) * ~bounded[0], high + REACH * (high - low) * ~bounded[1]
+    is_open = ((seen == end[:, None]) @ share <= _AT_A_BOUND for end in (low, high))
+    return Limits.around(low, high, *is_open)
 
 
 def _over_classes(values: jax.Array, chances: jax.Array) -> Mix:

@@ -79,13 +79,13 @@ def _trained(
             return lambda rows: model.predict_proba(rows) @ classes
         return lambda rows: classes[model.predict(rows)]
 
-    low, high = limits(targets.T, mass)
+    believed = limits(targets.T, mass)
     models = {j: fitted(targets[:, j]) for j in np.flatnonzero(np.ptp(targets, axis=0))}
 
     def predict(rows: Any) -> np.ndarray:
         values = np.tile(targets[0], (rows.shape[0], 1))
         for j, model in models.items():
             values[:, j] = np.ravel(model.predict(rows))
-        return values.clip(low, high)
+        return believed.tame(values)
 
     return predict
