@@ -11,7 +11,8 @@ from jaxstrat._fitting.entry import fit, fit_at
 from jaxstrat._fitting.single_steps import sample_weights, scores
 from jaxstrat._results.fit import Fit
 from jaxstrat._version import __version__
-from jaxstrat.inference._delta import Estimate, WaldTest
+from jaxstrat.inference._delta import Estimate
+from jaxstrat.inference._wald import WaldTest
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._asymptotics import Limit, asymptotics
 from jaxstrat.simulation._population import Population

@@ -39,6 +39,8 @@ class Flag(enum.IntFlag):
     FEW_LABELS = 512
     NOT_OPTIMUM = 1024
     WILD_POOL = 2048
+    THIN_DESIGN = 4096
+    LONG_TAIL = 8192
 
 
 def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:

@@ -27,7 +27,13 @@ from jaxstrat.models._arguments import (
 )
 from jaxstrat.models._model import Model, as_pytree
 from jaxstrat.solvers._protocol import Solver
-from jaxstrat.weighting._fields import count_rows, field_checks, pad_fields, read_fields
+from jaxstrat.weighting._fields import (
+    count_rows,
+    field_checks,
+    pad_fields,
+    read_fields,
+    without_weightless,
+)
 from jaxstrat.weighting._protocol import Examples, Weighting
 
 # About 16 matrices of p × p are alive at once, which at this size take 8 GB.
@@ -64,18 +70,20 @@ def prepare(
     x, y, n = read_examples(model, x, y)
     counts = None if options.counts is None else as_vector(options.counts, "counts")
     same_length(n, "y", None if counts is None else len(counts), "counts")
-    active = None if counts is None else counts > 0
+    bad_counts = bad_weights(counts, "counts", None)
 
     checks: list[Iterable[Check]] = [example_checks(model, x, y)]
-    bare, pool_rows = None, None
+    bare, pool_rows, counted = None, None, None if counts is None else counts > 0
     if weighting is not None:
         weighting = read_fields(weighting)
         same_length(n, "y", *count_rows(weighting, labeled=True))
-        checks.append(field_checks(weighting, active))
+        checks.append(field_checks(weighting, counted))
         pool_rows = count_rows(weighting, labeled=False)[0]
+        counts = without_weightless(weighting, counts)
+    active = None if counts is None else counts > 0
     groups = read_groups(options.groups, options.pool_groups, n, pool_rows)
     throw = options.throw and not tracing()
-    bad = run_checks(bad_weights(counts, "counts", None), None, throw=throw, row_name=row_name)
+    bad = run_checks(bad_counts, None, throw=throw, row_name=row_name)
     bad |= run_checks(chain(*checks, groups.checks), active, throw=throw, row_name=row_name)
     if weighting is not None:
         pool_groups = None if groups.pool is None else groups.pool[:pool_rows]

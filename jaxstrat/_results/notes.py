@@ -10,6 +10,7 @@ from jaxstrat._base.errors import InputError, listed
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._input.checks import RowName, plain_row
 from jaxstrat._results.record import FitRecord
+from jaxstrat.inference._guard import Guard
 from jaxstrat.weighting._protocol import Report
 
 # A variance that rests on fewer rows than this is marked.
@@ -67,6 +68,8 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
             f"One row alone fixes a parameter: {row_name(int(row))}. Its noise can't be "
             "estimated, so intervals that depend on it are unreliable. Label more rows like it."
         )
+    if fit._guard is not None:
+        yield from _guard_caveats(fit, fit._guard)
     if flags & Flag.NO_INTERVAL:
         yield (
             f"There is no interval for {listed(fit.names, np.isnan(fit.se))}: the scores that bear "
@@ -92,6 +95,23 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
         yield (
             f"`params` is about {diagnostics.distance:.3g} standard errors from the optimum, so "
             "intervals around it won't cover as stated. js.fit finds the optimum by default."
+        )
+
+
+def _guard_caveats(fit: FitRecord, guard: Guard) -> Iterator[str]:
+    units, known = "rows" if fit.dof is None else "groups", np.isfinite(fit.se)
+    if int(fit.flags) & Flag.THIN_DESIGN:
+        yield (
+            f"Three {units} or fewer decide {listed(fit.names, guard.thin & known)}, as in a "
+            "rare level, or under very uneven weights. Their noise can hardly be estimated, so "
+            f"the standard errors are unreliable. Label more such {units}."
+        )
+    if int(fit.flags) & Flag.LONG_TAIL:
+        yield (
+            f"A few extreme {units} dominate {listed(fit.names, guard.long_tailed & known)}. The "
+            "intervals were widened on that side, but may still cover too rarely. Check those "
+            f"{units}, which `influence=True` shows. If they are right, model the label on a log "
+            "scale, or stratify on what predicts them."
         )
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from jaxstrat._base.arrays import Array, PyTree, namespace
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Status
-from jaxstrat.inference._delta import Estimate, WaldTest, delta_method, wald_test
+from jaxstrat.inference._delta import Estimate, delta_method
 from jaxstrat.inference._guard import Guard
-from jaxstrat.inference._intervals import ends, margins, quantile
+from jaxstrat.inference._intervals import Spread, ends
+from jaxstrat.inference._wald import WaldTest, wald_test
 from jaxstrat.models._arguments import parameter_names
 from jaxstrat.weighting._protocol import Report
 from jaxstrat.weighting._strata_report import StrataReport
@@ -95,15 +96,16 @@ class FitRecord:
     def conf_int(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
         """Confidence intervals, of shape (p, 2).
 
-        Each side is widened where few labels disagree with their stratum or prediction. With
-        `symmetric=True`, or the plug-in covariance, it is `coef` ± a quantile times `se`.
+        Each side is widened where the variance rests on few rows or groups. With `symmetric=True`,
+        or the plug-in covariance, it is `coef` ± a quantile times `se`.
         """
-        coef, _, guard, dof = self._uncertainty(self.coef)
-        return ends(coef, margins(self.se, None if symmetric else guard, quantile(level, dof)))
+        coef, spread = self._with_spread(self.coef)
+        spread = spread._replace(guard=None) if symmetric else spread
+        return ends(coef, spread.margins(spread.quantile(level)))
 
     def estimate(self, f: Callable[[PyTree], PyTree]) -> Estimate:
         """`f(params)` with its standard error and interval, by the delta method."""
-        return delta_method(f, *self._uncertainty(self.params))
+        return delta_method(f, *self._with_spread(self.params), self.J)
 
     def wald_test(self, f: Callable[[PyTree], PyTree]) -> WaldTest:
         """Test that every entry of `f(params)` is 0."""
@@ -116,9 +118,9 @@ class FitRecord:
             return f"Fit(batch={self.coef.shape[:-1]}, failed={np.sum(~self.ok)})"
         return f"Fit(status={Status(int(self.status)).name}, coef={self.coef}, se={self.se})"
 
-    def _uncertainty(self, estimate: PyTree) -> tuple[PyTree, Array, Guard | None, Array]:
+    def _with_spread(self, estimate: PyTree) -> tuple[PyTree, Spread]:
         if self.cov is None:
             raise InputError("This fit was made with covariance=None, so it has no intervals.")
-        parts = estimate, self.cov, self._guard, self.dof
+        parts = estimate, Spread(self.cov, self._guard, self.dof)
         # JAX's arrays would lose their precision outside a 64-bit scope.
         return jax.tree.map(namespace(parts).asarray, parts)

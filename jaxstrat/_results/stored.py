@@ -63,7 +63,7 @@ def store(fit: FitRecord) -> dict[str, Any]:
         "weighting": fit._description.weighting,
         "covariance": fit._description.covariance,
         "facts": _plain_fields(fit._diagnostics, _DIAGNOSTICS),
-        "guard": None if fit._guard is None else _plain_fields(fit._guard, Guard._fields),
+        "guard": fit._guard and _plain_guard(fit._guard),
         "strata": None,
     }
     if fit.strata is not None:
@@ -120,7 +120,7 @@ def _version_1(stored: dict[str, Any]) -> FitRecord:
         params=_from_layout(stored["layout"], members["coef"], count()),
         report=report,
         _diagnostics=Diagnostics(**_arrays(stored["facts"], _DIAGNOSTICS)),
-        _guard=guard and Guard(**_arrays(guard, dict.fromkeys(Guard._fields, float))),
+        _guard=guard and Guard(**{name: np.array(value, float) for name, value in guard.items()}),
         _description=Description(tuple(stored["names"]), stored["weighting"], stored["covariance"]),
         **members,
     )
@@ -134,6 +134,10 @@ def _plain_report(report: Report, flags: int | None) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(report.values if type(report) is _StoredReport else report)
     values = {jax.tree_util.keystr(path, simple=True): _plain(leaf) for path, leaf in leaves}
     return {"values": values} | {part: list(text) for part, text in zip(_WORDS, words, strict=True)}
+
+
+def _plain_guard(guard: Guard) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in guard._asdict().items() if value is not None}
 
 
 def _plain(value: Array) -> Any:

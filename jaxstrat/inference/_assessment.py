@@ -43,12 +43,13 @@ def assess(
         raise InputError(f"{name} gave a `cov` of shape {jnp.shape(found.cov)}, not {p, p}.")
     cov, guard, flags = found.cov, found.guard, found.flags | when(n < 2 * p, Flag.FEW_LABELS)
     if sandwich.pool_size is not None:
-        own, shared, untested = pool_noise(sandwich, pool_count)
+        own, shared, untested, third = pool_noise(sandwich, pool_count)
         from_pool = covariance.cautious * jnp.outer(untested, untested)
         if groups is None or groups.pool_effects is None:
             # Only a pool too small to hold the labeled rows can make the sum indefinite.
             from_pool += own + invert(cov + own + shared)[1] * shared
             flags |= when(groups is not None, Flag.UNGROUPED_POOL)
+            guard = guard and guard._replace(third=guard.third + third)
         cov += from_pool
         rest = jnp.diagonal(cov) - covariance.cautious * untested**2
         flags |= when((untested**2 > _UNTESTED * jnp.abs(rest)).any(), Flag.WILD_POOL)
@@ -60,6 +61,11 @@ def assess(
     flags |= when(no_interval.any(), Flag.NO_INTERVAL)
     if found.leverage is not None:
         flags |= when(found.leverage.max() > _HIGH_LEVERAGE, Flag.HIGH_LEVERAGE)
+    if guard is not None and guard.design_dof is not None:
+        # A row of high leverage is already named, and so is a coefficient with no interval.
+        thin = (guard.thin & ~no_interval).any() & (flags & Flag.HIGH_LEVERAGE == 0)
+        flags |= when(thin, Flag.THIN_DESIGN)
+        flags |= when((guard.long_tailed & ~no_interval).any(), Flag.LONG_TAIL)
     if found.dof is not None:
         flags |= when(found.dof + 1 < max(FEW_GROUPS, p + 1), Flag.FEW_GROUPS)
         degenerate |= found.dof < 1

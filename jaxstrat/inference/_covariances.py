@@ -46,12 +46,14 @@ class Jackknife(Covariance):
     cautious = True
 
     def of_rows(self, sandwich: Sandwich) -> Uncertainty:
-        return _guarded(sandwich, _leave_out_rows(sandwich))
+        return _guarded(sandwich, _leave_out_rows(sandwich), sandwich.count.sum())
 
     def of_groups(self, sandwich: Sandwich, groups: Groups) -> Uncertainty:
         grouped = Grouped(sandwich, groups)
         moments = grouped.moments(*grouped.left_out_effects())
-        found = _guarded(sandwich, _leave_out_rows(sandwich)._replace(moments=moments))
+        sums = _leave_out_rows(sandwich)._replace(moments=moments, design=grouped.design())
+        # Even if the labels are binary, a group may hold more events than any that was seen.
+        found = _guarded(sandwich, sums._replace(open_ended=True), grouped.dof + 1.0)
         return found._replace(dof=grouped.dof)
 
 
@@ -90,10 +92,18 @@ def _inflation(h: jax.Array) -> jax.Array:
     return 1 / jnp.where(h < 1 - near, 1 - h, jnp.where(h < 1 + near, 1.0, 0.1))
 
 
-def _guarded(sandwich: Sandwich, sums: RowSums) -> Uncertainty:
+def _guarded(sandwich: Sandwich, sums: RowSums, units: jax.Array) -> Uncertainty:
     found, moments = sums.uncertainty(), sums.moments
     if sandwich.guess.fitted:
         # A floor, for strata whose labels happen to agree.
         found = found._replace(cov=found.cov + 2 * sandwich.supervised / sandwich.count.sum() ** 2)
-    guard = None if sums.flips is None else Guard(moments.second, moments.third, sums.flips.reach)
+    guard = Guard(
+        variance=moments.second,
+        third=moments.third,
+        reach=jnp.zeros((len(found.cov), 2)) if sums.flips is None else sums.flips.reach,
+        design_dof=sums.design.dof,
+        overstated=sums.design.overstated,
+        open_ended=jnp.float64(sums.open_ended),
+        units=units,
+    )
     return found._replace(guard=guard)

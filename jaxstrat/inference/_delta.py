@@ -1,7 +1,8 @@
-"""The delta method: estimates and tests for any function of the parameters."""
+"""The delta method: estimates and intervals for any function of the parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +18,10 @@ from jaxstrat._base.arrays import (
     tracing,
     unflattener,
 )
-from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import invert
-from jaxstrat.inference._guard import Guard
-from jaxstrat.inference._intervals import ends, margins, quantile
+from jaxstrat.inference._curve import LEVELS, Curve, Flat, follow, is_linear
+from jaxstrat.inference._intervals import Spread, ends, symmetric_margins
 
 
 @jax.tree_util.register_dataclass
@@ -28,125 +29,105 @@ from jaxstrat.inference._intervals import ends, margins, quantile
 class Estimate:
     """The `value` of a function of the parameters, with its uncertainty.
 
-    `se` and `guarded` are shaped like `value`. `cov` is for the flattened value.
+    `se` and `guarded` are shaped like `value`. `cov` is for the flattened value, and is formed
+    only when it is asked for.
     """
 
     value: Array
     _jacobian: Array
-    _cov: Array
-    _guard: Guard | None
-    _dof: Array | None
+    _spread: Spread
+    _curve: Curve | None = None  # None if the intervals are those of the tangent
 
     @property
     def cov(self) -> Array:
-        xp, (left, unknown) = namespace(self), self._left()
-        cov = left @ xp.swapaxes(self._jacobian, -1, -2)
+        xp, rows = namespace(self), self._jacobian
+        cov = rows @ xp.nan_to_num(self._spread.cov) @ xp.swapaxes(rows, -1, -2)
+        unknown = xp.isnan(self._spread.combined_se(rows))
         return xp.where(unknown[..., None] | unknown[..., None, :], np.nan, cov)
 
     @property
     def se(self) -> Array:
-        return self._flat_se().reshape(self.value.shape)
+        return self._spread.combined_se(self._jacobian).reshape(self.value.shape)
 
     @property
     def guarded(self) -> Array:
-        """Where the interval has the guard of `Fit.conf_int`: for functions of one coefficient.
-
-        The guard of a function of several would need the rows, which a fit doesn't keep.
-        """
-        return (self._single() & (self._guard is not None)).reshape(self.value.shape)
+        """Where the interval has the guard of `Fit.conf_int`: everywhere, if the fit has one."""
+        return np.full(self.value.shape, self._spread.guard is not None)
 
     def conf_int(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
         """The interval, on a last axis of length 2.
 
-        It is symmetric where `guarded` is false, and an ordinary call then warns if the
-        coefficients involved needed their guard.
+        It follows the function's curvature, and has the guard of `Fit.conf_int`. With
+        `symmetric=True`, or the plug-in covariance, it is `value` ± a quantile times `se`.
         """
-        xp, z = namespace(self), quantile(level, self._dof)
-        half = margins(self._flat_se(), None, z)
-        if self._guard is not None and not symmetric:
-            se = xp.sqrt(xp.diagonal(self._cov, axis1=-2, axis2=-1))
-            own = xp.nan_to_num(margins(se, self._guard, z))
-            slope = self._jacobian
-            carried = xp.maximum(slope, 0) @ own + xp.maximum(-slope, 0) @ own[..., ::-1]
-            half = xp.where(self._single()[..., None], xp.maximum(carried, half), half)
-            if not tracing():
-                self._warn_if_unguarded(own.max(-1) > 1.5 * z[..., None] * se)
-        flat = self.value.reshape(half.shape[:-1])
-        return ends(flat, half).reshape(*self.value.shape, 2)
+        spread, quantile = self._spread, self._spread.quantile(level)
+        if symmetric:
+            margins = symmetric_margins(spread.combined_se(self._jacobian), quantile)
+        else:
+            margins = spread.combined_margins(self._jacobian, quantile)
+            margins = margins if self._curve is None else self._curve.bend(margins)
+        flat = self.value.reshape(margins.shape[:-1])
+        return ends(flat, margins).reshape(*self.value.shape, 2)
 
     def __repr__(self) -> str:
         if not hasattr(self.value, "shape"):
             return f"Estimate(value={self.value})"
         return f"Estimate(value={self.value}, se={self.se}, guarded={self.guarded})"
 
-    def _warn_if_unguarded(self, needy: Array) -> None:
-        if ((self._jacobian != 0) & needy[..., None, :] & ~self._single()[..., None]).any():
-            warn(
-                "This interval is symmetric, and may cover too rarely: it depends on several "
-                "coefficients, so it can't have the guard that Fit.conf_int gives them, and few "
-                "labels carry their variance. Make the quantity a parameter of the model, or pass "
-                "symmetric=True to accept this."
-            )
-
-    def _single(self) -> Array:
-        return (self._jacobian != 0).sum(-1) == 1
-
-    def _left(self) -> tuple[Array, Array]:
-        """Jacobian times covariance, and the entries that use a coefficient with no interval."""
-        xp = namespace(self)
-        none = xp.isnan(xp.diagonal(self._cov, axis1=-2, axis2=-1))[..., None, :]
-        unknown = ((self._jacobian != 0) & none).any(-1) | none.all(-1)
-        return self._jacobian @ xp.nan_to_num(self._cov), unknown
-
-    def _flat_se(self) -> Array:
-        xp, (left, unknown) = namespace(self), self._left()
-        return xp.where(unknown, np.nan, xp.sqrt(xp.maximum((left * self._jacobian).sum(-1), 0)))
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class WaldTest:
-    """fᵀ cov(f)⁻¹ f, its degrees of freedom, and the p-value of f = 0.
-
-    The p-value is from χ². With G groups it is from Hotelling's T² on G − 1 degrees of freedom.
-    """
-
-    statistic: Array
-    df: Array
-    p_value: Array
-
 
 def delta_method(
-    f: Callable[[PyTree], PyTree],
-    params: PyTree,
-    cov: Array,
-    guard: Guard | None,
-    dof: Array | None,
+    f: Callable[[PyTree], PyTree], params: PyTree, spread: Spread, J: Array, curved: bool = True
 ) -> Estimate:
-    def one(params: PyTree) -> tuple[jax.Array, jax.Array]:
-        theta, unflatten = jnp.asarray(flatten(params)), unflattener(params)
-
-        def flat(theta: jax.Array) -> jax.Array:
-            return _numbers(f(unflatten(theta)))
-
-        value = flat(theta)
-        jacobian = (jax.jacrev if value.size < len(theta) else jax.jacfwd)(flat)(theta)
-        return value, jacobian.reshape(value.size, len(theta))
-
+    """Without `curved`, the intervals are those of the tangent even if `f` isn't linear."""
     if not callable(f):
         raise InputError(f"`f` must be a function of the parameters, not {type(f).__name__}.")
-    batch = cov.shape[:-2]
-    for _ in batch:
-        one = jax.vmap(one)
+    *batch, p, _ = spread.cov.shape
+    like = jax.tree.map(lambda a: np.ones(a.shape[len(batch) :]), params)
+
+    def shaped(theta: jax.Array) -> jax.Array:
+        return _numbers(f(unflattener(like)(theta)))
+
+    def flat(theta: jax.Array) -> jax.Array:
+        return shaped(theta).ravel()
+
+    def tangent(params: PyTree) -> tuple[jax.Array, ...]:
+        theta = jnp.asarray(flatten(params))
+        value = shaped(theta)
+        return theta, value, (jax.jacrev if value.size < p else jax.jacfwd)(flat)(theta)
+
     with float64():
-        _check_indices(f, jax.tree.map(lambda a: np.ones(a.shape[len(batch) :]), params))
+        _check_indices(f, like)
         try:
-            return returned(Estimate(*one(params), cov, guard, dof))
+            theta, value, jacobian = _over_batch(tangent, batch)(params)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             raise InputError(
                 "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, "
                 "and with jnp.where in place of `if`."
             ) from error
+        if spread.guard is None:
+            return returned(Estimate(value, jacobian, spread))
+        estimate = returned(Estimate(value, jacobian, spread._replace(J_inverse=_inverse(J))))
+        if not curved or is_linear(flat, p):
+            return estimate
+        return replace(estimate, _curve=returned(_curve(flat, theta, estimate, batch)))
+
+
+@jax.jit
+def _inverse(J: jax.Array) -> jax.Array:
+    return jnp.nan_to_num(jnp.vectorize(invert, signature="(p,p)->(p,p),()")(J)[0])
+
+
+def _curve(f: Flat, theta: jax.Array, estimate: Estimate, batch: list[int]) -> Curve:
+    spread, rows = estimate._spread, estimate._jacobian
+    margins = [spread.combined_margins(rows, spread.quantile(level)) for level in LEVELS]
+    given = jax.tree.map(jnp.asarray, (theta, rows, spread.cov, jnp.stack(margins, axis=-1)))
+    return _over_batch(partial(follow, f, tracing()), batch)(*given)
+
+
+def _over_batch(of_one: Callable[..., PyTree], batch: list[int]) -> Callable[..., PyTree]:
+    for _ in batch:
+        of_one = jax.vmap(of_one)
+    return of_one
 
 
 def _numbers(value: PyTree) -> jax.Array:
@@ -169,24 +150,3 @@ def _check_indices(f: Callable[[PyTree], PyTree], like: PyTree) -> None:
     except Exception:
         # The fault is NumPy's alone, such as the lack of `.at`, or JAX will meet it too.
         return
-
-
-def wald_test(estimate: Estimate) -> WaldTest:
-    from jax.scipy.special import betainc, gammaincc
-
-    cov, dof = estimate.cov, estimate._dof
-    k, value = cov.shape[-1], estimate.value.reshape(cov.shape[:-1])
-    with float64():
-        inverse, definite = jnp.vectorize(invert, signature="(k,k)->(k,k),()")(cov)
-        if not tracing() and cov.ndim == 2 and not definite and np.isfinite(cov).all():
-            raise InputError(
-                f"The {k} restrictions of `f` are redundant: their covariance is singular. "
-                "Leave out those that follow from the others, or don't depend on the parameters."
-            )
-        statistic = jnp.einsum("...i,...ij,...j->...", value, inverse, value)
-        statistic = jnp.where(definite, statistic, jnp.nan)
-        if dof is None:
-            p_value = gammaincc(k / 2, statistic / 2)
-        else:
-            p_value = betainc((dof - k + 1) / 2, k / 2, dof / (dof + statistic))
-        return returned(WaldTest(statistic, jnp.full(statistic.shape, k), p_value))

@@ -14,6 +14,8 @@ from jaxstrat.models._other_labels import Others, at_labels, scores_at
 class Effects(NamedTuple):
     u: jax.Array  # J⁻¹g, of shape (p, rows)
     curvature: jax.Array  # uᵀ∇²ℓu / uᵀg, which times a row's weight is its leverage h
+    # The u² that the curvature leads one to expect, whatever the row's residual happens to be.
+    expected: jax.Array
     # The furthest that another label would move each coefficient, down and up, at weight 1.
     moves: tuple[jax.Array, jax.Array] | None
 
@@ -36,8 +38,9 @@ def effects(
         exact = _dot(g, u) == 0
         g_h = jnp.where(exact, g_other[0] - g_other[-1], g)
         u_h = jnp.where(exact, u_other[0] - u_other[-1], u)
-    curvature = _dot(u_h, loss.hessian_times(theta, block, u_h)) / where_positive(_dot(u_h, g_h))
-    return Effects(u, curvature, moves)
+    length = where_positive(_dot(u_h, g_h))
+    curvature = _dot(u_h, loss.hessian_times(theta, block, u_h)) / length
+    return Effects(u, curvature, u_h**2 / length * jnp.maximum(curvature, 0.0), moves)
 
 
 def _through_predictor(
@@ -51,7 +54,7 @@ def _through_predictor(
         slopes = at_labels(lambda b: loss.in_predictor(theta, b)[0], x, others.labels, len(slope))
         changes = others.share[:, None] * (slope - slopes)
         moves = _extremes([changes.min(0) * v, changes.max(0) * v])
-    return Effects(slope * v, curvature * _dot(x, v), moves)
+    return Effects(slope * v, curvature * _dot(x, v), v**2 * jnp.maximum(curvature, 0.0), moves)
 
 
 def _extremes(moves: list[jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -11,13 +11,16 @@ from jaxstrat._base.conjugate_gradients import conjugate_gradients
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.sums import sum_by
 from jaxstrat.inference._protocol import Groups
-from jaxstrat.inference._rows import Moments
+from jaxstrat.inference._rows import Design, Moments
 from jaxstrat.inference._sandwich import Sandwich
 from jaxstrat.models._objective import Block
 
 # Conjugate gradients are exact after p steps. With more parameters than this, one group's part
 # in J is small or of low rank, and these many steps are plenty.
 _MOST_STEPS = 10
+# A group's leverage counts as this at most. If it then has a tenth of a coefficient's variance,
+# that coefficient is left with one degree of freedom.
+_MOST_LEVERAGE = 0.99
 
 
 class Grouped:
@@ -56,6 +59,28 @@ class Grouped:
         if pool is not None:
             d, plain = pool.at[:size].add(d), pool.at[:size].add(plain)
         return Moments(d.T @ d, *(power.sum(0) for power in (d**4, alone**2, plain**2, plain**3)))
+
+    def design(self) -> Design:
+        """As if the rows were independent, which is Bell and McCaffrey's working model."""
+        sandwich, base = self._sandwich, self._sandwich.guess.base
+        objective, w = sandwich.objective, sandwich.weights if base is None else base
+
+        def of_coefficient(u: jax.Array) -> Design:
+            def times_u(block: Block, mass: jax.Array) -> jax.Array:
+                each = jnp.broadcast_to(u[:, None], (len(u), len(mass)))
+                return objective.loss.hessian_times(sandwich.theta, block, each) * mass
+
+            rows = objective.rows.map(times_u, self._mass)
+            v = sum_by(self._groups.labeled, rows.T, self._groups.size)
+            s = jnp.maximum(sum_by(self._groups.labeled, u @ rows * w, self._groups.size), 0.0)
+            h = (v @ sandwich.J_inverse * v).sum(1) / where_positive(v @ u, jnp.inf)
+            h *= 1 - sandwich.guess.pool_curvature
+            inflated = s / (1 - jnp.minimum(h, _MOST_LEVERAGE))
+            # A group that fixes a direction by itself shows none of its noise there.
+            return Design(s.sum(), inflated @ (h < _MOST_LEVERAGE), s @ inflated)
+
+        sums = lax.map(of_coefficient, sandwich.J_inverse)
+        return sums._replace(inflated=sums.inflated * self.dof / (self.dof + 1))
 
     def _total(self, values: jax.Array, mass: jax.Array) -> jax.Array:
         return -sum_by(self._groups.labeled, values * mass[:, None], self._groups.size)

@@ -1,9 +1,12 @@
-"""Intervals that hold when few labels disagree with their stratum or their prediction.
+"""Intervals that hold when a variance rests on few rows or groups. docs/intervals.md derives them.
 
-The estimate is then skewed, and its variance is least when it is furthest off, because the sample
-happened to miss the labels that would have moved it. Each side of the interval therefore allows
-for the skewness, and for such a label unseen: half of one in the variance, as Jeffreys' prior adds
-to a count, and a whole one in the third moment.
+There are three dangers, and each side of an interval allows for the worst of them.
+
+- Few labels disagree with their stratum or prediction, and the sample may have missed some. The
+  variance then gets half of one such label, as Jeffreys' prior adds to a count, and the third
+  moment a whole one.
+- The design leaves a coefficient to few rows or groups, so that its variance is itself noisy.
+- The labels have a long tail, and the sample may have missed its far end.
 """
 
 from typing import NamedTuple
@@ -13,6 +16,15 @@ import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, namespace
 from jaxstrat._base.linalg import where_positive
+from jaxstrat.inference._student import normal_from_student, student_from_normal
+
+# A sample from a long tail that falls short of the mean also understates its skewness γ. So beyond
+# the Cornish–Fisher term, the quantile grows by this many γ³ of itself, up to this γ.
+_UNSEEN_TAIL, _MOST_SKEWNESS = 18.0, 0.35
+_FLAGGED_SKEWNESS = 0.4
+# With normal errors, γ has a standard deviation of about 3 / ν.
+_SKEWNESS_BY_CHANCE = 8.0
+_LEAST_DOF = 2.5
 
 
 class Flips(NamedTuple):
@@ -38,16 +50,57 @@ class Flips(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """Per coefficient: the plug-in variance, Σ d³, and δ downwards and upwards on a last axis."""
+    """What intervals and tests need beyond the covariance. Per coefficient, unless stated.
 
-    variance: Array
-    third: Array
-    reach: Array
+    A fit that the first release stored has only the first three.
+    """
 
-    def margins(self, z: Array) -> Array:
-        """The distances from the estimate to the two ends, on a last axis."""
-        xp = namespace(self, z)
-        z, delta = z[..., None, None], self.reach
+    variance: Array  # the plug-in one
+    third: Array  # Σ d³
+    reach: Array  # δ downwards and upwards, on a last axis
+    design_dof: Array = None  # ν
+    overstated: Array = None  # the factor by which the jackknife is expected to exceed the variance
+    open_ended: Array = None  # one number: 1 if labels may lie beyond those seen, and otherwise 0
+    units: Array = None  # one number: the rows or groups
+
+    @property
+    def skewness(self) -> Array:
+        """γ, of the estimate, as far as it may come from a long tail."""
+        xp = namespace(self)
+        variance = xp.where(self.variance > 0, self.variance, 1.0)
+        return self.open_ended[..., None] * self.third / variance / xp.sqrt(variance)
+
+    @property
+    def thin(self) -> Array:
+        """Whether the design leaves a coefficient to three units or fewer."""
+        return self.design_dof < _LEAST_DOF
+
+    @property
+    def long_tailed(self) -> Array:
+        """Whether the skewness is beyond what the margins repair, and what chance would give."""
+        gamma = abs(self.skewness)
+        return (gamma > _FLAGGED_SKEWNESS) & (gamma * self.design_dof > _SKEWNESS_BY_CHANCE)
+
+    def margins(self, se: Array, quantile: Array, dof: Array | None) -> Array:
+        """The distances from the estimate to the two ends, on a last axis.
+
+        `quantile` is that of the symmetric interval: the normal one, or Student's on `dof`.
+        """
+        xp, plain = namespace(self, se, quantile), quantile[..., None]
+        widest = xp.maximum((plain * se)[..., None], self._for_unseen_labels(plain[..., None]))
+        if self.design_dof is None:
+            return widest
+        z = (quantile if dof is None else normal_from_student(quantile, dof))[..., None]
+        t = student_from_normal(z, xp.maximum(self.design_dof, 1)) / xp.sqrt(self.overstated)
+        gamma = xp.maximum(xp.stack([-self.skewness, self.skewness], axis=-1), 0)
+        z = z[..., None]
+        # Past z = 1 the last factor is 1. It lets an interval shrink to nothing with its level.
+        tail = gamma * (2 * z**2 + 1) / 6 * xp.minimum(z, 1)
+        tail += z * _UNSEEN_TAIL * xp.minimum(gamma, _MOST_SKEWNESS) ** 3
+        return xp.maximum(widest, se[..., None] * (xp.maximum(t, plain)[..., None] + tail))
+
+    def _for_unseen_labels(self, z: Array) -> Array:
+        xp, delta = namespace(self, z), self.reach
         v = self.variance[..., None] + delta**2 / 2
         third = xp.stack([-self.third, self.third], axis=-1) + delta**3
         return z * xp.sqrt(v) + (2 * z**2 + 1) / 12 * third / xp.where(v > 0, v, 1)

@@ -1,15 +1,13 @@
-"""From standard errors to the two ends of an interval."""
+"""From a covariance and its guard to the two ends of an interval."""
 
-from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxstrat._base.arrays import Array, is_traced, namespace
 from jaxstrat._base.errors import InputError
 from jaxstrat.inference._guard import Guard
-
-_TABLE = 2048
+from jaxstrat.inference._student import two_sided_quantile
 
 
 def read_level(level: Any) -> float:
@@ -22,27 +20,61 @@ def read_level(level: Any) -> float:
     return level
 
 
-def quantile(level: float, dof: Array | None) -> Array:
-    """The normal quantile of a two-sided interval, or Student's with `dof` degrees of freedom."""
-    tail = (1 - read_level(level)) / 2
-    z = -NormalDist().inv_cdf(tail)
-    if dof is None:
-        return np.float64(z)
-    from scipy.special import stdtrit
+class Spread(NamedTuple):
+    """The uncertainty of the coefficients. Margins are the distances to the lower and upper ends
+    of an interval, on a last axis, at a `quantile` that has the shape of the batch.
+    """
 
-    # JAX has no t quantile, so a traced `dof` looks it up. Past the table, a series in 1/dof.
-    xp = namespace(dof)
-    table = xp.asarray(-stdtrit(np.arange(1, _TABLE + 1), tail))
-    dof = xp.maximum(dof, 1)
-    series = z + (z**3 + z) / (4 * dof) + (5 * z**5 + 16 * z**3 + 3 * z) / (96.0 * dof) / dof
-    return xp.where(dof <= _TABLE, table[xp.minimum(dof, _TABLE) - 1], series)
+    cov: Array
+    guard: Guard | None
+    dof: Array | None
+    J_inverse: Array = None  # only combinations of the coefficients need it
+
+    @property
+    def se(self) -> Array:
+        xp = namespace(self.cov)
+        return xp.sqrt(xp.diagonal(self.cov, axis1=-2, axis2=-1))
+
+    def quantile(self, level: float) -> Array:
+        return two_sided_quantile(read_level(level), self.dof)
+
+    def margins(self, quantile: Array) -> Array:
+        if self.guard is None:
+            return symmetric_margins(self.se, quantile)
+        return self.guard.margins(self.se, quantile, self.dof)
+
+    def combined_se(self, rows: Array) -> Array:
+        """Of `rows @ θ`. It is NaN for a row that uses a coefficient with no interval."""
+        xp = namespace(self, rows)
+        none = xp.isnan(self.se)[..., None, :]
+        unknown = ((rows != 0) & none).any(-1) | none.all(-1)
+        variance = (rows @ xp.nan_to_num(self.cov) * rows).sum(-1)
+        return xp.where(unknown, np.nan, xp.sqrt(xp.maximum(variance, 0)))
+
+    def combined_margins(self, rows: Array, quantile: Array) -> Array:
+        """Of `rows @ θ`. What the guard adds to a coefficient's squared margin is carried over,
+        from the one that adds most. A row that uses a single coefficient gets just its margins.
+        """
+        xp = namespace(self, rows, quantile)
+        plain = symmetric_margins(self.combined_se(rows), quantile)
+        if self.guard is None:
+            return plain
+        added = self.margins(quantile) ** 2 - symmetric_margins(self.se, quantile) ** 2
+        added = xp.nan_to_num(added)[..., None, :, :]
+        # How far a row moves when one coefficient is moved and the others are refitted. J tells,
+        # since no unlucky residual can hide a rare level from it.
+        diagonal = xp.diagonal(self.J_inverse, axis1=-2, axis2=-1)[..., None, :]
+        pull = rows @ self.J_inverse / xp.where(diagonal > 0, diagonal, 1.0)
+        pull = xp.where((rows != 0).sum(-1, keepdims=True) == 1, rows, pull)
+        carried = [
+            (pull**2 * xp.where(pull > 0, added[..., side], added[..., 1 - side])).max(-1)
+            for side in (0, 1)
+        ]
+        return xp.sqrt(plain**2 + xp.stack(carried, axis=-1))
 
 
-def margins(se: Array, guard: Guard | None, z: Array) -> Array:
-    """The distances to the lower and upper ends, on a last axis. A guard only ever widens."""
-    xp = namespace(se, z)
-    symmetric = xp.stack([z[..., None] * se] * 2, axis=-1)
-    return symmetric if guard is None else xp.maximum(symmetric, guard.margins(z))
+def symmetric_margins(se: Array, quantile: Array) -> Array:
+    return namespace(se, quantile).stack([quantile[..., None] * se] * 2, axis=-1)
 
 
 def ends(value: Array, margins: Array) -> Array:

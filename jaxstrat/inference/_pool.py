@@ -21,6 +21,7 @@ class PoolNoise(NamedTuple):
     shared: jax.Array  # 2 Cov(e, f) / N, since the labeled rows are in the pool
     # How far the estimate was moved by guesses beyond any that a label has put to the test.
     untested: jax.Array
+    third: jax.Array  # the third moment of its effect on each coefficient
 
 
 def pool_noise(sandwich: Sandwich, count: Array | None) -> PoolNoise:
@@ -28,7 +29,7 @@ def pool_noise(sandwich: Sandwich, count: Array | None) -> PoolNoise:
     assert N is not None
     on_labels = (sandwich.supervised - sandwich.semi_supervised) / N
     if guess.pool is None or guess.on_pool is None or count is None:
-        return PoolNoise(on_labels, 0 * on_labels, 0 * on_labels[0])
+        return PoolNoise(on_labels, 0 * on_labels, 0 * on_labels[0], 0 * on_labels[0])
     on_pool, mass = guess.on_pool, sandwich.objective.mass
 
     def labeled(_: Block, known: Known) -> jax.Array:
@@ -42,11 +43,12 @@ def pool_noise(sandwich: Sandwich, count: Array | None) -> PoolNoise:
             J_inverse @ on_pool(rows, sandwich.coefficients) - centre
             for rows in (block, block if guess.tested is None else guess.tested(block))
         )
-        return u @ share, gram(u, share), (u - tested) @ share
+        return u @ share, gram(u, share), u**3 @ share, (u - tested) @ share
 
-    mean, square, untested = Rows(guess.pool, len(f)).sum(sums, count / count.sum())
+    mean, square, cube, untested = Rows(guess.pool, len(f)).sum(sums, count / count.sum())
     own = (square - jnp.outer(mean, mean)) / N
-    return PoolNoise(own, on_labels - gram(f - centre, mass) / N, untested)
+    third = (3 * mean * jnp.diagonal(square) - 2 * mean**3 - cube) / N**2
+    return PoolNoise(own, on_labels - gram(f - centre, mass) / N, untested, third)
 
 
 def pool_effects(sandwich: Sandwich, count: Array, group: jax.Array, size: int) -> jax.Array:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.sums import Products
@@ -32,6 +33,25 @@ class Moments(NamedTuple):
     third: jax.Array
 
 
+class Design(NamedTuple):
+    """Sums over the units of s, a unit's expected part in a coefficient's variance. Its leverage is
+    h. These depend on the design and not on the residuals, which a few units can hide.
+    """
+
+    total: jax.Array  # Σ s
+    inflated: jax.Array  # Σ s / (1 − h)
+    squares: jax.Array  # Σ s² / (1 − h)
+
+    @property
+    def dof(self) -> jax.Array:
+        """About Bell and McCaffrey's degrees of freedom: m − 1 for a level with m units."""
+        return self.total**2 / where_positive(self.squares)
+
+    @property
+    def overstated(self) -> jax.Array:
+        return jnp.maximum(self.inflated / where_positive(self.total), 1.0)
+
+
 class RowTerms(NamedTuple):
     """A block of rows, whose effects are d = c·ψ. In the plug-in covariance, c = w."""
 
@@ -45,9 +65,11 @@ class RowTerms(NamedTuple):
 
 class RowSums(NamedTuple):
     moments: Moments
+    design: Design
     flips: Flips | None
     leverage: jax.Array
     influence: jax.Array
+    open_ended: Array  # whether the labels are other than classes, or two values
 
     def uncertainty(self) -> Uncertainty:
         cov, fourth, alone, *_ = self.moments
@@ -66,7 +88,8 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         block: Block, count: Array, w: Array, b: Array, a: Array, known: Known
     ) -> tuple[PyTree, PyTree]:
         z, offset = known
-        u, curvature, moves = effects(objective.loss, sandwich.theta, J_inverse, block, others)
+        found = effects(objective.loss, sandwich.theta, J_inverse, block, others)
+        u, curvature, expected, moves = found
         psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
         h, b = jnp.maximum(w * curvature, 0.0), w if b is None else b
         terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, a)
@@ -80,8 +103,13 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
             second=products.diagonal(count * b**2),
             third=psi**3 @ (count * b**3),
         )
-        return (moments, None if moves is None else Flips.of(moves, b, count)), (h, psi * c)
+        design = Design(
+            expected @ (count * b**2), expected @ (count * b * c), expected**2 @ (count * b**3 * c)
+        )
+        flips = None if moves is None else Flips.of(moves, b, count)
+        return (moments, design, flips), (h, psi * c)
 
     columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
     sums, rows = objective.rows.scan(part, *columns)
-    return RowSums(*sums, *rows)
+    open_ended = others is None or others.share.min() < 1 - tolerances.SHARE
+    return RowSums(*(*sums, *rows, open_ended))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, float64
+from jaxstrat._base.arrays import Array, PyTree, float64, is_traced
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import Check, bad_weights, nonfinite, same_length
 from jaxstrat._input.containers import as_data, as_vector, num_rows
@@ -83,6 +83,15 @@ def count_rows(weighting: Weighting, *, labeled: bool) -> tuple[int | None, str]
         if mark.labeled == labeled:
             return num_rows(value, name), name
     return None, "weighting"
+
+
+def without_weightless(weighting: Weighting, counts: Array | None) -> Array | None:
+    """The counts, with 0 for each row that is given a weight of 0. Such a row is left out."""
+    for _, _, mark, value in _marked(weighting):
+        if mark.weights and mark.labeled and (is_traced(value) or not value.all()):
+            # If every weight is 0, the check of the weights must still see some rows.
+            counts = (1.0 if counts is None else counts) * ((value != 0) | ~value.any())
+    return counts
 
 
 def field_checks(weighting: Weighting, active: Array | None) -> Iterator[Check]:

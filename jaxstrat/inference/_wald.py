@@ -1,0 +1,127 @@
+"""Wald tests whose p-values agree with the default intervals."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxstrat._base.arrays import Array, float64, returned, tracing
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.linalg import invert
+from jaxstrat.inference._curve import Curve
+from jaxstrat.inference._delta import Estimate
+from jaxstrat.inference._intervals import Spread
+
+# Bisections, each of which gains one bit.
+_HALVINGS = 60
+# Past this, F is χ² to more digits than the incomplete beta function keeps.
+_MANY = 1e6
+# The share by which the covariance is shrunk, for each restriction per unit. Less lets tests reject
+# too often when the errors have short tails, and more costs power.
+_SHRINKAGE = 3.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class WaldTest:
+    """fᵀ cov(f)⁻¹ f, its degrees of freedom, and the p-value of f = 0.
+
+    With one restriction, the p-value is 1 less the level at which the default interval reaches 0.
+    With several, it also allows for the noise in their covariance. With the plug-in covariance it
+    is the textbook one: from χ², or with G groups from Hotelling's T² on G − 1 degrees of freedom.
+    """
+
+    statistic: Array
+    df: Array
+    p_value: Array
+
+
+def wald_test(estimate: Estimate) -> WaldTest:
+    *batch, k, p = estimate._jacobian.shape
+    if k > p:
+        raise InputError(_redundant(k))
+    test = _of_one
+    for _ in batch:
+        test = jax.vmap(test)
+    value = estimate.value.reshape(*batch, k)
+    with float64():
+        given = value, estimate.cov, estimate._jacobian, estimate._spread, estimate._curve
+        statistic, p_value = returned(test(*given))
+    known = not tracing() and not batch and np.isfinite(estimate.cov @ value).all()
+    if known and np.isnan(statistic):
+        raise InputError(_redundant(k))
+    return WaldTest(statistic, np.full(statistic.shape, k), p_value)
+
+
+def _redundant(k: int) -> str:
+    return (
+        f"The {k} restrictions of `f` are redundant: their covariance is singular. "
+        "Leave out those that follow from the others, or don't depend on the parameters."
+    )
+
+
+@jax.jit
+def _of_one(
+    value: jax.Array, cov: jax.Array, rows: jax.Array, spread: Spread, curve: Curve | None
+) -> tuple[jax.Array, jax.Array]:
+    inverse, definite = invert(cov)
+    statistic = value @ inverse @ value
+    k, dof = len(value), jnp.inf if spread.dof is None else spread.dof
+    p_value = _hotelling_tail(statistic, k, dof)
+    if spread.guard is not None:
+        if curve is not None:
+            down, up = curve.straighten(jnp.stack([jnp.abs(value)] * 2, axis=-1)).T
+            value = jnp.where(value > 0, down, -up)
+        reached = _reached(value @ inverse @ rows, value @ inverse @ value, spread)
+        p_value = _hotelling_tail(reached**2, k, dof)
+        if k > 1 and (units := spread.guard.units) is not None:
+            p_value = jnp.maximum(p_value, _with_steadier_cov(value, cov, rows, spread, units))
+        # The function can't reach 0 at all.
+        p_value = jnp.where(jnp.isinf(value).any(), 0.0, p_value)
+    return jnp.where(definite, statistic, jnp.nan), jnp.where(definite, p_value, jnp.nan)
+
+
+def _reached(row: jax.Array, value: jax.Array, spread: Spread) -> jax.Array:
+    """The quantile at which the interval of `row @ θ`, whose value is its variance, reaches 0.
+
+    That combination of the restrictions is the one that speaks most against the hypothesis.
+    """
+
+    def halve(_: int, bounds: jax.Array) -> jax.Array:
+        middle = bounds.mean()
+        reaches = spread.combined_margins(row[None], middle)[0, 0] >= value
+        return bounds.at[reaches.astype(int)].set(middle)
+
+    return lax.fori_loop(0, _HALVINGS, halve, jnp.array([0.0, jnp.sqrt(value)])).mean()
+
+
+def _with_steadier_cov(
+    value: jax.Array, cov: jax.Array, rows: jax.Array, spread: Spread, units: jax.Array
+) -> jax.Array:
+    """The p-value when the covariance is shrunk towards the shape that J gives it.
+
+    With many restrictions for the units, inverting the covariance amplifies its noise. The
+    statistic is now a weighted sum of squares, and Box's approximation gives its distribution.
+    """
+    k, shape = len(value), rows @ spread.J_inverse @ rows.T
+    share = jnp.minimum(_SHRINKAGE * (k - 1) / units, 1.0)
+    inverse = invert((1 - share) * cov + share * shape * (invert(shape)[0] * cov).sum() / k)[0]
+    ratio = inverse @ cov
+    mean, dof = jnp.trace(ratio), units - len(spread.cov) if spread.dof is None else spread.dof
+    return _f_tail(
+        value @ inverse @ value / mean, mean**2 / (ratio * ratio.T).sum(), jnp.maximum(dof, 1)
+    )
+
+
+def _hotelling_tail(statistic: jax.Array, k: int, dof: Array) -> jax.Array:
+    return _f_tail(statistic / k * (1 - (k - 1) / dof), k, dof - k + 1)
+
+
+def _f_tail(f: jax.Array, above: Array, below: Array) -> jax.Array:
+    from jax.scipy.special import betainc, gammaincc
+
+    finite = jnp.minimum(below, _MANY)
+    by_f = betainc(finite / 2, above / 2, finite / (finite + above * f))
+    return jnp.where(below < _MANY, by_f, gammaincc(above / 2, above * f / 2))
