@@ -41,6 +41,7 @@ class Flag(enum.IntFlag):
     WILD_POOL = 2048
     THIN_DESIGN = 4096
     LONG_TAIL = 8192
+    CROSSED_GROUPS = 32768
 
 
 def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:

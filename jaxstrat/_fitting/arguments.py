@@ -116,6 +116,7 @@ def prepare(
         groups=padding(groups.labeled),
         pool_groups=groups.pool,
         bad_input=bad,
+        crossed_groups=groups.crossed and covariance is not None,
     )
     settings = Settings(
         model._structure,

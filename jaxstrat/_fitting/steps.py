@@ -46,6 +46,7 @@ class Arrays(NamedTuple):
     groups: Array | None
     pool_groups: Array | None
     bad_input: Array
+    crossed_groups: Array
 
 
 class Settings(NamedTuple):
@@ -95,7 +96,7 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         loss=objective.risk(solution.theta),
         n=arrays.count.sum(),
         status=solution.status,
-        flags=jnp.int32(weighed.flags),
+        flags=weighed.flags | when(arrays.crossed_groups, Flag.CROSSED_GROUPS),
         steps=solution.steps,
         report=weighed.report,
         _diagnostics=Diagnostics(arrays.penalty.any(), N, weighed.guess is not None),

@@ -20,6 +20,7 @@ class Grouping(NamedTuple):
     pool: Array | None = None
     pool_size: int = 0
     checks: tuple[Check, ...] = ()
+    crossed: bool = False  # whether several columns made groups that split one column's own
 
 
 def read_groups(groups: Any, pool_groups: Any, n: int, pool_rows: int | None) -> Grouping:
@@ -53,7 +54,7 @@ def _concrete(groups: Any, pool_groups: Any) -> Grouping:
     codes, labels = labeled = categorize(groups, "groups")
     checks = (missing(labeled, "groups"),)
     if pool_groups is None:
-        return Grouping(codes, rounded(len(labels)), checks=checks)
+        return Grouping(codes, rounded(len(labels)), checks=checks, crossed=_crossed(labels))
     pool = categorize(columns_like(pool_groups, column_names(groups), "pool_groups"), "pool_groups")
     if _is_text(labels) != _is_text(pool.labels) and labels and pool.labels:
         raise InputError(
@@ -67,7 +68,13 @@ def _concrete(groups: Any, pool_groups: Any) -> Grouping:
         pool.recoded(index),
         rounded(len(labels) + len(pool.labels)),
         (*checks, missing(pool, "pool_groups")),
+        _crossed(labels),
     )
+
+
+def _crossed(labels: list[Any]) -> bool:
+    rows = [label for label in labels if isinstance(label, tuple)]
+    return any(len(set(column)) < len(rows) for column in zip(*rows, strict=False))
 
 
 def _is_text(labels: list[Any]) -> bool:

@@ -50,6 +50,13 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
             "The labeled rows have `groups`, but the pool's rows were taken as independent, which "
             "may make the intervals too narrow. Pass `pool_groups`."
         )
+    if flags & Flag.CROSSED_GROUPS:
+        yield (
+            "`groups` has several columns, and only rows that agree on all of them were taken as "
+            "one group. That is not two-way clustering: if rows that share just one column are "
+            "alike too, the intervals are too narrow. Pass one column, as a rule the coarsest, or "
+            "one that names the combinations if those are the groups."
+        )
     if flags & Flag.WILD_POOL:
         yield (
             "Some rows of the pool have predictions or features far beyond those of most labeled "

@@ -110,6 +110,6 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         return (moments, design, flips), (h, psi * c)
 
     columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
-    sums, rows = objective.rows.scan(part, *columns)
+    (moments, design, flips), (leverage, influence) = objective.rows.scan(part, *columns)
     open_ended = others is None or others.share.min() < 1 - tolerances.SHARE
-    return RowSums(*(*sums, *rows, open_ended))
+    return RowSums(moments, design, flips, leverage, influence, open_ended)

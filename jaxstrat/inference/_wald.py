@@ -110,9 +110,8 @@ def _with_steadier_cov(
     inverse = invert((1 - share) * cov + share * shape * (invert(shape)[0] * cov).sum() / k)[0]
     ratio = inverse @ cov
     mean, dof = jnp.trace(ratio), units - len(spread.cov) if spread.dof is None else spread.dof
-    return _f_tail(
-        value @ inverse @ value / mean, mean**2 / (ratio * ratio.T).sum(), jnp.maximum(dof, 1)
-    )
+    terms = mean**2 / (ratio * ratio.T).sum()
+    return _f_tail(value @ inverse @ value / mean, terms, jnp.maximum(dof, 1))
 
 
 def _hotelling_tail(statistic: jax.Array, k: int, dof: Array) -> jax.Array:

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import PyTree
+from jaxstrat._base.sums import sum_by
 from jaxstrat.models._objective import Block, Loss
 
 _MOST_COMPONENTS = 16
@@ -52,6 +54,20 @@ def two_labels(y: PyTree) -> PyTree:
     """Two labels, which differ unless all are the same."""
     key = _sort_key(_components(lax.stop_gradient(y)))
     return jax.tree.map(lambda a: a[jnp.stack([key.argmin(), key.argmax()])], y)
+
+
+def commonest_labels(y: jax.Array, mass: jax.Array, losses: jax.Array) -> jax.Array:
+    """The two whole-number labels of most mass, whatever their numbers. A tie goes by the loss."""
+    labels, kind = jnp.unique(y.ravel(), return_inverse=True, size=len(y))
+    share, loss = (sum_by(kind, lax.stop_gradient(a), len(y)) for a in (mass, mass * losses))
+    left = share > 0
+
+    def take(left: jax.Array) -> jax.Array:
+        tied = left & (share >= jnp.where(left, share, 0.0).max() - tolerances.SHARE)
+        return jnp.where(tied, loss, -jnp.inf).argmax()
+
+    first = take(left)
+    return labels[jnp.stack([first, take(left.at[first].set(False))])].reshape(2, *y.shape[1:])
 
 
 def at_labels(f: Callable[[Block], jax.Array], x: PyTree, labels: PyTree, rows: int) -> jax.Array:

@@ -1,6 +1,7 @@
 """Hard and soft predictions of a label, and the score that each stands for."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import to_float
 from jaxstrat.models._model import Model
 from jaxstrat.models._objective import Block, Loss
-from jaxstrat.models._other_labels import scores_at
+from jaxstrat.models._other_labels import commonest_labels, scores_at, two_labels
+from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.weighting._limits import Limits
 
 # The bulk of the predictions leaves out this share at each end. It is no simple fraction, so that
@@ -71,6 +73,14 @@ def tamer(y_pred: PyTree, y: PyTree, count: jax.Array) -> Callable[[PyTree], PyT
         return lambda predictions: predictions
     limits = jax.tree.map(plausible, y_pred, y)
     return lambda predictions: jax.tree.map(lambda a, own: own.tame(a), predictions, limits)
+
+
+def fixed_labels(estimator: Estimator, theta: jax.Array, mass: jax.Array) -> PyTree:
+    """Two labels whose scores serve as controls. How classes are numbered plays no part."""
+    if not _is_class(estimator.y):
+        return two_labels(estimator.y)
+    losses = estimator.rows.map(partial(estimator.loss.values, theta))
+    return commonest_labels(estimator.y, mass, losses)
 
 
 def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> jax.Array:

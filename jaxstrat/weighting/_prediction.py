@@ -19,12 +19,17 @@ from jaxstrat._base.status import Flag, when
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import column_names
 from jaxstrat.models._objective import Block
-from jaxstrat.models._other_labels import scores_at, two_labels
+from jaxstrat.models._other_labels import scores_at
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._guess import Guess, within_range_of
 from jaxstrat.weighting._pilot import fit_pilot
-from jaxstrat.weighting._predicted_labels import predicted_scores, read_predictions, tamer
+from jaxstrat.weighting._predicted_labels import (
+    fixed_labels,
+    predicted_scores,
+    read_predictions,
+    tamer,
+)
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 from jaxstrat.weighting._raking import rake
 
@@ -87,7 +92,10 @@ class _Predictions(Weighting):
         y_pred, pool = tame(self.y_pred), (self.pool_x, tame(self.pool_y_pred))
         moved = jax.tree.map(lambda a, b: (a != b).any(), pool[1], self.pool_y_pred)
         flags = when(jnp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
-        controls = _Controls(y_pred, pool, estimator, base, count, sample.pool_count, J_inverse)
+        fixed = fixed_labels(estimator, theta, base * count)
+        controls = _Controls(
+            y_pred, fixed, pool, estimator, base, count, sample.pool_count, J_inverse
+        )
 
         # Weights made at the pilot would leave an error of second order in the shift, which is
         # large beside a good predictor's variance. So they are made one Newton step later.
@@ -118,6 +126,7 @@ class _Controls:
     """
 
     y_pred: PyTree
+    fixed: PyTree
     pool: Block
     estimator: Estimator
     base: jax.Array
@@ -155,5 +164,5 @@ class _Controls:
     def phi(self, theta: jax.Array, block: Block) -> jax.Array:
         loss, y = self.estimator.loss, self.estimator.y
         predicted = predicted_scores(loss, theta, block, y)
-        fixed = scores_at(loss, theta, block[0], two_labels(y), predicted.shape[-1])
+        fixed = scores_at(loss, theta, block[0], self.fixed, predicted.shape[-1])
         return jnp.concatenate([predicted[None], fixed])
