@@ -98,15 +98,23 @@ def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> j
         g = loss.scores(theta, (x, labels))
         return g if loss.structure.smooth else jnp.where(jnp.isfinite(g), g, 0.0)
 
+    if _is_class(y) and y_pred.dtype.kind == "f":
+        low, high = jnp.floor(y_pred), jnp.ceil(y_pred)
+        part = (y_pred - low).reshape(-1)
+        return (1 - part) * scores(nearest_labels(low, y)) + part * scores(nearest_labels(high, y))
+    return scores(nearest_labels(y_pred, y))
+
+
+def nearest_labels(y_pred: PyTree, y: PyTree) -> PyTree:
+    """The labels that come nearest to the predictions of a block."""
+
     def cast(predicted: jax.Array, label: jax.Array) -> jax.Array:
         whole = label.dtype.kind == "i" and predicted.dtype.kind == "f"
         return jnp.round(predicted).astype(label.dtype) if whole else predicted
 
-    if _is_class(y) and y_pred.dtype.kind == "f":
-        low, high = jnp.floor(y_pred), jnp.ceil(y_pred)
-        part = (y_pred - low).reshape(-1)
-        return (1 - part) * scores(cast(low, y)) + part * scores(cast(high, y))
-    return scores(jax.tree.map(cast, y_pred, y))
+    if _are_probabilities(y_pred, y, axis=0):
+        return y_pred.argmax(0).reshape(*y.shape[1:], -1).astype(y.dtype)
+    return jax.tree.map(cast, y_pred, y)
 
 
 def _is_class(y: PyTree) -> bool:

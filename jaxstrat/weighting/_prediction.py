@@ -14,7 +14,7 @@ from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import listed
-from jaxstrat._base.linalg import generalized_inverse
+from jaxstrat._base.linalg import generalized_inverse, invert
 from jaxstrat._base.status import Flag, when
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import column_names
@@ -26,12 +26,16 @@ from jaxstrat.weighting._guess import Guess, within_range_of
 from jaxstrat.weighting._pilot import fit_pilot
 from jaxstrat.weighting._predicted_labels import (
     fixed_labels,
+    nearest_labels,
     predicted_scores,
     read_predictions,
     tamer,
 )
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 from jaxstrat.weighting._raking import rake
+
+# Weights are made after this many Newton steps less one, and the fit proper takes the last.
+_ROUNDS = 3
 
 
 def prediction_powered(
@@ -87,25 +91,30 @@ class _Predictions(Weighting):
         count, estimator = sample.count, sample.estimator
         assert estimator is not None
         base = sample.normalized(self.base_weights)
-        usable, theta, _, J_inverse = fit_pilot(estimator, base)
+        usable, theta, J, J_inverse = fit_pilot(estimator, base)
         tame = tamer(self.y_pred, estimator.y, count)
         y_pred, pool = tame(self.y_pred), (self.pool_x, tame(self.pool_y_pred))
         moved = jax.tree.map(lambda a, b: (a != b).any(), pool[1], self.pool_y_pred)
         flags = when(jnp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
         fixed = fixed_labels(estimator, theta, base * count)
-        controls = _Controls(
-            y_pred, fixed, pool, estimator, base, count, sample.pool_count, J_inverse
-        )
+        given = y_pred, fixed, pool, estimator, base, count, sample.pool_count
+        controls = _Controls(*given, J_inverse)
+        shift = controls.curvature_shift(theta)
 
-        # Weights made at the pilot would leave an error of second order in the shift, which is
-        # large beside a good predictor's variance. So they are made one Newton step later.
+        # Newton steps on the corrected mean score. The pool supplies a share of its curvature, and
+        # with few labels for the parameters, steps by their J alone would diverge.
         def advance(theta: jax.Array, _: None) -> tuple[jax.Array, Any]:
-            g, target, *rest = controls.at(theta)
-            gradient = target + estimator.objective(base).penalty * theta
-            return theta - controls.J_inverse @ gradient, (theta, g, target, *rest)
+            g, target, scores, own_share, gamma = controls.at(theta)
+            inverse, definite = invert(J + _pool_share(gamma) * shift)
+            inverse = jnp.where(definite & usable, inverse, J_inverse)
+            step = inverse @ (target + estimator.penalty * theta)
+            left = (target + estimator.penalty * theta) @ step
+            return theta - step, (left, (theta, g, target, scores, own_share, gamma))
 
-        rounds = lax.scan(advance, theta, length=2)[1]
-        theta, g, target, scores, own_share, gamma = jax.tree.map(lambda a: a[-1], rounds)
+        left, rounds = lax.scan(advance, theta, length=_ROUNDS)[1]
+        # As a rule the last, but a step may have overshot.
+        best = jnp.where(left[-1] < left[0], -1, 0)
+        theta, g, target, scores, own_share, gamma = jax.tree.map(lambda a: a[best], rounds)
         weights, missed = rake(g, target, base, count, sample.differentiable)
         weights = jnp.where(usable, weights, base)
 
@@ -114,7 +123,12 @@ class _Predictions(Weighting):
 
         guess = Guess.given(scores, own_share, weights, count, controls.pool, on_pool)
         guess = replace(guess, tested=lambda block: (block[0], within_range_of(y_pred)(block[1])))
+        guess = replace(guess, base=base, pool_curvature=_pool_share(gamma))
         return Weights(weights, guess, usable & missed, start=theta, flags=flags)
+
+
+def _pool_share(gamma: jax.Array) -> jax.Array:
+    return gamma.sum().clip(0, 1)
 
 
 @dataclass(frozen=True)
@@ -160,6 +174,17 @@ class _Controls:
         own = (jnp.einsum("mk,mpb->kpb", inverse, C) * U).sum((0, 1))
         target = g_mean + gamma @ (pool_sum / pool_count.sum() - phi_mean)
         return g, target, jnp.tensordot(gamma, phi, 1), self.base + omega * own / len(g), gamma
+
+    def curvature_shift(self, theta: jax.Array) -> jax.Array:
+        """The Hessian at the predicted labels: the pool's mean, less that of the labeled rows."""
+        loss, y = self.estimator.loss, self.estimator.y
+
+        def of_block(block: Block, mass: jax.Array) -> jax.Array:
+            return loss.derivatives(theta, (block[0], nearest_labels(block[1], y)), mass, None).J
+
+        on_pool = Rows(self.pool, len(theta)).sum(of_block, self.pool_count / self.pool_count.sum())
+        labeled = Rows((self.estimator.x, self.y_pred), len(theta))
+        return on_pool - labeled.sum(of_block, self.base * self.count)
 
     def phi(self, theta: jax.Array, block: Block) -> jax.Array:
         loss, y = self.estimator.loss, self.estimator.y

@@ -90,7 +90,8 @@ def _train(z: Scaled, targets: jax.Array, mass: jax.Array) -> Learners:
         return fit_ridge(_bends(u, leading @ left_out, len(y)), (target - u)[None], mass, 3)[0]
 
     link = jax.vmap(bend)(left_out, y)
-    return Learners(chosen, relevance, ridge, leading, link, centre, scale, limits(targets, mass))
+    believed = limits(targets, mass, centre[:, None] + scale[:, None] * left_out)
+    return Learners(chosen, relevance, ridge, leading, link, centre, scale, believed)
 
 
 def _terms(plain: jax.Array, chosen: jax.Array, relevance: jax.Array) -> list[jax.Array]:

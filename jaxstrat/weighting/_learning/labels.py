@@ -122,13 +122,28 @@ class Labels:
 Mix = tuple[jax.Array, jax.Array]
 
 
-def limits(targets: Array, mass: Array) -> Limits:
-    """What to believe of each target's predictions, after learning from rows of that mass."""
+def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits:
+    """What to believe of each target's predictions, after learning from rows of that mass.
+
+    An end of the range is a bound if many labels lie on it, or if the predictions that were
+    `left_out` one row at a time are better for being held to it.
+    """
     xp, share = namespace(targets, mass), mass / namespace(mass).maximum(mass.sum(), 1.0)
     seen = xp.where(mass > 0, targets, (targets @ share)[:, None])
-    low, high = seen.min(1), seen.max(1)
-    is_open = ((seen == end[:, None]) @ share <= _AT_A_BOUND for end in (low, high))
-    return Limits.around(low, high, *is_open)
+
+    def is_open(sign: int) -> Array:
+        y = sign * seen
+        end = y.max(1, keepdims=True)
+        crowded = (y == end) @ share > _AT_A_BOUND
+        if left_out is None:
+            return ~crowded
+        others = xp.where(y == end, xp.where(y < end, y, y.min()).max(1, keepdims=True), end)
+        free, held = (
+            (y - a) ** 2 @ share for a in (sign * left_out, xp.minimum(sign * left_out, others))
+        )
+        return ~crowded & (free <= held)
+
+    return Limits.around(seen.min(1), seen.max(1), is_open(-1), is_open(1))
 
 
 def _over_classes(values: jax.Array, chances: jax.Array) -> Mix:
