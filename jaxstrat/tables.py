@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from jaxstrat._base.arrays import Array, float64, namespace, tracing
 from jaxstrat._base.errors import InputError, listed, warn
 from jaxstrat._input.checks import Check, bad_weights, nonfinite, outside, run_checks, same_length
-from jaxstrat._input.containers import as_floats, as_vector
+from jaxstrat._input.containers import as_floats, as_vector, key_order
 from jaxstrat.weighting._strata_input import read_shares
 
 __all__ = ["Variance", "count", "joint", "joint_variance", "label_marginal", "label_variance"]
@@ -64,7 +64,7 @@ def joint(counts: Any, marginal: Any = None) -> Array:
         if marginal is None:
             return table
         keys, totals = read_shares(marginal, "marginal")
-        names = list(counts.index if hasattr(counts, "columns") else range(len(table)))
+        names = _row_keys(counts, marginal) if hasattr(counts, "columns") else [*range(len(table))]
         q = namespace(totals).where((totals >= 0).all(), totals / totals.sum(), np.nan)
         at = _positions(names, keys, len(q))
         if not tracing():
@@ -121,6 +121,14 @@ def _at_most_one(share: Array) -> Array:
 def _not_indices(values: Array, size: int, name: str) -> list[Check]:
     bad = (values < 0) | (values >= size) | (values != namespace(values).round(values))
     return [*nonfinite(values, name), outside(values, bad, name, f"whole numbers below {size}")]
+
+
+def _row_keys(counts: Any, marginal: Any) -> list[Hashable]:
+    """A data frame's index, with its levels in the order that the marginal's keys have them."""
+    index = counts.index
+    if index.nlevels > 1:
+        index = index.reorder_levels(key_order(marginal, index.names))
+    return list(index)
 
 
 def _positions(rows: list[Hashable], keys: list[Hashable] | None, size: int) -> np.ndarray:

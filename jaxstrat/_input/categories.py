@@ -34,9 +34,12 @@ def categorize(values: Any, name: str) -> Categories:
         codes, used = _column(categorical.codes.astype(np.int64) + 1)
         known = [None, *categorical.categories.tolist()]
         return Categories(codes, [known[code] for code in used])
+    if hasattr(values, "iloc") and values.ndim == 2 and values.shape[1] > 1:
+        # As one array, long identifiers beside a column of floats would be rounded.
+        return _distinct_rows([categorize(column, name) for _, column in values.items()])
     array = _as_table(values, name)
     try:
-        return _column(array) if array.ndim == 1 else _distinct_rows(array)
+        return _column(array) if array.ndim == 1 else _distinct_rows(list(map(_column, array.T)))
     except TypeError as error:
         raise InputError(
             f"`{name}` must hold numbers or text, as one column or as rows of one length ({error})."
@@ -70,10 +73,10 @@ def _as_table(values: Any, name: str) -> np.ndarray:
     return array
 
 
-def _distinct_rows(table: np.ndarray) -> Categories:
-    codes = np.zeros(len(table), np.int64)
+def _distinct_rows(columns: list[Categories]) -> Categories:
+    codes = np.zeros(len(columns[0].codes), np.int64)
     labels: list[Any] = [()]
-    for column in map(_column, table.T):
+    for column in columns:
         width = len(column.labels)
         codes, pairs = _column(codes * width + column.codes)
         labels = [(*labels[p // width], column.labels[p % width]) for p in pairs]

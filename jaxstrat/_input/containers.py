@@ -1,5 +1,7 @@
 """Turn whatever holds a user's numbers into 64-bit arrays, traced or not."""
 
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import jax
@@ -125,6 +127,24 @@ def columns_like(table: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
     if columns is None or wanted is None or columns == wanted:
         return table
     return table[by_name(np.array(columns, object), columns, wanted, name).tolist()]
+
+
+def key_order(shares: Any, columns: Sequence[Any]) -> list[int]:
+    """For each part of the keys of `shares`, the position in `columns` of the one it stands for.
+
+    A Series names those parts, as `value_counts()` does. Any other part goes by its position.
+    """
+    names = list(getattr(getattr(shares, "index", None), "names", ()))
+    if len(names) != len(columns):
+        return list(range(len(columns)))
+    found: dict[int, int] = {}
+    for spelling in str, lambda name: str(name).strip().lower():
+        for (part, name), (at, column) in product(enumerate(names), enumerate(columns)):
+            is_free = part not in found and at not in found.values()
+            if is_free and name is not None and spelling(name) == spelling(column):
+                found[part] = at
+    others = (at for at in range(len(columns)) if at not in found.values())
+    return [found[part] if part in found else next(others) for part in range(len(names))]
 
 
 def by_name(

@@ -18,6 +18,7 @@ from jaxstrat._input.containers import (
     column_names,
     columns_like,
     is_missing,
+    key_order,
     one_per_row,
 )
 
@@ -114,9 +115,9 @@ def read_shares(shares: Any, name: str) -> tuple[list[Hashable] | None, Array]:
 
 def _in_key_order(strata: Any, marginal: Any) -> Any:
     """A data frame's columns, in the order that the keys of a `value_counts()` have them."""
-    levels = tuple(getattr(getattr(marginal, "index", None), "names", ()))
-    columns = column_names(strata)
-    return strata[list(levels)] if columns and set(levels) == set(columns) else strata
+    columns = list(getattr(strata, "columns", ()))
+    ordered_columns = [columns[at] for at in key_order(marginal, columns)]
+    return strata if ordered_columns == columns else strata[ordered_columns]
 
 
 def _numbered_pool(strata: Any, pool: Any, size: int) -> Coded:
