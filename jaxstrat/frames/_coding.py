@@ -8,51 +8,55 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec, SimpleFormula
+from formulaic import ModelSpec
+from formulaic.materializers.types import FactorValues
 from formulaic.parser.types import Factor
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames import _formula
+from jaxstrat.frames._code import Use
+from jaxstrat.frames._expression import Expression, running_formula, unwrap
+from jaxstrat.frames._formula import Terms, check_width
 from jaxstrat.frames._messages import Notes, listing, plural, quote
 from jaxstrat.frames._table import Table
-from jaxstrat.frames._variables import Variable, evaluate, running_formula, take
-
-
-def _as_levels(values: Any) -> pd.Series | None:
-    """A factor's values if formulaic will code them as categories."""
-    kind = getattr(getattr(values, "__formulaic_metadata__", None), "kind", None)
-    values = getattr(values, "__wrapped__", values)
-    is_text = getattr(getattr(values, "dtype", None), "kind", "") in ("O", "U")
-    return pd.Series(values) if kind is Factor.Kind.CATEGORICAL or is_text else None
+from jaxstrat.frames._transforms import is_categorical
+from jaxstrat.frames._variables import Variable, infer_all, take
 
 
 @dataclass(frozen=True)
 class Coding:
-    """The coding that the labeled rows fixed, to be applied to any rows."""
+    """The coding that the labeled rows fixed, to be applied to any rows.
 
-    variables: list[Variable]
-    levels: Mapping[Factor, list[Any]]
+    The factors are evaluated here. formulaic only looks their values up, codes and crosses them.
+    """
+
+    variables: Mapping[Use, Variable]
+    expressions: list[Expression]
+    levels: Mapping[Expression, list[Any]]
     spec: ModelSpec
 
     @classmethod
-    def learn(cls, terms: SimpleFormula, table: Table, rows: np.ndarray, notes: Notes) -> Coding:
-        factors = _formula.factors(terms)
-        uses = _formula.variables(factors, table)
-        variables = [Variable.infer(name, table, in_c, notes) for name, in_c in uses.items()]
-        frame = take(variables, table, rows)
-        levels, widths = {}, {}
-        for factor in factors:
-            values = evaluate(factor, frame, {})
+    def learn(cls, terms: Terms, table: Table, rows: np.ndarray, notes: Notes) -> Coding:
+        variables = infer_all(terms.expressions, table, notes)
+        columns = take(variables, table, rows)
+        factors, levels, widths = {}, {}, {}
+        for expression in terms.expressions:
+            values = factors[expression.text] = _for_coding(
+                expression.evaluate(columns, first=True)
+            )
             if (coded := _as_levels(values)) is not None:
-                levels[factor] = list(coded.dropna().unique())
+                levels[expression] = list(coded.dropna().unique())
             elif isinstance(values, Mapping):
-                widths[factor] = len(values)
+                widths[expression.text] = len(values)
             else:
-                widths[factor] = int(np.prod(np.shape(values)[1:]))
-        _formula.check_width(terms, {f: len(own) for f, own in levels.items()}, widths)
+                widths[expression.text] = int(np.prod(np.shape(values)[1:]))
+            # Those who write x.median() may well mean that of the whole table.
+            (notes.remarks if rows.all() else notes.caveats).extend(expression.notes())
+        check_width(terms.formula, {e.text: len(own) for e, own in levels.items()}, widths)
         with running_formula("Can't build the formula's columns"):
-            matrix = terms.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
-        return cls(variables, levels, matrix.model_spec)
+            matrix = terms.formula.get_model_matrix(
+                _no_columns(rows), context=factors, na_action="ignore", output="numpy"
+            )
+        return cls(variables, terms.expressions, levels, matrix.model_spec)
 
     @property
     def names(self) -> list[str]:
@@ -62,16 +66,18 @@ class Coding:
         """x for the rows of a boolean mask, or for all: shape (rows, len(names))."""
         rows = np.ones(len(table), dtype=bool) if rows is None else rows
         positions = np.flatnonzero(rows)
-        frame = take(self.variables, table, rows)
-        for factor in self.levels:
-            if len(new := self._new_levels(factor, frame)):
+        columns = take(self.variables, table, rows)
+        factors = {e.text: _for_coding(e.evaluate(columns)) for e in self.expressions}
+        for expression in self.levels:
+            if len(new := self._new_levels(expression, factors[expression.text])):
                 raise InputError(
-                    f"No labeled row has {listing(new.unique())} as its {quote(factor.expr)}, so "
-                    f"the model can't describe {table.row(positions[new.index[0]])}. "
+                    f"No labeled row has {listing(new.unique())} as its {quote(expression.text)}, "
+                    f"so the model can't describe {table.row(positions[new.index[0]])}. "
                     "Label such rows, or merge the level with another."
                 )
         with running_formula("Can't build the formula's columns"):
-            x = np.asarray(self.spec.get_model_matrix(frame, context={}), dtype=np.float64)
+            matrix = self.spec.get_model_matrix(_no_columns(rows), context=factors)
+            x = np.asarray(matrix, dtype=np.float64)
         if not np.isfinite(x).all():
             row, term = np.argwhere(~np.isfinite(x))[0]
             raise InputError(
@@ -82,20 +88,47 @@ class Coding:
 
     def report_new_levels(self, table: Table, notes: Notes) -> None:
         """Warn of the levels in `table` that no labeled row has."""
-        for factor in self.levels:
-            names = _formula.variables([factor], table)
-            if not all(map(table.matches, names)):
+        for expression in self.levels:
+            if not all(table.matches(use.name) for use in expression.uses):
                 continue  # a separate pool needs only the weighting's columns
-            variables = [variable for variable in self.variables if variable.name in names]
-            rows = np.all([~pd.isna(variable.read(table)) for variable in variables], axis=0)
-            if len(new := self._new_levels(factor, take(variables, table, rows))):
+            variables = {use: self.variables[use] for use in expression.uses}
+            rows = np.all([~pd.isna(v.read(table)) for v in variables.values()], axis=0)
+            if not rows.any():
+                continue
+            try:
+                values = expression.evaluate(take(variables, table, rows))
+            except InputError as error:  # these rows' terms may never be needed
+                notes.caveats.append(str(error))
+                continue
+            if len(new := self._new_levels(expression, values)):
                 notes.caveats.append(
-                    f"No labeled row has {listing(new.unique())} as its {quote(factor.expr)}, but "
-                    f"{table.name} has {plural(len(new), 'such row')}. The model has no "
+                    f"No labeled row has {listing(new.unique())} as its {quote(expression.text)}, "
+                    f"but {table.name} has {plural(len(new), 'such row')}. The model has no "
                     "coefficient for them: label some, or merge the level with another."
                 )
 
-    def _new_levels(self, factor: Factor, frame: pd.DataFrame) -> pd.Series:
-        values = _as_levels(evaluate(factor, frame, dict(self.spec.transform_state)))
-        assert values is not None
-        return values[~values.isin(self.levels[factor])]
+    def _new_levels(self, expression: Expression, values: Any) -> pd.Series:
+        coded = pd.Series(unwrap(values))
+        return coded[~coded.isin(self.levels[expression])]
+
+
+def _no_columns(rows: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(index=pd.RangeIndex(np.count_nonzero(rows)))
+
+
+def _as_levels(values: Any) -> pd.Series | None:
+    """A factor's values if they are to be coded as categories."""
+    kind = getattr(getattr(values, "__formulaic_metadata__", None), "kind", None)
+    is_text = getattr(getattr(values, "dtype", None), "kind", "") in ("O", "U")
+    return pd.Series(unwrap(values)) if kind is Factor.Kind.CATEGORICAL or is_text else None
+
+
+def _for_coding(values: Any) -> Any:
+    """A factor's values without the levels that none of its rows has, which would get a column."""
+    coded = _as_levels(values)
+    if coded is None:
+        return values
+    coded = coded.cat.remove_unused_categories() if is_categorical(coded) else coded
+    if isinstance(values, FactorValues):
+        return FactorValues(coded, metadata=values.__formulaic_metadata__)
+    return coded

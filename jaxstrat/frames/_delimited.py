@@ -1,28 +1,33 @@
 """CSV and its relatives, as spreadsheets in any locale save them."""
 
-import codecs
 import csv
 import io
 import re
+from functools import cache
 from itertools import dropwhile, islice, zip_longest
 from statistics import multimode
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from charset_normalizer import from_bytes, utils
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._layout import TOP_ROWS, find_header, rows_of_data
+from jaxstrat.frames._encoding import as_utf8
+from jaxstrat.frames._layout import TOP_ROWS, count_descriptions, find_header, rows_of_data
 from jaxstrat.frames._messages import Notes, plural
 from jaxstrat.frames._table import Table
-from jaxstrat.frames._text import CODE, MISSING, decimal_marks, label, proven_marks
+from jaxstrat.frames._text import (
+    MISSING,
+    decimal_marks,
+    is_ambiguous,
+    label,
+    looks_grouped,
+    proven_marks,
+)
 
-_UTF_16 = re.compile(rb"\0[^\0]\0")  # two ASCII characters in a row
 _DECIMAL_COMMA = re.compile(r"(?<![^\n;\t|])-?\d+,\d+(?![^\n;\t|])")  # a field such as 1,5
 _TITLES = re.compile(r"\A(# .*\n|[^,;\t|\n\"]*\n)+")  # comments, and lines of a single value
 _MARKERS = ["", "NaN", *MISSING, *map(str.upper, MISSING)]
-_LONG = 1e15  # a float no longer holds every digit of a number this large
 
 
 def read_delimited(
@@ -35,11 +40,12 @@ def read_delimited(
 ) -> Table:
     """Read delimited text. Its top rows give the layout, and all rows the type of each column."""
     notes = Notes()
-    data = _as_utf8(raw, name, encoding, notes)
+    data = as_utf8(raw, name, encoding, notes)
     sep = sep or _find_separator(data, name)
     rows = _top_rows(data, sep, TOP_ROWS + (header_row or 0))
-    skipped = find_header(rows, name, header_row, notes) + 1
-    header, rows = rows[skipped - 1], rows[skipped:]
+    header_row = find_header(rows, name, header_row, notes) + 1
+    skipped = header_row + count_descriptions(rows[header_row:], header_row + 1, name, notes)
+    header, rows = rows[header_row - 1], rows[skipped:]
     stream = io.BytesIO(data)
     list(islice(_split(stream, sep), skipped))  # by row and not by line: a title may span several
     data = stream.read()
@@ -49,7 +55,8 @@ def read_delimited(
     _check_widths(data, sep, width, name, skipped + 1, notes)
     columns = [set(texts) for texts in zip_longest(*rows, fillvalue="")]
     marks = proven_marks(set().union(*columns))
-    if decimal is None and len(marks) == 1 and sep not in marks:
+    is_guessed = decimal is None
+    if is_guessed and len(marks) == 1 and sep not in marks:
         decimal = min(marks)
     # Left as text, one "NA" would send a million measurements down the slow path.
     measured = [i for i, texts in enumerate(columns) if _is_measurement(texts)]
@@ -58,30 +65,46 @@ def read_delimited(
     body = _parse(data, name, sep=sep, names=range(width), decimal=mark, na_values=missing)
     _refuse_long_rows(body.iloc[:, len(header) :].notna().any(axis=1), name, skipped + 1)
 
-    # pandas takes 011 for 11, rounds a long identifier, and never doubts that 1.050 is 1.05. The
-    # columns in which any row may have suffered so are read again, and kept as text if one has.
+    frame = rows_of_data(body.iloc[:, : len(header)], header, skipped)
+
+    numeric = [i for i, (_, values) in enumerate(frame.items()) if _holds_numbers(values)]
+
+    @cache
+    def read_as_text(are_measured: bool) -> pd.DataFrame:
+        """Many columns at once, but not the measurements for the sake of a column of codes."""
+        chosen = [i for i in numeric if (i in measured) == are_measured]
+        options = {"names": range(width), "usecols": chosen, "na_values": missing, "dtype": str}
+        texts = _parse(data, name, sep=sep, **options)
+        return texts.iloc[frame.index - skipped - 1].set_axis(frame.index)
+
+    def text_of(position: int) -> pd.Series:
+        return read_as_text(position in measured)[position]
+
+    # pandas never doubts that 1.050 is 1.05. A column that might be misread so is kept as text, to
+    # be judged on all its rows. So is one of integers that are too long for 64 bits.
     points_in_doubt = mark != decimal and (sep == ";" or "," in {decimal, *marks})
-    inner = rb'[^\s"%b]' % re.escape(sep.encode())
-    has_zeros = re.search(rb"0(?<!%b0)\d+(?!%b)" % (inner, inner), data)  # a field such as 011
-    proven = [i for i, texts in enumerate(columns) if proven_marks(texts) == {mark}]
-    suspects = [
-        i
-        for i, values in body.items()
-        if pd.api.types.infer_dtype(values) in ("integer", "floating")
-        and not (i in proven and i in measured)
-        and (
-            has_zeros or values.abs().max() >= _LONG or (points_in_doubt and values.dtype == float)
+    for i in numeric:
+        kind, is_proven = frame.dtypes.iloc[i].kind, {mark} in map(proven_marks, columns[i : i + 1])
+        may_be_misread = kind == "f" and not is_proven and (is_guessed or points_in_doubt)
+        values = list(map(label, text_of(i).dropna().unique())) if may_be_misread else []
+        is_doubtful = any(map(is_ambiguous, values)) and (
+            points_in_doubt
+            or looks_grouped(values, trust_mark=decimal is not None)
+            or (decimal is None and _has_decimal_commas(frame))
         )
-    ]
-    if suspects:
-        as_text = dict.fromkeys(suspects, str)
-        texts = _parse(data, name, sep=sep, names=range(width), na_values=missing, dtype=as_text)
-        pattern = CODE.pattern + (r"|[-+]?[1-9]\d{0,2}\.\d{3}" if points_in_doubt else "")
-        for i in suspects:
-            if texts[i].str.fullmatch(rf"({CODE.pattern if i in proven else pattern})\s*").any():
-                body[i] = texts[i]
-    frame = rows_of_data(body.iloc[:, : len(header)], header, skipped, name)
-    return Table(frame, name, decimal, "file", skipped, notes)
+        if is_doubtful or kind == "O":
+            frame.isetitem(i, text_of(i))
+    return Table(frame, name, decimal, "file", header_row, notes, is_guessed, text_of)
+
+
+def _holds_numbers(values: pd.Series) -> bool:
+    return values.dtype.kind in "iuf" or pd.api.types.infer_dtype(values) == "integer"
+
+
+def _has_decimal_commas(frame: pd.DataFrame) -> bool:
+    """Whether some row has one, which pandas, set for decimal points, has left as text."""
+    texts = (values.astype(str) for _, values in frame.items() if values.dtype.kind == "O")
+    return any(values.str.fullmatch(r"-?\d+,(\d\d?|\d{4,})").any() for values in texts)
 
 
 def _parse(data: bytes, name: str, **options: Any) -> pd.DataFrame:
@@ -99,37 +122,6 @@ def _parse(data: bytes, name: str, **options: Any) -> pd.DataFrame:
             f"{name} can't be read as a table. Look for a quotation mark that is never closed, or "
             f"a row with too many cells. Counting from below the header: {str(error).strip()}"
         ) from None
-
-
-def _as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes:
-    """The file in UTF-8 with Unix line ends, and without a byte-order mark or NUL padding."""
-    try:
-        codec = encoding or _find_encoding(raw, name, notes)
-        data = raw if codec == "utf_8" and not encoding else raw.decode(codec).encode()
-    except LookupError:
-        raise InputError(f"`encoding` {encoding!r} is unknown. Try utf-8 or cp1252.") from None
-    except UnicodeError:
-        raise InputError(
-            f"{name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its "
-            "encoding with `encoding`, or save it as CSV in UTF-8, as Parquet or as xlsx."
-        ) from None
-    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
-
-
-def _find_encoding(raw: bytes, name: str, notes: Notes) -> str:
-    marked, _ = utils.identify_sig_or_bom(raw)
-    unmarked = ["utf_16_le", "utf_16_be"] if _UTF_16.search(raw) else ["utf_8", "cp1252"]
-    candidates = [marked] if marked else unmarked
-    # A table is not prose, and by default would be judged as garbled. Reject only invalid bytes.
-    matches = from_bytes(raw, steps=1, threshold=np.inf, cp_isolation=candidates)
-    if not matches:
-        raise UnicodeError
-    # Nearly any bytes are valid Windows-1252, so UTF-8 comes first.
-    match = min(matches, key=lambda match: match.encoding != "utf_8")
-    if match.encoding == "cp1252":
-        notes.remarks.append(f"{name} is not UTF-8, and was read as Windows-1252.")
-    return match.encoding
 
 
 def is_separator(text: Any) -> bool:

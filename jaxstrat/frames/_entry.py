@@ -17,6 +17,7 @@ from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._models import Family, outcome_kind
 from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._outcome import Outcome, read_outcome
+from jaxstrat.frames._totals import check_for_totals
 from jaxstrat.models._model import Model
 from jaxstrat.weighting._importance import importance_weights
 
@@ -80,9 +81,12 @@ def fit_formula(
         pool = load(pool, "the pool")
     elif weighted and marginal is None and means is None:
         pool = table
+    for given in [table] if pool is None or pool is table else [table, pool]:
+        if given.origin == "frame":  # a file is checked as it is read
+            check_for_totals(given)
 
     reserved = [*strata, *calibrate, *features, *filter(None, [predictions, groups, base_weights])]
-    left, terms = _formula.parse(formula, table, reserved)
+    left, terms = _formula.parse(formula, table, reserved, notes)
     outcome = read_outcome(left, table, kind, event, levels, notes)
     source = _weighting.LabeledTable(table, outcome.labeled, pool, notes)
     coding = Coding.learn(terms, table, source.labeled, notes)

@@ -74,7 +74,7 @@ def by_learning(
 def _code(own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | None) -> _Features:
     """No label is used in choosing the features."""
     if _times(own) is not None or (
-        not own.stored_as_categories and (own.looks_numeric() or own.words() <= set(TRUTH))
+        not own.stored_as_categories and (_is_quantity(own) or own.words() <= set(TRUTH))
     ):
         values = _numbers(own)[labeled]
         _refuse_unfair(own.name, np.isnan(values), np.isnan(_numbers(pool)), base)
@@ -82,6 +82,13 @@ def _code(own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | Non
     levels = own.categories()[labeled]
     _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), base)
     return _of_text(levels)
+
+
+def _is_quantity(column: Column) -> bool:
+    """Whether it holds numbers, and not codes that are equal as numbers."""
+    if not column.looks_numeric():
+        return False
+    return column.is_measurement or not column.spelling.twins
 
 
 def _times(column: Column) -> pd.Series | None:

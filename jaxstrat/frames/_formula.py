@@ -1,95 +1,128 @@
-"""Parse a formula, and find the columns that it uses and how wide it would expand."""
+"""Parse a formula into its outcome and its terms, and find how wide it would expand."""
 
-import ast
-import builtins
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from formulaic import SimpleFormula
 from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode, Factor, Term
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import ASTNode, Factor, Term, Token
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._messages import quote
+from jaxstrat.frames import _code
+from jaxstrat.frames._expression import Expression
+from jaxstrat.frames._messages import Notes, quote
 from jaxstrat.frames._table import Table
 
 MAX_COLUMNS = 1000
+INTERCEPT = "Intercept"
 _MAX_PRODUCTS = 100_000  # formulaic forms every ordered product of a power, then drops repeats
+_SHAPE = 'A formula has one outcome, a tilde, then the terms, such as "y ~ x + C(topic)".'
 
 
-def parse(formula: str, table: Table, reserved: Iterable[str]) -> tuple[Factor, SimpleFormula]:
+class Terms(NamedTuple):
+    """The right side. Each factor of `formula` is a constant, or the `text` of an expression."""
+
+    formula: SimpleFormula
+    expressions: list[Expression]
+
+
+def parse(
+    formula: str, table: Table, reserved: Iterable[str], notes: Notes
+) -> tuple[Expression, Terms]:
     """The outcome and the terms. A `.` stands for the columns not in the outcome or `reserved`."""
-    shape = 'A formula has one outcome, a tilde, then the terms, such as "y ~ x + C(topic)".'
     if not isinstance(formula, str):
-        raise InputError(f"The formula must be text, not a {type(formula).__name__}. {shape}")
+        raise InputError(f"The formula must be text, not a {type(formula).__name__}. {_SHAPE}")
     parser = DefaultFormulaParser(feature_flags={"twosided"})
     taken = {i for name in reserved for i in table.matches(name)}
     free = [name for i, name in enumerate(table.names) if name and i not in taken]
-
-    def terms(names: Sequence[str]) -> Any:
-        return parser.get_terms(formula, context={"__formulaic_variables_available__": names})
-
     try:
-        _count_terms(parser.get_ast(formula), len(free))
-        sides = terms([])
-        left = list(getattr(sides, "lhs", []))
-        if len(left) != 1 or len(left[0].factors) != 1 or not variables(left[0].factors, table):
-            raise InputError(f"Can't find the outcome in {quote(formula)}. {shape}")
-        outcome = left[0].factors[0]
-        used = {table.column(name).name for name in variables([outcome], table)}
+        safe = _with_aliases(formula, table)
+        tree = parser.get_ast(safe)
+        _count_terms(tree, len(free), notes)
+        outcome = _outcome(tree, formula, table)
+        used = {table.column(use.name).name for use in outcome.uses}
         if clash := [table.names[i] for i in taken if table.names[i] in used]:
             raise InputError(
                 f"Column {quote(clash[0])} is the outcome, so it can't also set the weights or "
                 "groups. Those need a column that is known without the label."
             )
-        right = terms([name for name in free if name not in used]).rhs
+        # The name in `. - name` must be a column's, and may be in another letter case.
+        names = [token.token for token in tokenize(safe) if token.kind is Token.Kind.NAME]
+        spelled = {table.column(_code.restore(name, "")).name: name for name in names}
+        dot = [spelled.get(name, _as_term(name)) for name in free if name not in used]
+        right = parser.get_terms(safe, context={"__formulaic_variables_available__": dot}).rhs
+        return outcome, _terms(list(right), table)
     except InputError:
         raise
     except Exception as error:  # formulaic's own, and Python's for the code inside a term
-        reason = str(error).splitlines()[0].rstrip(".")
-        raise InputError(f"Can't parse {quote(formula)}: {reason}. {shape}") from None
-    return outcome, SimpleFormula(right)
+        reason = _code.restore(str(error).splitlines()[0].rstrip("."))
+        raise InputError(f"Can't parse {quote(formula)}: {reason}. {_SHAPE}") from None
 
 
-def factors(terms: Iterable[Term]) -> list[Factor]:
-    """The distinct factors of some terms, apart from constants."""
-    found = (factor for term in terms for factor in term.factors)
-    return list(dict.fromkeys(f for f in found if f.eval_method is not Factor.EvalMethod.LITERAL))
+def _as_term(name: str) -> str:
+    return name if _code.is_plain(name) else _code.alias(name)
 
 
-def variables(factors: Iterable[Factor], table: Table) -> dict[str, bool]:
-    """The column names in some factors, and whether each appears only as `C(name)`."""
-    uses = [use for factor in factors for use in _uses(factor, table)]
-    return {name: (name, False) not in uses for name, _ in uses}
+def _with_aliases(formula: str, table: Table) -> str:
+    """The formula with an alias for each awkward name, since formulaic's own aliases collide."""
+    code = [token.source_loc for token in tokenize(formula) if token.kind is Token.Kind.PYTHON]
+
+    def replace(piece: re.Match[str]) -> str:
+        if piece["quoted"]:
+            is_code = any(start <= piece.start() <= end for start, end in code)
+            return f" {(_code.alias if is_code else _as_term)(piece['quoted'])} "
+        is_column = _code.is_keyword_column(piece["word"], table.names)
+        return _code.alias(piece[0]) if is_column else piece[0]
+
+    return _code.PIECE.sub(replace, formula)
 
 
-def _uses(factor: Factor, table: Table) -> Iterable[tuple[str, bool]]:
+def _expression(factor: Factor, table: Table) -> Expression:
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        yield factor.expr, False
-        return
-    aliases: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases))))
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    functions = [call.func for call in calls]
-    arguments = [(ast.unparse(call.func), call.args[0]) for call in calls if call.args]
-    for node in nodes:
-        if isinstance(node, ast.Constant) and ("Q", node) in arguments:
-            yield str(node.value), False
-        elif isinstance(node, ast.Name) and node not in functions:
-            name = aliases.get(node.id, node.id)
-            if name in table.names or not (name in TRANSFORMS or hasattr(builtins, name)):
-                yield name, ("C", node) in arguments
+        name = _code.restore(factor.expr, "")
+        return Expression(name, [_code.Use(name)])
+    code, uses = _code.translate(factor.expr, table.names)
+    return Expression(_code.restore(factor.expr), uses, code)
 
 
-def _count_terms(node: Any, dot: int) -> int:
+def _outcome(tree: Any, formula: str, table: Table) -> Expression:
+    sides = list(tree.args) if isinstance(tree, ASTNode) and tree.operator.symbol == "~" else []
+    if len(sides) == 2 and isinstance(sides[0], ASTNode):
+        # To formulaic, `y - x` and `y**2` are sets of terms, and both come to y.
+        raise InputError(
+            f"Can't find the outcome in {quote(formula)}. {_SHAPE} To compute the outcome, put "
+            "the arithmetic inside I(), as in I(after - before) ~ x."
+        )
+    if len(sides) == 2 and sides[0].kind is not Token.Kind.VALUE:
+        outcome = _expression(sides[0].to_factor(), table)
+        if outcome.uses:
+            return outcome
+    raise InputError(f"Can't find the outcome in {quote(formula)}. {_SHAPE}")
+
+
+def _terms(terms: Sequence[Term], table: Table) -> Terms:
+    factors = dict.fromkeys(factor for term in terms for factor in term.factors)
+    constants = {f.expr for f in factors if f.eval_method is Factor.EvalMethod.LITERAL}
+    expressions = {f: _expression(f, table) for f in factors if f.expr not in constants}
+    # A column may be called 1, Intercept or log(x), and must not be taken for that term.
+    others = {INTERCEPT, *constants, *(e.text for e in expressions.values() if e.code)}
+    for factor, expression in expressions.items():
+        if expression.code is None and expression.text in others:
+            expressions[factor] = Expression(f"`{expression.text}`", expression.uses)
+    lookups = {factor: Factor(expression.text) for factor, expression in expressions.items()}
+    formula = SimpleFormula([Term(lookups.get(f, f) for f in term.factors) for term in terms])
+    return Terms(formula, list(expressions.values()))
+
+
+def _count_terms(node: Any, dot: int, notes: Notes) -> int:
     """A bound on the terms that a syntax tree expands to, found without expanding it."""
     if not isinstance(node, ASTNode):
         return 1
-    symbol, counts = node.operator.symbol, [_count_terms(arg, dot) for arg in node.args]
+    symbol, counts = node.operator.symbol, [_count_terms(arg, dot, notes) for arg in node.args]
     if symbol == ".":
         count = dot
     elif symbol == ":":
@@ -99,6 +132,12 @@ def _count_terms(node: Any, dot: int) -> int:
     elif symbol in ("**", "^") and (power := str(list(node.args)[1])).isdigit():
         if counts[0] ** min(int(power), 20) > _MAX_PRODUCTS or int(power) > MAX_COLUMNS:
             raise _too_wide(f"The power {power} in the formula forms too many products")
+        if isinstance(base := next(iter(node.args)), Token):
+            term = _code.restore(base.token)
+            notes.caveats.append(
+                f"In a formula, {term}{symbol}{power} crosses {term} with itself, which gives "
+                f"{term} again. For the power, write I({term}**{power})."
+            )
         count = sum(math.comb(counts[0], k) for k in range(1, int(power) + 1))
     else:
         count = counts[0] if symbol in ("-", "~") and len(counts) > 1 else sum(counts)
@@ -108,13 +147,13 @@ def _count_terms(node: Any, dot: int) -> int:
 
 
 def check_width(
-    terms: Iterable[Term], levels: Mapping[Factor, int], widths: Mapping[Factor, int]
+    terms: Iterable[Term], levels: Mapping[str, int], widths: Mapping[str, int]
 ) -> None:
     """Refuse terms that make too many columns, given each factor's levels or own columns."""
-    spanned: dict[frozenset[Factor], int] = {}
+    spanned: dict[frozenset[str], int] = {}
     for term in terms:
-        numeric = [factor for factor in term.factors if factor in widths]
-        coded = [factor for factor in term.factors if levels.get(factor, 0) > 1]
+        numeric = [factor.expr for factor in term.factors if factor.expr in widths]
+        coded = [factor.expr for factor in term.factors if levels.get(factor.expr, 0) > 1]
         width = math.prod(widths[factor] for factor in numeric)
         total = width * math.prod(levels[factor] for factor in coded)
         if total <= MAX_COLUMNS:

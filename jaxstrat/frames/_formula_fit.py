@@ -10,10 +10,12 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxstrat._base.console import printable
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._files import load
+from jaxstrat.frames._messages import tell
 from jaxstrat.frames._models import Family
 from jaxstrat.frames._report import COLUMNS, FormulaReport, from_dict
 
@@ -73,6 +75,7 @@ class FormulaFit:
         """
         table = load(data, "the new rows")
         x = self._coding.matrix(table)
+        tell([table.notes])
         if function is None:
             f, back = self._family.prediction(x)
         elif callable(function):
@@ -100,7 +103,8 @@ class FormulaFit:
         """The formula, a table for people, and the `notes`."""
         own = [textwrap.fill(note, 96, subsequent_indent="  ") for note in self._notes]
         gap = "\n" if self.fit.notes() else "\n\n"
-        return (f"{self._title()}\n{self.fit.summary(level)}{gap}" + "\n".join(own)).rstrip()
+        text = f"{self._title()}\n{self.fit.summary(level)}{gap}" + "\n".join(own)
+        return printable(text.rstrip())
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """Plain values for JSON, as the command prints them. None stands for NaN."""

@@ -1,13 +1,14 @@
 """The notes that the user gets on their table, and how its values are shown in them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from jaxstrat._base.errors import warn
+from jaxstrat.frames._spelling import Spelling, plainly_differ
 from jaxstrat.frames._text import label, loosely
 
 
@@ -20,14 +21,15 @@ class Notes:
 
 
 def tell(sources: list[Notes]) -> tuple[str, ...]:
-    """Warn of each caveat once, and return the remarks followed by the caveats."""
+    """Warn of each caveat, and return, once each, the remarks followed by the caveats."""
     caveats = dict.fromkeys(caveat for source in sources for caveat in source.caveats)
     for caveat in caveats:
         warn(caveat)
-    return (*(remark for source in sources for remark in source.remarks), *caveats)
+    remarks = dict.fromkeys(remark for source in sources for remark in source.remarks)
+    return (*remarks, *caveats)
 
 
-def point_out_twins(name: str, levels: Iterable[str], notes: Notes) -> None:
+def point_out_twins(name: str, levels: Collection[str], notes: Notes) -> None:
     """Warn of levels that look like one level typed in two ways."""
     spellings = defaultdict(list)
     for level in levels:
@@ -36,6 +38,12 @@ def point_out_twins(name: str, levels: Iterable[str], notes: Notes) -> None:
         notes.caveats.append(
             f"In column {quote(name)}, {listing(twins)} differ only in letter case or "
             "the like, and were kept apart. If they mean the same, spell them alike."
+        )
+    if equal := Spelling(list(levels), ".").twins:
+        same = min(equal, key=plainly_differ)
+        (notes.remarks if plainly_differ(same) else notes.caveats).append(
+            f"In column {quote(name)}, {listing(same)} are equal as numbers, and were kept apart "
+            "as codes. If they mean the same, spell them alike."
         )
 
 

@@ -12,6 +12,7 @@ from scipy.special import expit, ndtr
 from jaxstrat import models
 from jaxstrat._base.arrays import PyTree, float64
 from jaxstrat._base.errors import InputError
+from jaxstrat.frames._formula import INTERCEPT
 from jaxstrat.frames._messages import listing, plural
 from jaxstrat.frames._outcome import Kind
 from jaxstrat.models._arguments import parameter_names, read_params
@@ -26,7 +27,6 @@ _INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mean": np.asarray,
 }
 _CLASS_MODELS: dict[str, Kind] = {"softmax": "classes", "ordinal": "ordered classes"}
-_INTERCEPT = "Intercept"
 
 
 def outcome_kind(model: Any) -> Kind:
@@ -55,12 +55,12 @@ class Family:
         classes = classes or []
         if isinstance(model, Model):
             return cls("custom", model, columns, classes)
-        if model == "mean" and columns != [_INTERCEPT]:
+        if model == "mean" and columns != [INTERCEPT]:
             raise InputError(
                 'The mean model takes no terms: write "y ~ 1". For a mean in each group, write '
                 '"y ~ 0 + C(group)" and choose the linear model.'
             )
-        if model == "ordinal" and (_INTERCEPT not in columns or len(columns) == 1):
+        if model == "ordinal" and (INTERCEPT not in columns or len(columns) == 1):
             raise InputError(
                 "The ordinal model needs at least one term, and its cut points stand for the "
                 "intercept: don't remove that with `- 1` or `0 +`."
@@ -75,7 +75,7 @@ class Family:
     def features(self, x: np.ndarray) -> np.ndarray | None:
         """The formula's columns as the model takes them."""
         if self.name == "ordinal":
-            return np.delete(x, self.columns.index(_INTERCEPT), axis=1)
+            return np.delete(x, self.columns.index(INTERCEPT), axis=1)
         return None if self.name == "mean" else x
 
     def labels(self, y: np.ndarray) -> np.ndarray:
@@ -90,11 +90,11 @@ class Family:
         if not isinstance(penalty, int | float | np.number) or not 0 <= penalty < np.inf:
             raise InputError(f"`penalty` must be one number, 0 or more, not {penalty!r}.")
         names = ["mean"] if self.name == "mean" else self.columns
-        slopes: PyTree = np.array([0.0 if c == _INTERCEPT else penalty for c in self.columns])
+        slopes: PyTree = np.array([0.0 if c == INTERCEPT else penalty for c in self.columns])
         if self.name == "softmax":
             names = [f"{k}: {column}" for k in self.classes[1:] for column in self.columns]
         elif self.name == "ordinal":
-            names = [column for column in self.columns if column != _INTERCEPT]
+            names = [column for column in self.columns if column != INTERCEPT]
             names += ["first_cut", *(f"log_gap[{k}]" for k in self.classes[1:-1])]
             slopes = {"coef": penalty, "first_cut": 0.0, "log_gaps": 0.0}
         return {"names": names, "penalty": slopes}

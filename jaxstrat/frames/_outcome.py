@@ -8,14 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames import _formula
+from jaxstrat.frames._expression import Expression, unwrap
 from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._text import MISSING, TRUTH, label
-from jaxstrat.frames._variables import Variable, evaluate, take
+from jaxstrat.frames._variables import infer_all, take
 
 # What a model takes as its label. "any" is for the user's own.
 Kind = Literal["number", "classes", "ordered classes", "any"]
@@ -52,15 +51,20 @@ class Outcome:
 def _holds_scores(column: Column, classes: list[str]) -> bool:
     """Whether it holds numbers that aren't the names of classes, such as the event's chance."""
     return column.looks_numeric() and (
-        column.series.nunique() > len(classes) or not column.words() <= set(classes)
+        column.series.nunique() > len(classes) or bool(_unknown(column, classes).any())
     )
 
 
 def read_outcome(
-    factor: Factor, table: Table, kind: Kind, event: Any, levels: Sequence[Any] | None, notes: Notes
+    left: Expression,
+    table: Table,
+    kind: Kind,
+    event: Any,
+    levels: Sequence[Any] | None,
+    notes: Notes,
 ) -> Outcome:
     """Read the outcome. An empty cell is unlabeled, as is the likes of "NA" if it is no class."""
-    column = _outcome_column(factor, table, notes)
+    column = _outcome_column(left, table, notes)
     if column.series.isna().all() or not (column.stored_as_numbers or column.words()):
         raise InputError(f"No row is labeled: {quote(column.name)} is empty throughout.")
     if event is not None and (levels is not None or kind.endswith("classes")):
@@ -83,25 +87,27 @@ def read_outcome(
     return outcome
 
 
-def _outcome_column(factor: Factor, table: Table, notes: Notes) -> Column:
+def _outcome_column(left: Expression, table: Table, notes: Notes) -> Column:
     """The outcome's own column, or its expression in the rows where every input has a value."""
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return table.column(factor.expr)
-    names = _formula.variables([factor], table)
-    variables = [Variable.infer(name, table, False, notes) for name in names]
+    if left.code is None:
+        return table.column(left.text)
+    variables = infer_all([left], table, notes)
     rows = np.ones(len(table), dtype=bool)
-    for variable in variables:
+    for variable in variables.values():
         column = table.column(variable.name)
         _note_marked(column, column.marked_missing(), notes)
         rows &= ~pd.isna(variable.read(table)) & ~column.marked_missing()
-    values = np.asarray(evaluate(factor, take(variables, table, rows), {}))
-    if values.shape != (np.count_nonzero(rows),):
-        raise InputError(f"The outcome {quote(factor.expr)} must give one value for each row.")
-    if pd.isna(values).any():
-        row = table.row(np.flatnonzero(rows)[np.argmax(pd.isna(values))])
-        raise InputError(f"The outcome {quote(factor.expr)} is NaN in {row}. Correct that row.")
-    series = pd.Series(values, index=np.flatnonzero(rows)).reindex(range(len(table)))
-    return Column(table, factor.expr, series)
+    if not rows.any():
+        raise InputError(f"No row is labeled: {quote(left.text)} lacks an input in every row.")
+    values = unwrap(left.evaluate(take(variables, table, rows), first=True))
+    if np.shape(values) != (np.count_nonzero(rows),):
+        raise InputError(f"The outcome {quote(left.text)} must give one value for each row.")
+    notes.remarks += left.notes()
+    series = pd.Series(values).set_axis(np.flatnonzero(rows))
+    if series.isna().any():
+        row = table.row(series.isna().idxmax())
+        raise InputError(f"The outcome {quote(left.text)} is NaN in {row}. Correct that row.")
+    return Column(table, left.text, series.reindex(range(len(table))))
 
 
 def _note_marked(column: Column, rows: np.ndarray, notes: Notes) -> None:
@@ -132,7 +138,7 @@ def _yes_no(column: Column, event: Any) -> Outcome:
 def _two_classes(column: Column, event: Any) -> list[str]:
     """The other value, then the event."""
     named = None if event is None else label(event)
-    categories = column.categories()
+    categories = column.categories([] if named is None else [named])
     found = [x for x in categories.categories if x.lower() not in MISSING or x == named]
     if len(found) > 2:
         rarest = categories.value_counts()[found].idxmin()
@@ -172,9 +178,13 @@ def _classes(column: Column, kind: Kind, levels: Sequence[Any] | None, notes: No
         return classes
     categories = column.categories()
     classes = list(categories.categories)
+    if kind != "classes":
+        column.point_out_lost_order(notes)
     if column.looks_numeric() and not categories.ordered:
-        numbers = pd.Series(column.numbers())
-        classes = list(dict.fromkeys(categories[numbers.dropna().sort_values().index]))
+        numbers = pd.Series(column.numbers()).groupby(categories, observed=True).first()
+        classes = list(numbers.dropna().sort_values(kind="stable").index)
+        if kind == "ordered classes" and column.spelling.twins:  # is 3.10 below 3.9, or above it?
+            raise InputError(f"Give the order of {listing(classes)}, lowest first, in `levels`.")
     elif column.marked_missing().any():
         raise InputError(
             f"{column.holds(column.marked_missing())}, which may be a class or a missing label. "
@@ -193,11 +203,15 @@ def _classes(column: Column, kind: Kind, levels: Sequence[Any] | None, notes: No
 
 def _code(column: Column, classes: list[str]) -> np.ndarray:
     """Each row's position in `classes`, or NaN if it has no value."""
-    categories = column.categories(classes)
-    codes = np.append(pd.Index(classes).get_indexer(categories.categories), -1)[categories.codes]
-    unknown = (codes < 0) & (categories.codes >= 0) & ~column.marked_missing()
-    if unknown.any():
+    if (unknown := _unknown(column, classes)).any():
         raise InputError(
             f"{column.holds(unknown)}, which is none of {listing(classes)}. Correct the cell."
         )
+    codes = column.categories(classes).set_categories(classes).codes
     return np.where(codes < 0, np.nan, codes)
+
+
+def _unknown(column: Column, classes: list[str]) -> np.ndarray:
+    """The rows that have a value which is none of the classes."""
+    categories = column.categories(classes)
+    return ~(categories.isin(classes) | categories.isna() | column.marked_missing())

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,14 +15,24 @@ import pandas as pd
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _text
 from jaxstrat.frames._messages import Notes, listing, quote
+from jaxstrat.frames._spelling import Spelling
 from jaxstrat.frames._text import MISSING, TRUTH, label
+
+# A column of codes may have this many distinct values, however few its rows.
+_FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
 class Table:
     """A data frame that is only ever read. Its index names the rows in messages.
 
-    `decimal` settles text such as "1,234". `header_row` is where a file has its column names.
+    Attributes:
+        decimal: The mark that settles text such as "1,234".
+        header_row: Where a sheet or text file has its column names.
+        decimal_is_guessed: Whether other columns gave `decimal`, so that one may contradict it.
+        text_of: Reads the column of numbers at a position again, as the file's own text.
+        unreadable: By position, why a column can't be used.
+        lost_orders: By position, a caveat on a column whose declared order the file has lost.
     """
 
     frame: pd.DataFrame
@@ -30,6 +41,10 @@ class Table:
     origin: Literal["frame", "file"] = "frame"
     header_row: int | None = None
     notes: Notes = field(default_factory=Notes)
+    decimal_is_guessed: bool = False
+    text_of: Callable[[int], pd.Series] | None = None
+    unreadable: Mapping[int, str] = field(default_factory=dict)
+    lost_orders: Mapping[int, str] = field(default_factory=dict)
     _columns: dict[int, Column] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -51,11 +66,20 @@ class Table:
         exact = [i for i, own in enumerate(self.names) if own == name]
         return exact or [i for i, own in enumerate(self.names) if own.lower() == name.lower()]
 
+    def at(self, position: int) -> Column:
+        if position not in self._columns:
+            series = self.frame.iloc[:, position]
+            if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "ordered"):  # Arrow's levels
+                series = series.array.__arrow_array__().to_pandas().set_axis(series.index)
+            self._columns[position] = Column(self, self.names[position], series, position)
+        return self._columns[position]
+
     def column(self, name: Any) -> Column:
         found = self.matches(name)
         if len(found) == 1:
-            i = found[0]
-            return self._columns.setdefault(i, Column(self, self.names[i], self.frame.iloc[:, i]))
+            if found[0] in self.unreadable:
+                raise InputError(self.unreadable[found[0]])
+            return self.at(found[0])
         if found:
             raise InputError(
                 f"There are {len(found)} columns called {quote(name)} in {self.name}. "
@@ -81,6 +105,7 @@ class Column:
     table: Table
     name: str
     series: pd.Series
+    position: int | None = None  # None if it is computed
 
     @property
     def stored_as_numbers(self) -> bool:
@@ -104,6 +129,33 @@ class Column:
         texts = [label(value) for value in values]
         blank = np.array([not text for text in texts] + [True])
         return np.where(blank[codes], -1, codes), values, texts
+
+    @cached_property
+    def written(self) -> Column:
+        """The column as a text file spells it, in which 011 is not 11."""
+        if self.table.text_of is None or self.position is None or not self.stored_as_numbers:
+            return self
+        return Column(self.table, self.name, self.table.text_of(self.position))
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        """The levels, one for each of the codes of `written`."""
+        texts = self.written.distinct[2]
+        if self.written.stored_as_numbers:
+            return Spelling(texts)
+        in_file = self.table.header_row is not None
+        return Spelling.of(texts, self.table.decimal or ".", in_file, self.stored_as_numbers)
+
+    @cached_property
+    def is_measurement(self) -> bool:
+        """Whether its numbers are too varied to be codes, however they are spelled."""
+        if self.stored_as_numbers:
+            numbers = self.series.dropna()
+        else:
+            by_code = [_text.number(text, self.table.decimal or ".") for text in self.distinct[2]]
+            numbers = pd.Series(self.per_row(by_code, np.nan)).dropna()
+        count = numbers.nunique()
+        return count > _FEW_VALUES and bool(4 * count > len(numbers) or (numbers < 0).any())
 
     def per_row(self, by_code: Sequence[Any] | np.ndarray, empty: Any) -> np.ndarray:
         return np.append(np.asarray(by_code, dtype=type(empty)), empty)[self.distinct[0]]
@@ -166,7 +218,10 @@ class Column:
         if points != commas:
             return "." if points > commas else ","
         unclear = self.per_row([_text.is_ambiguous(text) for text in written], False)
-        if self.table.decimal is None and unclear.any():
+        if unclear.any() and (
+            self.table.decimal is None
+            or (self.table.decimal_is_guessed and _text.looks_grouped(written, trust_mark=True))
+        ):
             raise InputError(
                 f"{self.holds(unclear)}, whose mark may set off decimals or thousands. "
                 "Read the file with `decimal` set to '.' or ',', or store the column as numbers."
@@ -176,28 +231,24 @@ class Column:
     def categories(self, known: Collection[str] = ()) -> pd.Categorical:
         """The column as text levels: in their declared order if any, or else sorted.
 
-        Yes, no, true and false are one level each in any letter case, spelled as in `known`.
+        Yes, no, true and false are one level each in any letter case. They, and numbers that are
+        no codes, are spelled as in `known`.
         """
-        codes, values, texts = self.distinct
-        spelling: dict[str, str] = {}
-        for text in [*known, *texts]:
-            if text.lower() in TRUTH:
-                spelling.setdefault(text.lower(), text)
-        texts = [spelling.get(text.lower(), text) for text in texts]
-        if self.table.decimal == ",":  # an "NA" keeps 1,5 as text, and `known` may have it as 1.5
-            unknown = [text for text in texts if "," in text and text not in known]
-            numbers = {t: label(_text.number(t, ",")) for t in unknown if _text.decimal_marks(t)}
-            texts = [numbers[text] if numbers.get(text) in known else text for text in texts]
+        codes, values, _ = self.written.distinct
+        texts = self.spelling.like(known)
         dtype = self.series.dtype
         if declared := self.stored_as_categories:
             order = np.argsort(dtype.categories.get_indexer(values)).tolist()
-        elif self.stored_as_numbers:
-            order = np.argsort(values).tolist()
+        elif self.stored_as_numbers and not self.spelling.holds_codes:
+            order = sorted(range(len(texts)), key=lambda code: Decimal(self.spelling.levels[code]))
         else:
             order = sorted(range(len(texts)), key=lambda code: (texts[code].lower(), texts[code]))
         levels = pd.Index(dict.fromkeys(texts[code] for code in order if texts[code]), dtype=object)
         codes = np.append(levels.get_indexer(texts), -1)[codes]
         return pd.Categorical.from_codes(codes, levels, ordered=declared and dtype.ordered)
+
+    def point_out_lost_order(self, notes: Notes) -> None:
+        notes.caveats += [told for i, told in self.table.lost_orders.items() if i == self.position]
 
     def holds(self, rows: np.ndarray) -> str:
         """The start of a message on the first of these rows."""

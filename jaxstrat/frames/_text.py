@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ TRUTH = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 MISSING = {"na", "n/a", "#n/a", "nan", "null", "<na>"}
 
 # A code such as 007, or an identifier with more digits than a float holds.
-CODE = re.compile(r"0\d+|\d{16,}")
+CODE = re.compile(r"0\d+|-?\d{16,}")
+
+_HUNDREDS = re.compile(r"[-+−]?[1-9]\d\d")
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -52,6 +54,18 @@ def proven_marks(texts: Iterable[str]) -> set[str]:
 def is_ambiguous(text: str) -> bool:
     """Whether `text` is a different number under each decimal mark, like 1,234 or 1.234."""
     return ("," in text or "." in text) and len(decimal_marks(text)) == 2
+
+
+def looks_grouped(texts: Collection[str], *, trust_mark: bool) -> bool:
+    """Whether numbers such as 950 stand beside ones such as 1.050, whose mark may be for thousands.
+
+    If the mark is trusted, a final zero must betray it: what writes 950 so would write 1.05.
+    """
+    hundreds = {text for text in texts if _HUNDREDS.fullmatch(text)}
+    marked = [text for text in texts if is_ambiguous(text)]
+    if len(hundreds) < 2 or not marked:
+        return False
+    return not trust_mark or any(text.endswith("0") for text in marked)
 
 
 def number(text: str, decimal: str) -> float:

@@ -1,23 +1,19 @@
-"""The columns that a formula names, and the values of its factors on them."""
+"""The columns that a formula names, read from every table as they were from the first."""
 
 from __future__ import annotations
 
-import contextlib
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning
-from formulaic.parser.types import Factor
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxstrat._base.errors import InputError
+from jaxstrat.frames._code import Use
+from jaxstrat.frames._expression import Expression
 from jaxstrat.frames._messages import Notes, listing, point_out_twins, quote
 from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._text import label
@@ -28,37 +24,54 @@ _MOST_NUMBERLIKE_LEVELS = 12
 
 @dataclass(frozen=True)
 class Variable:
-    """How a column of the formula is read, so that every table is read as the first one was."""
+    """How a column of the formula is read.
+
+    Attributes:
+        dtype: float, bool, or a pandas CategoricalDtype of text levels.
+        stored: For a level that is a number or a truth value, that value. A term sees it in
+            place of the text, so that `k == 2` and `Treatment(2)` mean what they say.
+        as_written: Whether a file's numbers are read as its text.
+    """
 
     name: str
-    dtype: Any  # float, int, bool, or a pandas CategoricalDtype
+    dtype: Any
+    stored: Mapping[str, Any] | None = None
+    as_written: bool = False
 
     @classmethod
-    def infer(cls, name: str, table: Table, only_in_c: bool, notes: Notes) -> Variable:
-        column = table.column(name)
-        if column.series.dtype.kind in "mM" and not only_in_c:
+    def infer(cls, use: Use, table: Table, notes: Notes) -> Variable:
+        name, column = use.name, table.column(use.name)
+        if column.series.dtype.kind in "mM" and use.role != "levels":
             raise InputError(
                 f"Column {quote(name)} holds dates or times. Turn it into a number, such as "
                 f"days since a start, or write C({name}) to make each value a level."
             )
-        if only_in_c and column.stored_as_numbers:
-            numbers = column.numbers()
-            return cls(name, int if (numbers[np.isfinite(numbers)] % 1 == 0).all() else float)
-        if not only_in_c and not column.stored_as_categories and column.looks_numeric():
-            return cls(name, float)
-        if not only_in_c and column.words() <= {"true", "false"}:
-            return cls(name, bool)
+        if use.role == "value":
+            if not column.stored_as_categories and column.looks_numeric():
+                _point_out_merged_codes(column, notes)
+                return cls(name, float)
+            if column.words() <= {"true", "false"}:
+                return cls(name, bool)
+        column = column.written if use.role == "text" else column
         categories = column.categories()
-        if not only_in_c:
+        if use.role == "value":
             _refuse_disguised_numbers(column, categories)
         point_out_twins(column.name, categories.categories, notes)
-        return cls(name, categories.dtype)
+        column.point_out_lost_order(notes)
+        dtype = categories.dtype
+        if column.stored_as_categories:  # a new row may have a level that is only declared
+            declared = dict.fromkeys(filter(None, map(label, column.series.cat.categories)))
+            if declared.keys() >= set(dtype.categories):
+                dtype = pd.CategoricalDtype(pd.Index(declared, dtype=object), dtype.ordered)
+        if use.role == "text":
+            return cls(name, dtype, as_written=True)
+        return cls(name, dtype, _stored(column, dtype.categories))
 
     def read(self, table: Table) -> Any:
         """One value per row: categories, or floats with NaN for no value."""
         column = table.column(self.name)
         if isinstance(self.dtype, pd.CategoricalDtype):
-            return column.categories(self.dtype.categories)
+            return (column.written if self.as_written else column).categories(self.dtype.categories)
         return column.numbers(f", or write C({self.name}) if the column holds categories")
 
     def take(self, table: Table, rows: np.ndarray) -> Any:
@@ -68,9 +81,57 @@ class Variable:
         values = values[rows]
         if isinstance(values, pd.Categorical):
             return values.remove_unused_categories()
-        # A fraction in a new row must show as a new level, and not be rounded to a known one.
         cast = values.astype(self.dtype)
         return cast if (cast == values).all() else values
+
+    def for_terms(self, table: Table, rows: np.ndarray) -> pd.Series:
+        """Those values with the first table's levels, in its order, whichever of them occur."""
+        values = self.take(table, rows)
+        if not isinstance(values, pd.Categorical):
+            return pd.Series(values, name=self.name)
+        new = values.categories.difference(self.dtype.categories, sort=False)
+        if len(new) and self.dtype.ordered:
+            row = table.row(np.flatnonzero(rows)[np.argmax(values.isin(new))])
+            raise InputError(
+                f"No labeled row has {listing(new)} as its {quote(self.name)}, which is ordered, "
+                f"so the model can't describe {row}. Declare that level, or merge it with another."
+            )
+        values = values.set_categories([*self.dtype.categories, *new], ordered=self.dtype.ordered)
+        if self.stored:
+            values = values.rename_categories([self.stored.get(t, t) for t in values.categories])
+        return pd.Series(values, name=self.name)
+
+
+def _stored(column: Column, levels: pd.Index) -> dict[str, Any] | None:
+    if column.stored_as_categories and column.series.cat.categories.dtype.kind in "biuf":
+        return {label(value): value for value in column.series.cat.categories.tolist()}
+    if column.stored_as_numbers and not column.spelling.holds_codes:
+        numbers = {text: Decimal(text) for text in levels}  # exact for a long identifier
+        kind = int if all(float(n).is_integer() for n in numbers.values()) else float
+        return {text: kind(number) for text, number in numbers.items()}
+    return None
+
+
+def _point_out_merged_codes(column: Column, notes: Notes) -> None:
+    if not column.is_measurement and column.spelling.twins:
+        notes.caveats.append(
+            f"Column {quote(column.name)} is taken as numbers, so "
+            f"{listing(column.spelling.twins[0])} are equal. If they are codes, write "
+            f"C({column.name}). If not, spell them alike."
+        )
+
+
+def _point_out_text_with_a_slope(column: Column, notes: Notes) -> None:
+    """A data frame or Parquet file that stores "1", "2" and "10" as text may well mean levels."""
+    if column.table.header_row or column.stored_as_numbers or column.stored_as_categories:
+        return
+    _, values, texts = column.distinct
+    is_text = all(isinstance(value, str) for value in values)
+    if is_text and 2 < len(texts) <= _MOST_NUMBERLIKE_LEVELS and all(map(str.isdigit, texts)):
+        notes.caveats.append(
+            f"Column {quote(column.name)} is stored as text ({listing(texts, 3)}), but gets one "
+            f"slope. Write C({column.name}) for levels, or store it as numbers."
+        )
 
 
 def _refuse_disguised_numbers(column: Column, categories: pd.Categorical) -> None:
@@ -85,29 +146,26 @@ def _refuse_disguised_numbers(column: Column, categories: pd.Categorical) -> Non
         )
 
 
-def take(variables: list[Variable], table: Table, rows: np.ndarray) -> pd.DataFrame:
+def infer_all(
+    expressions: Collection[Expression], table: Table, notes: Notes
+) -> dict[Use, Variable]:
+    """How to read each column that some expressions use."""
+    uses = dict.fromkeys(use for expression in expressions for use in expression.uses)
+    variables = {}
+    for use in uses:
+        # In `C(k) + k:x`, k is one variable, unless its spelling says more than its value.
+        plain = Use(use.name)
+        is_plain = (
+            use.role == "levels"
+            and plain in uses
+            and not table.column(use.name).spelling.holds_codes
+        )
+        variables[use] = Variable.infer(plain if is_plain else use, table, notes)
+    for bare in (expression for expression in expressions if expression.code is None):
+        _point_out_text_with_a_slope(table.column(bare.uses[0].name), notes)
+    return variables
+
+
+def take(variables: Mapping[Use, Variable], table: Table, rows: np.ndarray) -> dict[Use, pd.Series]:
     """The columns that a formula may see: those it names, in the rows of a boolean mask."""
-    columns = {variable.name: variable.take(table, rows) for variable in variables}
-    return pd.DataFrame(columns, index=pd.RangeIndex(np.count_nonzero(rows)))
-
-
-def evaluate(factor: Factor, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
-    """A factor's values, before any coding. `state` keeps what `scale` and the like learn."""
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return frame[factor.expr]
-    with running_formula(f"Can't evaluate {quote(factor.expr)}"):
-        names = LayeredMapping(LayeredMapping(dict(frame), name="data"), TRANSFORMS)
-        return stateful_eval(factor.expr, names, None, state, None)
-
-
-@contextlib.contextmanager
-def running_formula(failure: str) -> Iterator[None]:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):  # the result is checked, by row
-        warnings.simplefilter("error", DataMismatchWarning)
-        try:
-            yield
-        except DataMismatchWarning as warning:
-            found = str(warning).partition(". They")[0]
-            raise InputError(f"{found}. Add them to the `levels=` of C(...).") from None
-        except Exception as error:  # a formula is the user's code, and may raise anything
-            raise InputError(f"{failure}: {label(error)}") from error
+    return {use: variable.for_terms(table, rows) for use, variable in variables.items()}

@@ -9,6 +9,8 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import run_checks
+from jaxstrat._input.containers import key_order
+from jaxstrat.frames._code import Use
 from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._formula import MAX_COLUMNS
 from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
@@ -59,6 +61,13 @@ def by_strata(
     if marginal is None:
         return post_stratify(labeled, pool=strata[-1], base_weights=base, **options)
     shares = _shares(marginal, names, strata[-1])
+    half = sum(shares.values()) / 2
+    for stratum in shares.keys() - set(strata[0].categories) if len(shares) > 2 else ():
+        if half and np.isclose(shares[stratum], half):
+            raise InputError(
+                f"In {marginal.name}, {quote(stratum)} has the sum of the other shares, and is no "
+                f"stratum of {source.table.name}, so it looks like a total. Delete it."
+            )
     return post_stratify(labeled, marginal=shares, base_weights=base, **options)
 
 
@@ -86,7 +95,9 @@ def _refuse_measurement(column: Column) -> None:
     if column.stored_as_numbers:
         numbers = column.numbers()
         fractions = pd.unique(numbers[numbers != np.floor(numbers)])
-        if np.count_nonzero(~np.isnan(fractions)) > _MOST_FRACTIONAL_STRATA:
+        if np.count_nonzero(~np.isnan(fractions)) > _MOST_FRACTIONAL_STRATA and (
+            column.is_measurement or not column.spelling.holds_codes
+        ):
             raise InputError(
                 f"Column {quote(column.name)} is continuous ({listing(fractions, 2)}), so it can't "
                 "be strata. Cut it into a few bands, or use it in `calibrate` or `predictions`."
@@ -111,7 +122,8 @@ def as_marginal(shares: Mapping[Any, float] | pd.Series, names: Sequence[str]) -
         raise InputError(
             f"Each key of `marginal` must have one value for each of {listing(names)}, in order."
         )
-    frame = pd.DataFrame(rows, columns=[*names, "share of " + names[0]], dtype=object)
+    keys = [names[i] for i in key_order(shares, names)]
+    frame = pd.DataFrame(rows, columns=[*keys, "share of " + names[0]], dtype=object)
     return frame.set_axis(frame.index + 1).infer_objects()
 
 
@@ -139,7 +151,7 @@ def by_calibration(
     base: np.ndarray | None,
 ) -> Weighting:
     """Rake on some columns: on the mean of a numeric one, and on every share of a text one."""
-    variables = [Variable.infer(name, source.table, False, source.notes) for name in names]
+    variables = [Variable.infer(Use(name), source.table, source.notes) for name in names]
     labeled = {v.name: v.take(source.table, source.labeled) for v in variables}
     levels = {k: v.categories for k, v in labeled.items() if isinstance(v, pd.Categorical)}
     if sum(map(len, levels.values())) > MAX_COLUMNS:
@@ -217,6 +229,7 @@ def groups(source: LabeledTable, name: str) -> tuple[np.ndarray, np.ndarray | No
     column = source.table.column(name)
     own = column.categories()
     column.require(own, source.needed, remedy)
+    point_out_twins(column.name, own.categories, source.notes)
     codes = own.codes.astype(np.int64)
     other = source.other_pool
     if other is None or not other.matches(name):

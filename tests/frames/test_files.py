@@ -38,16 +38,6 @@ def workbook(*sheets, **options):
     return buffer.getvalue()
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content):
-        path = tmp_path / "data.txt"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
 SAME = {
     "clean": CLEAN,
     "semicolons": csv(TABLE, sep=";"),
