@@ -22,10 +22,10 @@ _FILE_OPTIONS = ("sep", "decimal", "encoding", "header_row", "sheet")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The exit status is 0, or 2 for a mistake in the call, or else 1."""
-    options = vars(_parser().parse_args(argv))
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # for a console that lacks a letter
+    options = vars(_parser().parse_args(argv))
 
     def tell(kind: str, message: object) -> None:
         print(f"jaxstrat: {kind}: {_one_line(str(message), options)}", file=sys.stderr)

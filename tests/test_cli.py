@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import re
@@ -97,6 +98,15 @@ def test_warnings_go_to_standard_error_with_escape_codes_made_harmless(run):
     assert re.fullmatch("jaxstrat: warning: No labeled row has 'poetry'.*\n", err)
     assert "\x1b" not in out
     assert r"math\x1b[2J" in out
+
+
+def test_the_summary_prints_on_a_windows_1252_console(monkeypatch):
+    reviews().replace("math", "数学").to_csv("reviews.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(console := io.BytesIO(), "cp1252"))
+    fit = js.fit_formula(FORMULA, "reviews.csv", strata="judge")
+    print(fit, fit.fit.summary())
+    assert cli.main(FIT) == 0
+    assert console.getvalue().count(rb"[T.\u6570\u5b66]") == 3
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import textwrap
 
 import numpy as np
 
+from jaxstrat._base.console import printable
 from jaxstrat._results.notes import list_notes, thinly_supported
 from jaxstrat._results.record import FitRecord
 from jaxstrat.inference._intervals import read_level
@@ -15,7 +16,7 @@ def summarize(fit: FitRecord, level: float) -> str:
     level = read_level(level)
     remarks = [textwrap.fill(note, 96, subsequent_indent="  ") for note in list_notes(fit)]
     parts = [_heading(fit), _table(fit, level) if fit.ok else "", "\n".join(remarks)]
-    return "\n\n".join(part for part in parts if part)
+    return printable("\n\n".join(part for part in parts if part))
 
 
 def _heading(fit: FitRecord) -> str:
