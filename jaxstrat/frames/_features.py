@@ -9,10 +9,11 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._coding import Coding
-from jaxstrat.frames._messages import quote
+from jaxstrat.frames._messages import Notes, listing, point_out_twins, quote
 from jaxstrat.frames._models import Family
 from jaxstrat.frames._table import Column
 from jaxstrat.frames._text import TRUTH
+from jaxstrat.frames._variables import disguised_numbers
 from jaxstrat.frames._weighting import LabeledTable
 from jaxstrat.weighting._learned import learned
 from jaxstrat.weighting._protocol import Weighting
@@ -44,7 +45,7 @@ def by_learning(
     pool, labeled = source.pool, source.labeled
     assert pool is not None
     columns = [(source.table.column(name), pool.column(name)) for name in names]
-    coded = [_code(own, labeled, theirs, base) for own, theirs in columns]
+    coded = [_code(own, labeled, theirs, base, source.notes) for own, theirs in columns]
     for name, features in zip(names, coded, strict=True):
         if not features.width:
             source.notes.caveats.append(
@@ -71,7 +72,9 @@ def by_learning(
     return learned(own, pool=theirs, pool_x=pool_x, base_weights=base)
 
 
-def _code(own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | None) -> _Features:
+def _code(
+    own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | None, notes: Notes
+) -> _Features:
     """No label is used in choosing the features."""
     if _times(own) is not None or (
         not own.stored_as_categories and (_is_quantity(own) or own.words() <= set(TRUTH))
@@ -81,6 +84,15 @@ def _code(own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | Non
         return _of_numbers(values)
     levels = own.categories()[labeled]
     _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), base)
+    numberlike = disguised_numbers(own, levels)
+    if 2 * len(numberlike) > len(levels.categories) and not own.looks_numeric():
+        notes.caveats.append(
+            f"Column {quote(own.name)} is text, with values such as {listing(numberlike, 3)}, so "
+            "`learn` can't use their order. Write plain numbers, or dates such as 2024-03-01. If "
+            "they are codes, make the column a categorical one."
+        )
+    if not _is_free_text(levels):
+        point_out_twins(own.name, levels.categories, notes)
     return _of_text(levels)
 
 
@@ -119,14 +131,18 @@ def _of_numbers(labeled: np.ndarray) -> _Features:
     return _Features(width, of)
 
 
+def _is_free_text(labeled: pd.Categorical) -> bool:
+    """Whether most of the rows that have a value are alone with it."""
+    counts = labeled.value_counts()
+    return bool(2 * counts[counts > 1].sum() < counts.sum())
+
+
 def _of_text(labeled: pd.Categorical) -> _Features:
-    """A mark for each common level. In free text, where most values stand alone, for each word."""
+    """A mark for each common level. In free text, for each common word."""
     from sklearn.feature_extraction.text import CountVectorizer
 
     texts = labeled.add_categories([""]).fillna("")
-    counts = pd.Series(texts).value_counts()
-    is_free = counts[counts > 1].sum() < (len(texts) + counts.get("", 0)) / 2
-    split = CountVectorizer().build_analyzer() if is_free else lambda text: [text]
+    split = CountVectorizer().build_analyzer() if _is_free_text(labeled) else lambda text: [text]
     rows = pd.Series(
         [term for text in texts for term in set(split(text))], dtype=object
     ).value_counts()

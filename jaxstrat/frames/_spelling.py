@@ -13,6 +13,7 @@ from jaxstrat.frames._text import CODE, TRUTH, is_ambiguous, number
 
 _WHOLE = re.compile(r"-?\d+")
 _ZERO_FRACTION = re.compile(r"(?:(-?[1-9]\d*)|-?0)([.,]0*)?")
+_PLAIN_LINES = re.compile(r"(?:(?:0|-?[1-9][0-9]{0,14})\n)*+")
 _ONE_DECIMAL = re.compile(r"\d+\.[1-9]")
 _COUNTS_TENS = re.compile(r"\d+\.[1-9]0")
 
@@ -27,7 +28,7 @@ class Spelling:
     @classmethod
     def of(cls, texts: list[str], decimal: str, in_file: bool, are_numbers: bool) -> Spelling:
         """The level of each text. In a file, 1 and 1.0 are one."""
-        if not in_file:
+        if not in_file or _are_plain(texts):
             return cls(texts, decimal)
         whole = [_without_zero_fraction(text, is_number=are_numbers) for text in texts]
         if are_numbers and not _are_codes(texts):
@@ -39,7 +40,7 @@ class Spelling:
     def twins(self) -> list[list[str]]:
         """The sets of levels that are equal as numbers."""
         found = defaultdict(list)
-        if self.decimal is not None:
+        if self.decimal is not None and not _are_plain(self.levels):
             for text in dict.fromkeys(self.levels):
                 found[_value(text, self.decimal)].append(text)
         return [same for value, same in found.items() if value is not None and len(same) > 1]
@@ -92,8 +93,15 @@ def _without_zero_fraction(text: str, *, is_number: bool = False) -> str:
     return (found[1] or "0") if found and (is_number or not is_ambiguous(text)) else text
 
 
+def _are_plain(texts: Collection[str]) -> bool:
+    """Whether all are whole numbers in their shortest form. This is quick for a million of them."""
+    return bool(_PLAIN_LINES.fullmatch("\n".join(texts) + "\n"))
+
+
 def _are_codes(texts: Collection[str]) -> bool:
     """Whether the spelling says more than the number: 011, 19 digits, or 3.10 beside 3.9."""
+    if _are_plain(texts):
+        return False
     return any(map(CODE.fullmatch, texts)) or (
         any(map(_COUNTS_TENS.fullmatch, texts)) and any(map(_ONE_DECIMAL.fullmatch, texts))
     )

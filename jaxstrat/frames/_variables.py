@@ -20,6 +20,7 @@ from jaxstrat.frames._text import label
 
 _FILL = "Fill it in or delete the row: none is dropped for you."
 _MOST_NUMBERLIKE_LEVELS = 12
+_NUMBERLIKE = re.compile(r"\W{0,3}\d|[^\W\d]{3,9}\.? \d\d?, \d{4}")
 
 
 @dataclass(frozen=True)
@@ -134,12 +135,19 @@ def _point_out_text_with_a_slope(column: Column, notes: Notes) -> None:
         )
 
 
+def disguised_numbers(column: Column, categories: pd.Categorical) -> list[str]:
+    """The levels such as "12 kg", "$5" or "March 1, 2024", if there are too many to be meant so."""
+    found = (
+        []
+        if column.stored_as_categories
+        else list(filter(_NUMBERLIKE.match, categories.categories))
+    )
+    return found if len(found) > _MOST_NUMBERLIKE_LEVELS else []
+
+
 def _refuse_disguised_numbers(column: Column, categories: pd.Categorical) -> None:
-    """Values such as "12 kg", "$5" or "2024-03-01" would each get a coefficient."""
-    if column.stored_as_categories:
-        return
-    numberlike = [level for level in categories.categories if re.match(r"\W{0,3}\d", level)]
-    if len(numberlike) > _MOST_NUMBERLIKE_LEVELS:
+    """Each of them would get a coefficient."""
+    if numberlike := disguised_numbers(column, categories):
         raise InputError(
             f"Column {quote(column.name)} is text, with values such as {listing(numberlike, 3)}. "
             f"Make them plain numbers, or write C({column.name}) to make each one a level."

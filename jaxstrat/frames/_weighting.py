@@ -229,7 +229,8 @@ def groups(source: LabeledTable, name: str) -> tuple[np.ndarray, np.ndarray | No
     column = source.table.column(name)
     own = column.categories()
     column.require(own, source.needed, remedy)
-    point_out_twins(column.name, own.categories, source.notes)
+    if column.spelling.twins:  # not for letter case alone, which often tells identifiers apart
+        point_out_twins(column.name, own.categories, source.notes)
     codes = own.codes.astype(np.int64)
     other = source.other_pool
     if other is None or not other.matches(name):

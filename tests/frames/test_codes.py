@@ -147,3 +147,17 @@ def test_an_order_that_parquet_does_not_store_is_asked_for(unfitted, save):
     assert unfitted("code ~ y", path, "ordinal", levels=[3, 2, 1]).classes == ("3", "2", "1")
     path = save(ordered(["3", "2", "1"]).to_parquet())
     assert unfitted("code ~ y", path, "ordinal").classes == ("3", "2", "1")
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([f"${i}" for i in range(30)], "can't use their order"),
+        ([f"{i + 1}/3/2024" for i in range(30)], "can't use their order"),
+        ([f"March {i + 1}, 2024" for i in range(30)], "can't use their order"),
+        (["pass", "PASS", "fail"] * 10, "differ only in letter case"),
+    ],
+)
+def test_learn_points_out_text_that_it_takes_at_face_value(unfitted, values, message):
+    with pytest.warns(js.JaxstratWarning, match=message):
+        unfitted("y ~ 1", {"y": np.arange(60.0), "text": values * 2}, learn="text")
