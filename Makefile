@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk learned shift open_question clusters model_coverage few_disagreements assumptions \
-	planning coverage_study
+	planning coverage_study hard_problems
 BENCHMARKS := speed scale large_file sparse_memory ppi_accuracy cross_ppi learned_speed
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \

@@ -33,10 +33,13 @@ def prediction_powered_fit(
         """φ, of shape (3, rows, p): the scores at the prediction and at the two extreme labels."""
         return np.stack([scores(theta, x, labels) for labels in (guess, y.min(), y.max())])
 
-    # Both rounds use the supervised fit's J.
+    # All three rounds use the curvatures at the supervised fit.
     following = solve(b, np.zeros(p))
-    pilot_inverse = np.linalg.inv(hessian(following, b))
-    for _ in range(2):
+    pilot = hessian(following, b)
+    pool_curvatures = CURVATURES[outcome](MEANS[outcome](pool_x @ following))
+    shift = (pool_x.T * pool_curvatures) @ pool_x / N + penalty * np.eye(p) - pilot
+    pilot_inverse = np.linalg.inv(pilot)
+    for _ in range(3):
         theta = following
         g, phi = scores(theta, x, y), controls(theta, x, guess)
         C = phi - (b @ phi)[:, None]
@@ -44,7 +47,8 @@ def prediction_powered_fit(
         Gamma_inverse = np.linalg.pinv(products.sum(axis=0))
         gamma = Gamma_inverse @ np.einsum("i,kip,ip->k", b**2, C @ pilot_inverse, g - b @ g)
         t = b @ g + gamma @ (controls(theta, pool_x, pool_guess).mean(axis=1) - b @ phi)
-        following = theta - pilot_inverse @ (t + penalty * theta)
+        share = gamma.sum().clip(0, 1)
+        following = theta - np.linalg.solve(pilot + share * shift, t + penalty * theta)
     w = raked_weights(g, t, b)
     a = b + np.einsum("mk,imk->i", Gamma_inverse, products) / p
 
@@ -52,13 +56,13 @@ def prediction_powered_fit(
     if covariance is None:
         return SimpleNamespace(weights=w, coef=coef)
 
-    # The scores are taken anew at the estimate, while γ and C stay those of the second round.
+    # The scores are taken anew at the estimate, while γ and C stay those of the last round.
     g, J = scores(coef, x, y), hessian(coef, w)
     e = g - np.tensordot(gamma, C, 1)
     e, centred, inverse = e - w @ e, g - w @ g, np.linalg.inv(J)
     H, I = (e.T * w) @ e, (centred.T * w) @ centred
-    h = w * curvatures(coef) * np.sum(x @ inverse * x, axis=1)
-    c, floor = (w / (1 - a) / (1 - h), 2 * I / n**2) if covariance == "jackknife" else (w, 0)
+    h = (1 - share) * w * curvatures(coef) * np.sum(x @ inverse * x, axis=1)
+    c, floor = (b / (1 - a) / (1 - h), 2 * I / n**2) if covariance == "jackknife" else (b, 0)
 
     def guessed(x, guess):
         return np.tensordot(gamma, controls(theta, x, guess), 1)

@@ -6,6 +6,7 @@ ratio is nearly Fieller's. A result holds no functions, so this is done at once,
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jaxstrat._base.linalg import where_positive
 # Intervals are exact at these levels, and interpolated between them.
 LEVELS = (0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99, 0.999, 1 - 1e-5, 1 - 1e-9, 1 - 1e-15)
 # Each path costs one evaluation of every output, so with many outputs they must share paths.
-_MOST_EVALUATIONS = 2**22
+_MOST_EVALUATIONS = 2**20
 # An output follows another's path only if the two are this well correlated. It is then taken to
 # cross a pole there only if they are nearly the same.
 _ALIKE, _SAME = 0.5, 0.99
@@ -50,6 +51,15 @@ def is_linear(f: Flat, size: int) -> bool:
     return True
 
 
+class _Paths(NamedTuple):
+    """Which path each output follows. Every path goes two ways: down its leader, and up."""
+
+    own: tuple[jax.Array, jax.Array]  # for each output and side, the path and the way
+    alike: jax.Array  # the output's correlation with the leader, as a column
+    rate: jax.Array  # how far its tangent moves for each standard error along the path
+    distances: jax.Array  # in standard errors, of shape (levels, paths, 2)
+
+
 class _Walk(NamedTuple):
     """Where the paths have got to. The first has shape (paths, 2, p), the rest (outputs, 2)."""
 
@@ -64,57 +74,78 @@ def follow(
     f: Flat, traced: bool, theta: Array, jacobian: Array, cov: Array, margins: Array
 ) -> Curve:
     """The curve of one fit. `margins` are those of the tangent, at each of the `LEVELS`."""
-    value, cov, outputs = f(theta), jnp.nan_to_num(cov), np.arange(len(jacobian))
-    sign = jnp.array([-1.0, 1.0])
+    value, every = f(theta), -(-(len(jacobian) ** 2) // _MOST_EVALUATIONS)
+    leaders = np.arange(0, len(jacobian), every)
+    paths, walk = _start(jacobian, cov, margins, every)
 
-    def steepest(gradient: jax.Array) -> jax.Array:
-        """The step of one standard error that raises the output most, or NaN."""
-        gradient /= jnp.abs(gradient).max(-1, keepdims=True)
-        return gradient @ cov / jnp.sqrt((gradient @ cov * gradient).sum(-1, keepdims=True))
-
-    leaders = outputs[:: -(-(len(outputs) ** 2) // _MOST_EVALUATIONS)]
-    shared = len(leaders) < len(outputs)
-    direction = jnp.nan_to_num(steepest(jacobian))
-    se = where_positive((jacobian * direction).sum(-1))
-    path, correlation = jnp.asarray(outputs), jnp.ones_like(se)
-    if shared:
-        every = jacobian @ direction[leaders].T / se[:, None]
-        path = jnp.abs(every).argmax(1)
-        correlation = every[outputs, path]
-    alike = jnp.abs(correlation)[:, None]
-    own = path[:, None], (correlation[:, None] * sign > 0).astype(int)
-
-    def visit(leader: Array, step: jax.Array, direction: jax.Array) -> tuple[jax.Array, ...]:
-        there, slope = jax.jvp(f, (theta + step,), (direction,))
-        return there, slope, direction if shared else jax.grad(lambda t: f(t)[leader])(theta + step)
+    def visit(leader: Array, distance: Array, direction: Array) -> tuple[Array, ...]:
+        there = theta + distance * direction
+        # A path that is shared stays straight.
+        gradient = jax.grad(lambda t: f(t)[leader])(there) if every == 1 else 0 * there
+        return *jax.jvp(f, (there,), (direction,)), gradient
 
     def advance(last: _Walk, distance: jax.Array) -> tuple[_Walk, Curve]:
-        steps = distance[..., None] * last.direction
-        *found, gradient = jax.vmap(jax.vmap(visit, (None, 0, 0)))(leaders, steps, last.direction)
-        there, slope = (a[(*own, outputs[:, None])] for a in found)
-        rate = where_positive(alike * se[:, None])
-        straight, moved = distance[own] * rate, sign * (there - value[:, None])
-        slope = sign * slope / rate
+        found = jax.vmap(jax.vmap(visit, (None, 0, 0)))(leaders, distance, last.direction)
+        walk = _step(last, paths, distance, value, cov, *found)
+        return walk, Curve(walk.straight, walk.bent)
 
-        # Past a turning point, the extreme is that of a parabola with the slopes on either side.
-        turning = (slope < 0) & ~last.turned
-        width = (straight - last.straight) * last.slope / where_positive(last.slope - slope)
-        bent = jnp.where(turning, last.bent + last.slope * width / 2, last.bent)
-        pole = (moved < 0) & (slope > 0) & ~last.turned & (alike > _SAME)
-        unbounded = jnp.isnan(moved) | pole.any(-1, keepdims=True)
-        bent = jnp.where(unbounded, jnp.inf, jnp.fmax(bent, moved))
+    points = (lax.scan if traced else _loop)(advance, walk, paths.distances)[1]
+    return _finish(points, paths, margins)
 
-        onward = last.direction if shared else sign[:, None] * steepest(gradient)
-        onward = jnp.where(jnp.isfinite(onward).all(-1, keepdims=True), onward, last.direction)
-        return _Walk(onward, straight, bent, slope, last.turned | turning), Curve(straight, bent)
 
+@partial(jax.jit, static_argnames="every")
+def _start(jacobian: Array, cov: Array, margins: Array, every: int) -> tuple[_Paths, _Walk]:
+    direction, outputs = jnp.nan_to_num(_steepest(jacobian, cov)), jnp.arange(len(jacobian))
+    se = where_positive((jacobian * direction).sum(-1, keepdims=True))
+    path, correlation = outputs[:, None], jnp.ones_like(se)
+    if every > 1:
+        correlations = jacobian @ direction[::every].T / se
+        path = jnp.abs(correlations).argmax(1, keepdims=True)
+        correlation = jnp.take_along_axis(correlations, path, 1)
+    own, alike = (path, (correlation * _sign() > 0).astype(int)), jnp.abs(correlation)
+    distances = jnp.moveaxis(jnp.nan_to_num(margins / se[..., None])[::every], -1, 0)
     zero = jnp.zeros((len(outputs), 2))
-    walk = _Walk(sign[:, None] * direction[leaders, None], zero, zero, zero + 1, zero > 0)
-    distances = jnp.moveaxis(jnp.nan_to_num(margins / se[:, None, None])[leaders], -1, 0)
-    points = (lax.scan if traced else _loop)(advance, walk, distances)[1]
-    straight, bent = (jnp.moveaxis(a, 0, -1) for a in points)
-    followed = ((alike > _ALIKE) & (straight[..., 0] > 0))[..., None]
-    return Curve(jnp.where(followed, straight, margins), jnp.where(followed, bent, margins))
+    walk = _Walk(_sign()[:, None] * direction[::every, None], zero, zero, zero + 1, zero > 0)
+    return _Paths(own, alike, where_positive(alike * se), distances), walk
+
+
+@jax.jit
+def _step(
+    last: _Walk, paths: _Paths, distance: Array, value: Array, cov: Array, *found: Array
+) -> _Walk:
+    """`found` holds, at the new point of each path, f, its slope, and the leader's gradient."""
+    there, slope = (a[(*paths.own, jnp.arange(len(value))[:, None])] for a in found[:2])
+    straight, moved = distance[paths.own] * paths.rate, _sign() * (there - value[:, None])
+    slope = _sign() * slope / paths.rate
+
+    # Past a turning point, the extreme is that of a parabola with the slopes on either side.
+    turning = (slope < 0) & ~last.turned
+    width = (straight - last.straight) * last.slope / where_positive(last.slope - slope)
+    bent = jnp.where(turning, last.bent + last.slope * width / 2, last.bent)
+    pole = (moved < 0) & (slope > 0) & ~last.turned & (paths.alike > _SAME)
+    unbounded = jnp.isnan(moved) | pole.any(-1, keepdims=True)
+    bent = jnp.where(unbounded, jnp.inf, jnp.fmax(bent, moved))
+
+    onward = _sign()[:, None] * _steepest(found[2], cov)
+    onward = jnp.where(jnp.isfinite(onward).all(-1, keepdims=True), onward, last.direction)
+    return _Walk(onward, straight, bent, slope, last.turned | turning)
+
+
+@jax.jit
+def _finish(points: Curve, paths: _Paths, margins: Array) -> Curve:
+    followed = ((paths.alike > _ALIKE) & (points.straight[0] > 0))[..., None]
+    return Curve(*(jnp.where(followed, jnp.moveaxis(a, 0, -1), margins) for a in points))
+
+
+def _steepest(gradient: jax.Array, cov: jax.Array) -> jax.Array:
+    """The step of one standard error that raises an output most, or NaN."""
+    gradient /= jnp.abs(gradient).max(-1, keepdims=True)
+    step = gradient @ jnp.nan_to_num(cov)
+    return step / jnp.sqrt((step * gradient).sum(-1, keepdims=True))
+
+
+def _sign() -> jax.Array:
+    return jnp.array([-1.0, 1.0])
 
 
 def _loop(advance: Callable[..., Any], walk: _Walk, distances: Array) -> tuple[_Walk, Curve]:

@@ -76,9 +76,8 @@ class Estimate:
 
 
 def delta_method(
-    f: Callable[[PyTree], PyTree], params: PyTree, spread: Spread, J: Array, curved: bool = True
+    f: Callable[[PyTree], PyTree], params: PyTree, spread: Spread, J: Array
 ) -> Estimate:
-    """Without `curved`, the intervals are those of the tangent even if `f` isn't linear."""
     if not callable(f):
         raise InputError(f"`f` must be a function of the parameters, not {type(f).__name__}.")
     *batch, p, _ = spread.cov.shape
@@ -107,7 +106,7 @@ def delta_method(
         if spread.guard is None:
             return returned(Estimate(value, jacobian, spread))
         estimate = returned(Estimate(value, jacobian, spread._replace(J_inverse=_inverse(J))))
-        if not curved or is_linear(flat, p):
+        if is_linear(flat, p):
             return estimate
         return replace(estimate, _curve=returned(_curve(flat, theta, estimate, batch)))
 

@@ -221,9 +221,13 @@ def test_groups_in_any_form(survey):
         -(10**12) * g,
         g / 8,
         pd.Categorical(g),
-        table,
+        pd.DataFrame({"user": g, "name": g.astype(str)}),
     ):
         same(fit(groups), fit(g))
+    with pytest.warns(js.JaxstratWarning, match="several columns.*not two-way"):
+        crossed = fit(table)
+    assert crossed.flags == js.Flag.CROSSED_GROUPS
+    np.testing.assert_allclose(crossed.cov, fit(g).cov)
 
 
 def test_the_shares_of_a_huge_pool_stay_exact(survey):

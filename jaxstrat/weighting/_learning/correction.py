@@ -32,6 +32,8 @@ _ROUNDS = 3
 # A move by extrapolation is halved when its square is this share of the variance of the labels
 # alone. However wrong it is, it then costs at most a quarter of that share.
 _PLAUSIBLE = 0.25
+# γ is shrunk towards 0, which it reaches where its square is this many times its variance.
+_DOUBT = 2.0
 
 
 class Pool(NamedTuple):
@@ -153,10 +155,13 @@ def _best_control(
 
     def best_gamma(shrinkage: jax.Array) -> tuple[jax.Array, ...]:
         left, control = (a - repeats.of_others(a, shrinkage) for a in (v, C))
-        own, cross = product(control, control), product(control, left) @ omega
+        own, cross = product(control, control), product(control, left)
         size = jnp.maximum(own @ omega, tolerances.REDUNDANT * where_positive(total))
-        gamma = (cross / size).clip(0, 1)
-        error = product(left, left) @ omega - gamma * (2 * cross - gamma * (own @ omega))
+        slope = cross @ omega / size
+        # Where a few rows decide the slope, it may be large by chance.
+        variance = (cross - slope * own) ** 2 @ (omega * base**2) / size**2
+        gamma = (slope - _DOUBT * variance / where_positive(slope, jnp.inf)).clip(0, 1)
+        error = product(left, left) @ omega - gamma * (2 * cross @ omega - gamma * (own @ omega))
         return error, gamma, own / size
 
     errors, gammas, own = lax.map(best_gamma, jnp.asarray(SHRINKAGES))

@@ -138,10 +138,9 @@ def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits
         if left_out is None:
             return ~crowded
         others = xp.where(y == end, xp.where(y < end, y, y.min()).max(1, keepdims=True), end)
-        free, held = (
-            (y - a) ** 2 @ share for a in (sign * left_out, xp.minimum(sign * left_out, others))
-        )
-        return ~crowded & (free <= held)
+        free = sign * left_out
+        held = xp.minimum(free, others)
+        return ~crowded & ((y - free) ** 2 @ share <= (y - held) ** 2 @ share)
 
     return Limits.around(seen.min(1), seen.max(1), is_open(-1), is_open(1))
 
