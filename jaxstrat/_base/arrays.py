@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from jaxstrat._base.constants import separate_precisions
 from jaxstrat._base.errors import InputError
 
 # NumPy's after an ordinary call, JAX's inside a transformation.
@@ -17,6 +18,8 @@ Array: TypeAlias = Any
 PyTree: TypeAlias = Any
 # The arrays that a compiled loop carries.
 Carry: TypeAlias = Any
+
+separate_precisions()
 
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
@@ -59,9 +62,14 @@ def namespace(*values: Any) -> ModuleType:
 
 
 def to_host(value: Any) -> Any:
-    """A concrete array as NumPy's, gathered if need be from other processes."""
+    """A concrete array as NumPy's, gathered if need be from other processes.
+
+    A traced one whose type says that it is sharded is gathered on every device.
+    """
     if isinstance(value, jax.core.Tracer):
-        return value
+        sharding = jax.typeof(value).sharding
+        whole = sharding.update(spec=jax.sharding.PartitionSpec())
+        return jax.sharding.reshard(value, whole) if any(sharding.spec) else value
     if is_sharded(value) and not value.is_fully_addressable:
         from jax.experimental.multihost_utils import process_allgather
 
