@@ -5,17 +5,18 @@ from functools import cache
 
 import jax
 
+from jaxstrat._base.programs import Compiled
 from jaxstrat._fitting.steps import Arrays, Evidence, Settings, estimate
 from jaxstrat._results.fit import Fit
 
-Program = Callable[[Arrays, Settings], tuple[Fit, Evidence]]
+Program = Callable[..., tuple[Fit, Evidence]]
 
 # XLA's older CPU code generator takes half the time to compile. Its scatters are much slower,
 # which only a small call can afford, and newer releases no longer have it.
 _QUICK_TO_COMPILE: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False}
 _SMALL = 2**16
 
-_standard: Program = jax.jit(estimate, static_argnums=1)
+_standard: Program = Compiled(estimate)
 
 
 def run(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
@@ -23,7 +24,7 @@ def run(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
     small = (
         not settings.differentiable and settings.solver.needs_hessian and _size(arrays) <= _SMALL
     )
-    return (_quick() if small else _standard)(arrays, settings)
+    return (_quick() if small else _standard)(arrays, settings=settings)
 
 
 def _size(arrays: Arrays) -> int:
@@ -36,4 +37,4 @@ def _quick() -> Program:
         jax.jit(lambda: None).lower().compile(_QUICK_TO_COMPILE)
     except jax.errors.JaxRuntimeError:
         return _standard
-    return jax.jit(estimate, static_argnums=1, compiler_options=_QUICK_TO_COMPILE)
+    return Compiled(estimate, _QUICK_TO_COMPILE)

@@ -1,6 +1,5 @@
 """Two steps of a fit that are useful alone: the scores, and the weights."""
 
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from jaxstrat._base.arrays import Array, PyTree, flatten, float64, returned, tracing
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError, UnfittableInputError, warn
+from jaxstrat._base.programs import Compiled
 from jaxstrat._base.status import Status
 from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
@@ -42,7 +42,8 @@ def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
         params = read_params(model, params, "params", x, y)
         bad |= run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
         data = Padding.of(n, num_params(params), like=(x, y))((x, y))
-        g = returned(_scores(as_pytree(model.log_prob), params, data, bad, model._structure))[:n]
+        found = _scores(as_pytree(model.log_prob), params, data, bad, structure=model._structure)
+        g = returned(found)[:n]
     if not tracing():
         run_checks([Check(any_per_row(~np.isfinite(g)), _no_score)], None, throw=True)
     return g
@@ -66,7 +67,7 @@ def sample_weights(weighting: Weighting) -> Array:
         bad = run_checks(chain(field_checks(weighting, None), checks), None, throw=not tracing())
         padding = Padding.of(n, 1)
         padded = pad_fields(bare, padding, grouped_pool=False)
-        weighed = returned(_weights(padded, padding.counts(), bad, tracing()))
+        weighed = returned(_weights(padded, padding.counts(), bad, differentiable=tracing()))
     if not tracing():
         if weighed.missed.any():
             raise UnfittableInputError(weighting.explain(weighed.missed, ()), Status.UNREACHABLE)
@@ -83,9 +84,9 @@ def _no_score(_: int, row: str) -> str:
     )
 
 
-@partial(jax.jit, static_argnames="structure")
+@Compiled
 def _scores(
-    log_prob: PyTree, params: PyTree, data: PyTree, bad: Array, structure: Structure
+    log_prob: PyTree, params: PyTree, data: PyTree, bad: Array, *, structure: Structure
 ) -> Array:
     loss, theta = Loss(log_prob, structure, params), flatten(params)
 
@@ -101,8 +102,8 @@ def _scores(
     return jnp.where(bad, jnp.nan, Rows(data, len(theta)).map(of_block).T)
 
 
-@partial(jax.jit, static_argnames="differentiable")
-def _weights(padded: Padded, count: Array, bad: Array, differentiable: bool) -> Weights:
+@Compiled
+def _weights(padded: Padded, count: Array, bad: Array, *, differentiable: bool) -> Weights:
     weighed = weigh(padded, count, None, differentiable)
     weights = jnp.where(bad | jnp.any(weighed.missed), jnp.nan, weighed.weights)
     return weighed._replace(weights=weights, guess=None)

@@ -17,7 +17,9 @@ def as_array(value: Any, name: str, *, keep_sharded: bool = False) -> Array:
     """`value` as float64, or as int64 if it holds integers or booleans. Missing values are NaN."""
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
-    if not (isinstance(value, jax.core.Tracer) or (keep_sharded and is_sharded(value))):
+    if isinstance(value, jax.core.Tracer):
+        value = value if keep_sharded else to_host(value)
+    elif not (keep_sharded and is_sharded(value)):
         value = _numeric(value, name)
     if jnp.issubdtype(value.dtype, jnp.complexfloating):
         raise InputError(f"`{name}` is complex. Pass its real and imaginary parts as columns.")
@@ -63,7 +65,7 @@ def as_matrix(array: Array, name: str) -> Array:
     return to_float(array[:, None] if array.ndim == 1 else array)
 
 
-def as_data(tree: PyTree, name: str, rows: int | None = None) -> PyTree:
+def as_data(tree: PyTree, name: str, rows: int | None = None, keep_sharded: bool = False) -> PyTree:
     """A pytree of arrays with rows first.
 
     A list or tuple of numbers is an array. A list of arrays is a pytree, unless it can only
@@ -84,7 +86,9 @@ def as_data(tree: PyTree, name: str, rows: int | None = None) -> PyTree:
             return type(node) is list
         return not isinstance(first, dict | list | tuple)
 
-    return jax.tree.map(lambda v: as_array(v, name, keep_sharded=True), tree, is_leaf=is_array)
+    return jax.tree.map(
+        lambda v: as_array(v, name, keep_sharded=keep_sharded), tree, is_leaf=is_array
+    )
 
 
 def as_params(tree: PyTree, name: str) -> PyTree:

@@ -107,9 +107,10 @@ def _shapes(tree: PyTree) -> str:
 def read_examples(model: Model, x: Any, y: Any) -> tuple[PyTree, PyTree, int]:
     """`x` and `y` as the model takes them, and their number of rows."""
     check_model(model)
-    y = as_data(y, "y", len(y) if model._structure.smooth and type(y) is list else None)
+    rows = len(y) if model._structure.smooth and type(y) is list else None
+    y = as_data(y, "y", rows, keep_sharded=True)
     n = num_rows(y, "y")
-    x = as_data(x, "x", n)
+    x = as_data(x, "x", n, keep_sharded=True)
     n_x = num_rows(x, "x")
     if n is not None:
         same_length(n, "y", n_x, "x")

@@ -12,6 +12,7 @@ import numpy as np
 from jaxstrat._base.arrays import Array, PyTree, float64, is_traced, returned, tracing
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import invert, where_positive
+from jaxstrat._base.programs import Compiled
 from jaxstrat._base.sums import sum_by
 from jaxstrat._fitting.entry import fit
 from jaxstrat._fitting.single_steps import scores
@@ -113,7 +114,7 @@ def _gradient(pilot: Fit, target: int | Callable[[PyTree], Any]) -> Array:
     return jacobian[0]
 
 
-@jax.jit
+@Compiled
 def _variance(pilot: Fit, gradient: Array, rows: _Rows | None) -> PlannedVariance:
     u, n, N = invert(pilot.J)[0] @ gradient, pilot.n, pilot._diagnostics.pool_size
     whole = u @ pilot.I @ u

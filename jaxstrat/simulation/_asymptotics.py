@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree, flatten, float64, returned
+from jaxstrat._base.programs import Compiled
 from jaxstrat._base.sums import gram
 from jaxstrat.inference._sandwich import make_sandwich
 from jaxstrat.models._model import Model
@@ -80,7 +81,7 @@ def asymptotics(
         return limits
 
 
-@jax.jit
+@Compiled
 def _limit(
     model: Model, params: PyTree, rows: Pairs, q0: Array, ratio: Array, strata: Array, excess: Array
 ) -> Limit:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxstrat._base.arrays import Array, PyTree, flatten, namespace
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import FitError
+from jaxstrat._base.programs import Compiled
 from jaxstrat._fitting.entry import fit_named_rows
 from jaxstrat._input.checks import run_checks
 from jaxstrat._input.padding import Padding
@@ -48,7 +49,7 @@ def objective(model: Model, params: PyTree, rows: Pairs, q: Array) -> Objective:
     return Objective(loss, Rows(possible, len(theta)), mass, namespace(theta).zeros_like(theta))
 
 
-@jax.jit
+@Compiled
 def risk(model: Model, params: PyTree, rows: Pairs, q: Array) -> jax.Array:
     return objective(model, params, rows, q).risk(flatten(params))
 

@@ -1,7 +1,6 @@
 """A finite population, in which every expectation is a sum."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxstrat._base.arrays import Array, PyTree, flatten, float64, namespace, returned, tracing
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.programs import Compiled
 from jaxstrat._input.checks import bad_weights, nonfinite, run_checks, whole_number
 from jaxstrat._input.containers import as_data, as_floats, num_rows
 from jaxstrat.models._arguments import read_params
@@ -62,7 +62,7 @@ class Population:
         """`n` independent rows: their x, their y, and the number of each one's cell."""
         n = whole_number(n, "n")
         with float64():
-            cell, label = returned(_draw(read_key(key), self.marginal, self.conditional, n))
+            cell, label = returned(_draw(read_key(key), self.marginal, self.conditional, n=n))
             xp = namespace(cell, self)
             x = jax.tree.map(lambda a: xp.asarray(a)[cell], self.x)
             return x, jax.tree.map(lambda a: xp.asarray(a)[label], self.labels), cell
@@ -116,8 +116,8 @@ def _check_shapes(x_rows: int | None, K: int, L: int | None, shape: tuple[int, .
         )
 
 
-@partial(jax.jit, static_argnames="n")
-def _draw(key: jax.Array, q: Array, eta: Array, n: int) -> tuple[jax.Array, jax.Array]:
+@Compiled
+def _draw(key: jax.Array, q: Array, eta: Array, *, n: int) -> tuple[jax.Array, jax.Array]:
     return jnp.divmod(
         jax.random.choice(key, eta.size, (n,), p=(q[:, None] * eta).ravel()), eta.shape[1]
     )

@@ -2,27 +2,28 @@
 
 import math
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
-from jax.sharding import Mesh, PartitionSpec
+from jax.extend.core import Jaxpr
+from jax.sharding import Mesh, PartitionSpec, get_mesh
 
 from jaxstrat._base.arrays import PyTree, float64, to_host, tracing
 from jaxstrat._base.blocks import fast_memory
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.jaxprs import equations, uses
+from jaxstrat._base.programs import Compiled, check_memory
 from jaxstrat._input.containers import num_rows
 from jaxstrat.models._model import as_pytree
+from jaxstrat.simulation._workers import run_all
 
 _TURNS = 16
-_LAPACK = {"cholesky", "eigh", "lu", "svd", "triangular_solve"}
+_LAPACK = ("cholesky", "eigh", "lu", "svd", "triangular_solve")
+# Under `vmap`, a batch of these keys draws all its numbers from the first one.
+_UNBATCHABLE_KEYS = ("key<rbg>", "key<urbg>")
 
 
 def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
@@ -37,18 +38,29 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
     if not callable(f):
         raise InputError(f"`f` must be a function, not {type(f).__name__}.")
     with float64():
-        if tracing():
-            return jax.vmap(f)(*batched)
-        inputs, form = _read(batched)
-        f, size, devices = as_pytree(f), len(inputs[0]), jax.local_devices()
-        traced = _one.trace(f, _shapes(inputs), form)
-        if any(map(_is_key, jax.tree.leaves(traced.out_info))):
-            raise InputError("`f` returns a random key. Return jax.random.key_data(key) instead.")
-        # Every process takes an equal part, so the last ones may run past the end.
-        part, threads = -(-size // jax.process_count()), _threads(devices)
-        lanes, turns = _sizes(traced.jaxpr.jaxpr, -(-part // (threads * len(devices))))
-        chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
-        program = _many.lower(f, _shapes(inputs, chunk), form, lanes, mesh).compile()
+        if not tracing():
+            return _in_chunks(as_pytree(f), *_read(batched))
+        if any(map(_is_unbatchable, jax.tree.leaves(batched))):
+            return jax.lax.map(lambda arguments: f(*arguments), batched)
+        return jax.vmap(f)(*batched)
+
+
+def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: "_Form") -> PyTree:
+    with jax.set_mesh(None):
+        traced = _one.trace(f, _shapes(inputs), form=form)
+    size, jaxpr, shapes = len(inputs[0]), traced.jaxpr.jaxpr, jax.tree.leaves(traced.out_info)
+    if any(map(_is_key, shapes)):
+        raise InputError("`f` returns a random key. Return jax.random.key_data(key) instead.")
+    each = sum(a.size * a.dtype.itemsize for a in shapes)
+    check_memory(size * each, f"Return less from each of the {size:,} replicates.")
+
+    context, devices = _devices(jaxpr)
+    # Every process takes an equal part, so the last ones may run past the end.
+    part, threads = -(-size // jax.process_count()), _threads(devices)
+    lanes, turns = _sizes(jaxpr, -(-part // (threads * len(devices))))
+    chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
+    with jax.set_mesh(context):
+        program = _many.executable(f, _shapes(inputs, chunk), form=form, lanes=lanes, mesh=mesh)
 
     results = jax.tree.map(lambda a: np.zeros((part, *a.shape), a.dtype), traced.out_info)
     offset, outputs = part * jax.process_index(), jax.tree.leaves(results)
@@ -58,14 +70,14 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
         # The last chunk repeats a replicate, so that one program serves for all.
         rows = np.minimum(np.arange(first, first + chunk), size - 1)
         picked = slice(first, first + chunk) if first + chunk <= size else rows
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.set_mesh(context):
             found = program(f, [array[picked] for array in inputs])
         for output, values in zip(outputs, jax.tree.leaves(found), strict=True):
             output[start : start + done] = np.asarray(values)[:done]
         return done
 
-    with _linear_algebra_threads(traced.jaxpr.jaxpr, busy=part > chunk):
-        _run_all(run, range(0, part, chunk), threads, part)
+    with _linear_algebra_threads(jaxpr, busy=part > chunk):
+        run_all(run, range(0, part, chunk), threads, part)
     return results if jax.process_count() == 1 else _gathered(results, size)
 
 
@@ -98,14 +110,18 @@ def _is_key(value: Any) -> bool:
     return hasattr(value, "sharding") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def _is_unbatchable(value: Any) -> bool:
+    return str(getattr(value, "dtype", None)) in _UNBATCHABLE_KEYS
+
+
 def _is_list_of_numbers(node: Any) -> bool:
     return (
         type(node) is list and bool(node) and (np.isscalar(node[0]) or _is_list_of_numbers(node[0]))
     )
 
 
-@partial(jax.jit, static_argnames="form")
-def _one(f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form) -> PyTree:
+@Compiled
+def _one(f: Callable[..., PyTree], arrays: list[jax.Array], *, form: _Form) -> PyTree:
     leaves = [
         array if impl is None else jax.random.wrap_key_data(array, impl=impl)
         for array, impl in zip(arrays, form.keys, strict=True)
@@ -113,12 +129,13 @@ def _one(f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form) -> PyTr
     return f(*jax.tree.unflatten(form.structure, leaves))
 
 
-@partial(jax.jit, static_argnames=("form", "lanes", "mesh"))
+@Compiled
 def _many(
-    f: Callable[..., PyTree], arrays: list[jax.Array], form: _Form, lanes: int, mesh: Mesh
+    f: Callable[..., PyTree], arrays: list[jax.Array], *, form: _Form, lanes: int, mesh: Mesh
 ) -> PyTree:
     def on_a_device(f: Callable[..., PyTree], arrays: list[jax.Array]) -> PyTree:
-        return jax.lax.map(lambda arrays: _one(f, arrays, form), arrays, batch_size=lanes)
+        batch = lanes if lanes > 1 else None
+        return jax.lax.map(lambda arrays: _one(f, arrays, form=form), arrays, batch_size=batch)
 
     if mesh.size == 1:
         return on_a_device(f, arrays)
@@ -128,6 +145,22 @@ def _many(
         on_a_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
     )
     return sharded(f, arrays)
+
+
+def _devices(program: Jaxpr) -> tuple[Mesh | None, list[Any]]:
+    """The mesh to run under, and the devices to split the replicates over.
+
+    A program that reads an array of the user's mesh can run only there, and is not split.
+    """
+    avals = (v.aval for equation in equations(program) for v in equation.invars)
+    if all(not hasattr(aval, "sharding") or aval.sharding.mesh.empty for aval in avals):
+        return None, jax.local_devices()
+    if get_mesh().empty or jax.process_count() > 1:
+        raise InputError(
+            "`f` reads an array that lies on a mesh of devices, but js.replicate lays out its own "
+            "work. Convert that array with np.asarray."
+        )
+    return get_mesh(), jax.local_devices()[:1]
 
 
 def _threads(devices: list[Any]) -> int:
@@ -140,67 +173,31 @@ def _threads(devices: list[Any]) -> int:
 
 def _linear_algebra_threads(program: Jaxpr, busy: bool) -> AbstractContextManager[Any]:
     """If the chunks keep the cores `busy`, LAPACK's own threads would only spin beside them."""
-    if not busy or _LAPACK.isdisjoint(equation.primitive.name for equation in _equations(program)):
+    if not busy or not uses(program, *_LAPACK):
         return nullcontext()
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(1, "blas")
 
 
-def _equations(program: Jaxpr) -> Iterator[JaxprEqn]:
-    yield from program.eqns
-    for inner in subjaxprs(program):
-        yield from _equations(inner)
-
-
 def _sizes(program: Jaxpr, per_worker: int) -> tuple[int, int]:
     """How many replicates run side by side, and how many such turns make one call of the program.
 
     The first keeps the largest array in fast memory. The second spreads the cost of a call,
-    yet keeps it short enough for Ctrl-C to be heard. Both are powers of 2.
+    yet keeps it short enough for Ctrl-C to be heard. The first is a power of 2.
     """
-    outputs = (v.aval for equation in _equations(program) for v in equation.outvars)
+    outputs = [v.aval for equation in equations(program) for v in equation.outvars]
     largest = max((math.prod(getattr(a, "shape", ())) for a in outputs), default=1)
     fitting = max(1, fast_memory() // max(256, largest))
     enough = 1 << (per_worker - 1).bit_length()
+    if any(map(_is_unbatchable, outputs)):
+        return 1, min(fitting, enough, _TURNS)
     lanes = min(1 << (fitting.bit_length() - 1), enough)
     return lanes, min(_TURNS, enough // lanes) if lanes >= 8 else 1
-
-
-def _run_all(run: Callable[[int], int], starts: range, threads: int, total: int) -> None:
-    """Each thread takes the next chunk until none is left, or an error or Ctrl-C stops them all."""
-    pending, stop, done = iter(starts), threading.Event(), [0] * threads
-
-    def work(worker: int) -> None:
-        while not stop.is_set() and (start := next(pending, None)) is not None:
-            done[worker] += run(start)
-
-    bar = _progress_bar(total)
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            running = {pool.submit(work, worker) for worker in range(threads)}
-            while running:
-                finished, running = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
-                for future in finished:
-                    future.result()
-                if bar is not None:
-                    bar.update(sum(done) - bar.n)
-        finally:
-            stop.set()
-            if bar is not None:
-                bar.close()
-
-
-def _progress_bar(total: int) -> Any:
-    if sys.stderr is None or not sys.stderr.isatty() or jax.process_index():
-        return None
-    from tqdm import tqdm
-
-    return tqdm(total=total, unit=" replicates", delay=1, leave=False)
 
 
 def _gathered(results: PyTree, size: int) -> PyTree:
     from jax.experimental.multihost_utils import process_allgather
 
-    with jax.enable_x64(True):
+    with jax.set_mesh(None):
         return jax.tree.map(lambda a: np.array(a[:size]), process_allgather(results, tiled=True))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, flatten, float64, returned, tracing
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.programs import check_memory
 from jaxstrat._fitting.entry import fit
 from jaxstrat._input.checks import whole_number
 from jaxstrat._results.fit import Fit
@@ -128,6 +129,10 @@ def simulate(
         best = best_fit(model, rows, q1)
         least = returned(risk(model, best, rows, q1))
 
+    # A fit is kept with its p × p covariance and a dozen numbers for each parameter, then copied.
+    p = len(flatten(best))
+    needed = 2 * 8 * replicates * len(weightings) * p * (12 + p * (covariance is not None))
+    check_memory(needed, "Ask for fewer `replicates` at a time.")
     batches: dict[str, list[tuple[Fit, Array]]] = {name: [] for name in weightings}
     for counts in _count_tables(seed, n, rows.joint(q0), replicates):
         for name, weighting in weightings.items():

@@ -100,6 +100,8 @@ class Learned(Weighting):
             raise InputError("js.learned predicts the labels, but `y` is None.")
         if examples.x is not None and self.pool_x is None:
             raise InputError("js.learned needs `pool_x`: the model's x for the rows of `pool`.")
+        x, y = jax.tree.map(to_host, (examples.x, examples.y))
+        examples = examples._replace(x=x, y=y)
         pool_x = examples.read_pool_x(self.pool_x, self.columns)
         bare = replace(self, pool_x=pool_x, columns=None, learner=None, sparse=None)
         on_pool = examples.model._x.checks(pool_x, "pool_x")

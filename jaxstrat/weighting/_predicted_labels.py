@@ -1,5 +1,6 @@
 """Hard and soft predictions of a label, and the score that each stands for."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import jax
@@ -33,7 +34,7 @@ def read_predictions(
         return to_float(y_pred), [outside(y_pred, bad, name, "probabilities from 0 to 1")]
 
     def shaped(predicted: Array, label: Array) -> Array:
-        if predicted[:1].size != label[:1].size:
+        if math.prod(predicted.shape[1:]) != math.prod(label.shape[1:]):
             raise InputError(
                 f"A row of `{name}` has shape {predicted.shape[1:]}, but a label has shape "
                 f"{label.shape[1:]}. Only class labels take probabilities; for a binary label, "

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, is_traced
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.programs import check_memory
 from jaxstrat._input.categories import Categories, categorize, numbering, ordered
 from jaxstrat._input.containers import (
     MISSING_CODE,
@@ -20,6 +21,9 @@ from jaxstrat._input.containers import (
     is_missing,
     one_per_row,
 )
+
+# About what a fit holds for each stratum, with its name in the report.
+_BYTES_PER_STRATUM = 200
 
 
 class Coded(NamedTuple):
@@ -120,6 +124,7 @@ def _in_key_order(strata: Any, marginal: Any) -> Any:
 
 
 def _numbered_pool(strata: Any, pool: Any, size: int) -> Coded:
+    check_memory(size * _BYTES_PER_STRATUM, "Leave out `num_strata`, or number the strata from 0.")
     pool = _as_indices(pool, "pool")
     bad = (pool < 0) | (pool >= size)
     totals: Array

@@ -47,3 +47,7 @@ def test_two_processes(on_one, tmp_path):
         port = probe.getsockname()[1]
     for found in run(tmp_path, [1, 0, port], [1, 1, port]):
         assert_same(found, on_one)
+
+
+def test_shard_map_and_explicit_meshes():
+    subprocess.run([sys.executable, SCRIPT.with_name("on_meshes.py")], check=True, timeout=500)

@@ -29,6 +29,17 @@ def test_it_equals_vmap_under_64_bit_types(make_key, size):
         assert_allclose(found[name], expected[name], rtol=1e-9)
 
 
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_each_replicate_draws_from_its_own_key_of_any_kind(x64, impl):
+    def first(key):
+        return jax.random.normal(jax.random.split(key)[0])
+
+    keys = jax.random.split(jax.random.key(0, impl=impl), 37)
+    expected = [first(key) for key in keys]
+    assert_allclose(js.replicate(first, keys), expected)
+    assert_allclose(jax.jit(lambda keys: js.replicate(first, keys))(keys), expected)
+
+
 def test_the_arguments_of_a_partial_are_not_frozen():
     for scale in (2.0, 3.0):
         assert list(js.replicate(Partial(jax.numpy.multiply, scale), np.ones(2))) == [scale] * 2

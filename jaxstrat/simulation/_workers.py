@@ -1,0 +1,41 @@
+"""Run chunks of work on several threads, with a progress bar."""
+
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+
+
+def run_all(run: Callable[[int], int], starts: range, threads: int, total: int) -> None:
+    """Each thread takes the next chunk until none is left, or an error or Ctrl-C stops them all."""
+    pending, stop, done = iter(starts), threading.Event(), [0] * threads
+
+    def work(worker: int) -> None:
+        while not stop.is_set() and (start := next(pending, None)) is not None:
+            done[worker] += run(start)
+
+    bar = _progress_bar(total)
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            running = {pool.submit(work, worker) for worker in range(threads)}
+            while running:
+                finished, running = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                if bar is not None:
+                    bar.update(sum(done) - bar.n)
+        finally:
+            stop.set()
+            if bar is not None:
+                bar.close()
+
+
+def _progress_bar(total: int) -> Any:
+    if sys.stderr is None or not sys.stderr.isatty() or jax.process_index():
+        return None
+    from tqdm import tqdm
+
+    return tqdm(total=total, unit=" replicates", delay=1, leave=False)
