@@ -1,6 +1,7 @@
 """The delta method: estimates and tests for any function of the parameters."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import jax
@@ -18,6 +19,7 @@ from jaxstrat._base.arrays import (
     unflattener,
 )
 from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.forward_mode import with_forward_mode
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._guard import Guard
 from jaxstrat.inference._intervals import ends, margins, quantile
@@ -129,6 +131,8 @@ def delta_method(
         def flat(theta: jax.Array) -> jax.Array:
             return _numbers(f(unflatten(theta)))
 
+        with suppress(jax.errors.ConcretizationTypeError):  # `f` may branch on the estimate
+            flat = with_forward_mode(flat, theta)
         value = flat(theta)
         jacobian = (jax.jacrev if value.size < len(theta) else jax.jacfwd)(flat)(theta)
         return value, jacobian.reshape(value.size, len(theta))
@@ -163,7 +167,7 @@ def _check_indices(f: Callable[[PyTree], PyTree], like: PyTree) -> None:
     """Try `f` on NumPy's arrays. Past the end of JAX's, it would get a standard error of 0."""
     try:
         with np.errstate(all="ignore"):
-            f(like)
+            jax.eval_shape(lambda: _numbers(f(like)))  # which compiles nothing
     except IndexError as error:
         raise InputError(f"`f` indexes an array wrongly: {error}.") from error
     except Exception:

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jaxstrat._base.arrays import PyTree, unflattener
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.forward_mode import with_forward_mode
 from jaxstrat._base.linalg import symmetric
+from jaxstrat._base.meshes import check_not_varying
 from jaxstrat._base.sums import Products
 from jaxstrat.models._model import Structure
 
@@ -36,7 +38,14 @@ class Loss:
         self._one = jax.jit(self._of_one_row)  # so that the user's function is traced once
 
     def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
-        return -_scalar(evaluate(self._log_prob, self.unflatten(theta), *row), row)
+        def loss(theta: jax.Array, row: Block) -> jax.Array:
+            return -_scalar(evaluate(self._log_prob, self.unflatten(theta), *row), row)
+
+        return self._call(loss, theta, row)
+
+    def _call(self, loss: Callable[..., jax.Array], *arguments: PyTree) -> jax.Array:
+        """A user's function may have only reverse mode. The built-in ones have both."""
+        return (loss if self.structure.smooth else with_forward_mode(loss, *arguments))(*arguments)
 
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         """ℓᵢ, of shape (rows,)."""
@@ -80,8 +89,11 @@ class Loss:
         """The first two derivatives of ℓ in z = θ·x."""
         (log_prob,) = self._log_prob.args  # type: ignore[attr-defined]
 
+        def loss(z: jax.Array, y: PyTree) -> jax.Array:
+            return -_scalar(log_prob(z, y), y)
+
         def one(z: jax.Array, y: PyTree) -> tuple[jax.Array, jax.Array]:
-            slope = jax.grad(lambda z: -_scalar(log_prob(z, y), y))
+            slope = jax.grad(lambda z: self._call(loss, z, y))
             return jax.jvp(slope, (z,), (jnp.ones_like(z),))
 
         return jax.vmap(one, -1)(theta @ block[0], block[1])
@@ -162,4 +174,5 @@ def _scalar(value: Any, row: PyTree) -> jax.Array:
             f"`log_prob` must return one scalar for one example, but returned {found}. "
             "Write it for a single row, and sum over any parts of that row."
         )
+    check_not_varying(value)
     return jnp.asarray(value, jnp.float64).reshape(())
