@@ -4,7 +4,6 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxstrat._base import tolerances
 from jaxstrat._base.conjugate_gradients import conjugate_gradients
@@ -73,11 +72,7 @@ class Grouped:
         T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
 
         def times(d: jax.Array) -> jax.Array:
-            everyone = lax.scan(
-                lambda total, k: (total + k[0][:, None] * (d @ k[1]), None),
-                objective.penalty * d,
-                (self._v.T, T.reshape(-1, p, p)),
-            )[0]
+            everyone = objective.penalty * d + self._v.times(T.reshape(-1, p, p), d)
             own = objective.rows.map(partial(loss.hessian_times, theta), d[group].T)
             without = everyone + self._total(own.T, self._refitted)
             return without + sandwich.guess.pool_curvature * (d @ sandwich.J - without)

@@ -11,8 +11,46 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base import tolerances
+from jaxstrat._base.blocks import fast_memory
 from jaxstrat._base.linalg import generalized_inverse, where_positive
 from jaxstrat._base.sums import look_up, sum_by
+
+
+class DenseRefits(NamedTuple):
+    """v_g for every group, of shape (groups, K). Without group g, a row's mass scales by zᵀv_g."""
+
+    v: jax.Array
+
+    def times(self, T: jax.Array, d: jax.Array) -> jax.Array:
+        """Σₖ v_gk d_g Tₖ for every group, from T of shape (K, p, p) and d of shape (groups, p)."""
+
+        def add(total: jax.Array, k: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return total + k[0][:, None] * (d @ k[1]), None
+
+        return lax.scan(add, jnp.zeros_like(d), (self.v.T, T))[0]
+
+
+class SparseRefits(NamedTuple):
+    """The same for strata, where v_g is `usual` except in those that hold a row of group g.
+
+    The rows of a group in a stratum share the `change` from that equally.
+    """
+
+    usual: jax.Array
+    group: jax.Array
+    strata: jax.Array
+    change: jax.Array
+
+    def times(self, T: jax.Array, d: jax.Array) -> jax.Array:
+        def add(total: jax.Array, j: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return total + look_up(j[0], self.group)[:, None] * look_up(j[1], self.strata), None
+
+        zero = jnp.zeros((len(self.group), d.shape[1]))
+        own = lax.scan(add, zero, (d.T, T.swapaxes(0, 1)))[0] * self.change[:, None]
+        return d @ jnp.tensordot(self.usual, T, 1) + sum_by(self.group, own, len(d))
+
+
+Refits = DenseRefits | SparseRefits
 
 
 class Indicators(NamedTuple):
@@ -34,15 +72,25 @@ class Indicators(NamedTuple):
         """The fitted values, of shape (m, rows)."""
         return look_up(coefficients, rows).T
 
-    def leave_out(self, group: jax.Array, size: int, fit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def leave_out(self, group: jax.Array, size: int, fit: jax.Array) -> tuple[Refits, jax.Array]:
         """v_g = (A − A_g)⁺ Σ wz for every group, and zᵢᵀv_g for each row's own group.
 
         `fit` is the rows' mass in the fit. zᵢᵀv_g is 0 in a stratum that one group has to itself.
         """
-        rest = self.share - jnp.zeros((size, len(self.share))).at[group, self.rows].add(self.mass)
-        target = sum_by(self.rows, fit, len(self.share))
-        v = jnp.where(rest > tolerances.SHARE * self.share, target / where_positive(rest), 0.0)
-        return v, v[group, self.rows]
+        strata, n, K = self.rows, len(self.rows), len(self.share)
+        target = sum_by(strata, fit, K)
+        if size * K <= max(n, fast_memory()):
+            v = _refit(target, self.share, jnp.zeros((size, K)).at[group, strata].add(self.mass))
+            return DenseRefits(v), v[group, strata]
+        # Number the pairs of a group and a stratum that occur, of which there are n at most.
+        key = group.astype(jnp.int64) * K + strata
+        pair = jnp.searchsorted(jnp.sort(key), key)
+        mass, rows = sum_by(pair, jnp.stack([self.mass, jnp.ones(n)], axis=1), n)[pair].T
+        usual, own = (
+            _refit(target, self.share, 0.0),
+            _refit(target[strata], self.share[strata], mass),
+        )
+        return SparseRefits(usual, group, strata, (own - usual[strata]) / rows), own
 
 
 class Regressors(NamedTuple):
@@ -62,8 +110,14 @@ class Regressors(NamedTuple):
     def fitted(self, rows: jax.Array, coefficients: jax.Array) -> jax.Array:
         return coefficients.T @ rows if len(rows) > 1 else coefficients.T * rows
 
-    def leave_out(self, group: jax.Array, size: int, fit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def leave_out(self, group: jax.Array, size: int, fit: jax.Array) -> tuple[Refits, jax.Array]:
         z, A, target = self.rows, self.A, self.rows @ fit
         within = lax.map(lambda column: sum_by(group, (z * column * self.mass).T, size), z)
         v = jax.vmap(lambda A_g: generalized_inverse(A - A_g) @ target, in_axes=1)(within)
-        return v, (v[group].T * z).sum(0)
+        return DenseRefits(v), (v[group].T * z).sum(0)
+
+
+def _refit(target: jax.Array, share: jax.Array, removed: jax.Array | float) -> jax.Array:
+    """The factor that brings what is left of a stratum's `share` to its `target`."""
+    rest = share - removed
+    return jnp.where(rest > tolerances.SHARE * share, target / where_positive(rest), 0.0)

@@ -1,0 +1,111 @@
+"""Memory stays bounded, or the call is refused before it allocates."""
+
+import gc
+import weakref
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxstrat as js
+from jaxstrat._base import programs
+from jaxstrat._fitting import compiling, steps
+from jaxstrat.weighting._regressions import Indicators, SparseRefits
+
+Y = np.arange(5.0)
+POPULATION = js.Population(None, [1], [0.0, 1.0], [[1, 1]])
+
+
+def live_programs():
+    gc.collect()
+    return len(jax.devices()[0].client.live_executables())
+
+
+def test_the_program_of_an_old_model_is_freed(monkeypatch):
+    monkeypatch.setattr(programs, "KEPT", 1)
+    only_one = programs.Compiled(steps.estimate)
+    monkeypatch.setattr(compiling, "_quick", lambda: only_one)
+
+    def fit(shift):
+        model = js.Model(lambda theta, _, y: -((y - shift - theta) ** 2), 0.0)
+        assert_allclose(js.fit(model, None, Y, covariance=None).coef, 2 - shift)
+        return weakref.ref(model.log_prob)
+
+    first, before = fit(1.0), live_programs()
+    fit(3.0)
+    assert live_programs() <= before
+    assert first() is None
+
+
+def test_new_functions_given_to_replicate_leave_a_bounded_number_of_programs():
+    counts = []
+    for shift in range(programs.KEPT + 3):
+        assert_allclose(js.replicate(lambda y, shift=shift: y + shift, Y), Y + shift)
+        if shift >= programs.KEPT - 1:
+            counts.append(live_programs())
+    assert max(counts) == counts[0]
+
+
+def test_new_functions_with_a_loop_leave_no_programs_in_estimate():
+    fit, counts = js.fit(js.models.mean(), None, Y), []
+    for rate in 2.0, 3.0:
+
+        def cubed(theta, rate=rate):
+            return jax.lax.fori_loop(0, 3, lambda _, value: rate * value, theta)
+
+        assert_allclose(fit.estimate(cubed).value, 2 * rate**3)
+        del cubed
+        counts.append(live_programs())
+    assert counts[1] <= counts[0]
+
+
+def test_groups_by_strata_are_never_held_as_a_table(x64):
+    n, groups, strata = 200_000, 100_000, 4_000
+
+    def fit(y, codes):
+        weighting = js.post_stratify(codes, marginal=np.ones(strata))
+        return js.fit(js.models.mean(), None, y, weighting, groups=np.arange(n) % groups).se
+
+    shapes = [jax.ShapeDtypeStruct((n,), dtype) for dtype in (float, int)]
+    memory = jax.jit(fit).lower(*shapes).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 100 * 8 * n
+
+
+def test_sparse_refits_are_those_of_leaving_out_each_group(x64):
+    rng, (n, G, K) = np.random.default_rng(0), (900, 500, 300)
+    group = rng.integers(G, size=n)
+    # Some groups have several rows in a stratum, and some strata have only one group.
+    strata = (group + rng.integers(2, size=n)) % K
+    mass, T, d = rng.uniform(1, 2, n), rng.normal(size=(K, 2, 2)), rng.normal(size=(G, 2))
+    share = np.bincount(strata, mass, K)
+
+    @jax.jit
+    def refit(strata, group, mass, share):
+        refits, own = Indicators(strata, mass, share).leave_out(group, G, mass)
+        assert isinstance(refits, SparseRefits)
+        return refits.times(T, d), own
+
+    rest = np.stack([np.bincount(strata, mass * (group != g), K) for g in range(G)])
+    v = np.divide(share, rest, out=np.zeros_like(rest), where=rest > 0)
+    product, own = refit(strata, group, mass, share)
+    assert (own == 0).any()
+    assert_allclose(own, v[group, strata])
+    assert_allclose(product, np.einsum("gk,gi,kij->gj", v, d, T))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: POPULATION.sample(jax.random.key(0), 10**13),
+        lambda: js.replicate(lambda y: jax.numpy.full(10**9, y), np.zeros(10**5)),
+        lambda: js.post_stratify([0, 1], pool=[0, 1], num_strata=10**13),
+        lambda: js.simulate(
+            js.models.mean(), POPULATION, n=9, replicates=10**13, key=jax.random.key(0)
+        ),
+    ],
+    ids=["sample", "replicate", "strata", "simulate"],
+)
+def test_what_no_memory_holds_is_refused(call):
+    with pytest.raises(js.InputError, match="GB of memory"):
+        call()
