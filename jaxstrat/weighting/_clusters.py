@@ -137,11 +137,7 @@ def _k_means(pool: Array, k: int, seed: int) -> np.ndarray:
     from sklearn.cluster import KMeans, MiniBatchKMeans
     from sklearn.exceptions import ConvergenceWarning
 
-    if hasattr(pool, "tocsr"):
-        # scikit-learn takes only 32-bit indices, and SciPy narrows them in a new matrix.
-        from scipy.sparse import csr_matrix
-
-        pool = csr_matrix((pool.data, pool.indices, pool.indptr), pool.shape, copy=True)
+    pool, origin = _centred(pool)
     if pool.shape[0] <= _FULL_BATCH:
         method = KMeans(k, n_init=1, random_state=seed)
     else:
@@ -149,7 +145,26 @@ def _k_means(pool: Array, k: int, seed: int) -> np.ndarray:
     with warnings.catch_warnings():
         # Its warning is of centres that coincide, which are dropped.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return method.fit(pool).cluster_centers_
+        return method.fit(pool).cluster_centers_ + origin
+
+
+def _centred(pool: Array) -> tuple[Array, np.ndarray]:
+    """A copy of the pool that is measured from a point inside it, and that point.
+
+    scikit-learn finds distances from squared lengths, in which a large offset cancels. In a sparse
+    matrix only the full columns move, since one that holds a 0 has no offset beyond its range.
+    """
+    mean = np.asarray(pool.mean(axis=0)).ravel()
+    if not hasattr(pool, "tocsr"):
+        return pool - mean, mean
+    from scipy.sparse import csr_matrix
+
+    # scikit-learn takes only 32-bit indices, and SciPy narrows them in a new matrix.
+    pool = csr_matrix((pool.data, pool.indices, pool.indptr), pool.shape, copy=True)
+    pool.sum_duplicates()
+    origin = mean * (pool.getnnz(axis=0) == pool.shape[0])
+    pool.data -= origin[pool.indices]
+    return pool, origin
 
 
 def _nearest(rows: Array, centers: np.ndarray) -> Array:

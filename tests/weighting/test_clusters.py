@@ -46,8 +46,11 @@ def test_the_fit_pays_for_the_pool_as_post_stratify_does():
     np.testing.assert_allclose(found.conf_int(), expected.conf_int())
 
 
-def test_a_large_pool_is_clustered_in_mini_batches():
-    weighting = js.cluster_stratify(X, pool=np.tile(POOL, (10, 1)), k=3)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("origin", [0, 1e12])
+def test_a_large_pool_is_clustered_in_mini_batches_wherever_it_lies(form, origin):
+    pool = np.tile(POOL, (10, 1))
+    weighting = js.cluster_stratify(form(X + origin), pool=form(pool + origin), k=3)
     np.testing.assert_allclose(js.sample_weights(weighting), WEIGHTS)
 
 
