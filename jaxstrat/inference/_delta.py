@@ -19,6 +19,7 @@ from jaxstrat._base.arrays import (
     unflattener,
 )
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.forward_mode import with_forward_mode
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._curve import LEVELS, Curve, Flat, follow, is_linear
 from jaxstrat.inference._intervals import Spread, ends, symmetric_margins
@@ -83,7 +84,7 @@ def delta_method(
     *batch, p, _ = spread.cov.shape
     like = jax.tree.map(lambda a: np.ones(a.shape[len(batch) :]), params)
 
-    def shaped(theta: jax.Array) -> jax.Array:
+    def as_written(theta: jax.Array) -> jax.Array:
         return _numbers(f(unflattener(like)(theta)))
 
     def flat(theta: jax.Array) -> jax.Array:
@@ -97,6 +98,7 @@ def delta_method(
     with float64():
         _check_indices(f, like)
         try:
+            shaped, traceable = _traced(as_written, p)
             theta, value, jacobian = _over_batch(tangent, batch)(params)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             raise InputError(
@@ -106,9 +108,17 @@ def delta_method(
         if spread.guard is None:
             return returned(Estimate(value, jacobian, spread))
         estimate = returned(Estimate(value, jacobian, spread._replace(J_inverse=_inverse(J))))
-        if is_linear(flat, p):
+        if not traceable or is_linear(flat, p):
             return estimate
         return replace(estimate, _curve=returned(_curve(flat, theta, estimate, batch)))
+
+
+def _traced(f: Flat, size: int) -> tuple[Flat, bool]:
+    """`f` for both modes of differentiation, or as it is if it branches on the estimate."""
+    try:
+        return with_forward_mode(f, jnp.zeros(size)), True
+    except jax.errors.ConcretizationTypeError:
+        return f, False
 
 
 @jax.jit
@@ -143,7 +153,7 @@ def _check_indices(f: Callable[[PyTree], PyTree], like: PyTree) -> None:
     """Try `f` on NumPy's arrays. Past the end of JAX's, it would get a standard error of 0."""
     try:
         with np.errstate(all="ignore"):
-            f(like)
+            jax.eval_shape(lambda: _numbers(f(like)))  # which compiles nothing
     except IndexError as error:
         raise InputError(f"`f` indexes an array wrongly: {error}.") from error
     except Exception:

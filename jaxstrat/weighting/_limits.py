@@ -26,4 +26,4 @@ class Limits(NamedTuple):
     def tame(self, values: Array) -> Array:
         """Wild values become the nearest plausible ones."""
         wild = (values < self.least) | (values > self.most)
-        return namespace(self, values).where(wild, values.clip(self.low, self.high), values)
+        return namespace(self, values, wild).where(wild, values.clip(self.low, self.high), values)
