@@ -56,15 +56,34 @@ def _inverse_root_jvp(matrix: tuple[Array], change: tuple[Array]) -> tuple[Array
     return root, (jnp.diag(jnp.diagonal(inner)) / 2 - inner) @ root
 
 
+def whiten(matrix: jax.Array, basis: jax.Array) -> jax.Array:
+    """Combine the columns of `basis`, whose inner products are `matrix`, into orthonormal ones.
+
+    The result isn't finite unless the matrix is positive definite.
+    """
+    size = len(matrix)
+    if size > _SMALL:
+        return basis @ inverse_root(matrix).T
+
+    def eliminate(k: jax.Array, both: jax.Array) -> jax.Array:
+        row = lax.dynamic_index_in_dim(both, k, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
+        row, rows = row * lax.rsqrt(pivot), jnp.arange(size)[:, None]
+        return jnp.where(rows == k, row, both - jnp.where(rows > k, row[:size, None], 0.0) * row)
+
+    return lax.fori_loop(0, size, eliminate, jnp.hstack([matrix, basis.T]))[:, size:].T
+
+
 def generalized_inverse(matrix: jax.Array, tolerance: float = tolerances.REDUNDANT) -> jax.Array:
     """The inverse on the columns that earlier ones don't explain, and zero on the others."""
     unit = _unit(matrix)
     return _sweep(matrix * unit, tolerance) * unit
 
 
-def is_indefinite(matrix: jax.Array) -> jax.Array:
-    """Whether some direction has negative curvature, beyond rounding."""
-    return ~invert(matrix * _unit(matrix) + tolerances.INDEFINITE * jnp.eye(len(matrix)))[1]
+def is_indefinite(matrix: jax.Array, margin: Array = 0.0) -> jax.Array:
+    """Whether some direction has negative curvature, beyond rounding and a relative `margin`."""
+    ridge = (tolerances.INDEFINITE + margin) * jnp.eye(len(matrix))
+    return ~invert(matrix * _unit(matrix) + ridge)[1]
 
 
 def _unit(matrix: jax.Array) -> jax.Array:

@@ -5,7 +5,11 @@ A limit that only one algorithm needs is named at the top of that algorithm's fi
 
 # A pivot of a matrix with a unit diagonal. Below this, its inverse keeps under three digits.
 SINGULAR = 1e-13
-# The same, for a column that may be dropped: one that adds less would bring in only rounding.
+# The variance inflation factor at which columns count as collinear, when the inverse is refined
+# from the rows. R's lm stops near here too. Beyond it lie columns that are collinear but for
+# rounding to 32 bits, and a covariance whose entries can't give a prediction's variance.
+MOST_INFLATION = 4e14
+# A pivot again, for a column that may be dropped: one that adds less would bring in only rounding.
 REDUNDANT = 1e-10
 # A negative eigenvalue of such a matrix that rounding, amplified by inversion, can't explain.
 INDEFINITE = 1e-7

@@ -12,9 +12,11 @@ from dataclasses import dataclass
 import jax
 
 from jaxstrat._base.arrays import Array
-from jaxstrat._base.linalg import invert, symmetric
+from jaxstrat._base.conditioning import invert_hessian
+from jaxstrat._base.linalg import symmetric
 from jaxstrat._base.sums import Products
 from jaxstrat.models._objective import Block, Derivatives, Objective
+from jaxstrat.solvers._curvature import hessian_product
 from jaxstrat.weighting._guess import Guess, Known
 
 
@@ -80,6 +82,6 @@ def make_sandwich(
         return I, H
 
     I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
-    J_inverse, definite = invert(J)
+    J_inverse, definite = invert_hessian(J, hessian_product(objective, theta))
     rows = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients
     return Sandwich(J, I, H, J_inverse, definite, *rows)

@@ -1,18 +1,19 @@
 """Derivatives of a minimizer, through its optimality condition and not through the loop."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._base.conditioning import invert_hessian
 from jaxstrat._base.conjugate_gradients import Linear, conjugate_gradients
-from jaxstrat._base.linalg import invert
 from jaxstrat.models._objective import Objective
+from jaxstrat.solvers._curvature import FLAT, curvature_scale
 from jaxstrat.solvers._protocol import Solution, Solver
 
-# The share of its right-hand side that an iterative solve for a derivative may leave.
-_RESIDUAL = 1e-10
+# The share of its right-hand side that an iterative solve aims to leave, and that it may leave.
+_AIM, _RESIDUAL = 1e-12, 1e-9
+# Rounding leaves this share of the solution as well, which is excused up to the second share.
+_ROUNDING, _MOST_RESIDUAL = 1e-14, 1e-4
 
 
 def minimize(
@@ -42,13 +43,26 @@ def minimize(
 
 
 def _solve_dense(times_J: Linear, b: jax.Array) -> jax.Array:
-    return invert(jax.vmap(times_J)(jnp.eye(len(b))))[0] @ b
+    return invert_hessian(jax.vmap(times_J)(jnp.eye(len(b))), times_J)[0] @ b
 
 
 def _solve_iteratively(times_J: Linear, b: jax.Array) -> jax.Array:
+    """J⁻¹b by conjugate gradients, or NaN if they don't get there."""
+
     def solve(times: Linear, b: jax.Array) -> jax.Array:
-        limits: dict[str, Any] = {"tolerance": _RESIDUAL, "flat": 0.0, "max_steps": 10 * len(b)}
-        return conjugate_gradients(times, lambda v: v, b, **limits)
+        scale = curvature_scale(times, jnp.ones_like(b))
+        x = conjugate_gradients(
+            times,
+            lambda v: v / scale,
+            b,
+            tolerance=_AIM,
+            flat=FLAT,
+            max_steps=10 * max(len(b), 100),
+        )
+        root = jnp.sqrt(scale)
+        left, given, found = map(jnp.linalg.norm, ((b - times(x)) / root, b / root, x * root))
+        allowed = jnp.minimum(_RESIDUAL * given + _ROUNDING * found, _MOST_RESIDUAL * given)
+        return jnp.where(left <= allowed, x, jnp.nan)
 
     # The loop takes its tolerance from b, which isn't linear and so can't be transposed.
     return lax.custom_linear_solve(times_J, b, solve, symmetric=True)

@@ -10,15 +10,14 @@ from jax import lax
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._matrix_free import curvature_scale, gradient_noise, newton_cg
+from jaxstrat.solvers._curvature import curvature_scale, hessian_product
+from jaxstrat.solvers._matrix_free import gradient_noise, newton_cg
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
 
 # The relative gradient at which Newton steps take over. Much lower, and the line search would
 # compare rounding errors, and a separated loss would be too flat to be told from a minimum.
 _HANDOVER = 1e-5
-# From near a minimum, Newton's method needs no more steps than this.
-_FEW_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class LBFGS(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        scale = curvature_scale(objective, start, jnp.ones_like(start), rounds=8)
+        scale = curvature_scale(hessian_product(objective, start), jnp.ones_like(start))
         near, steps = _descend(objective, start, scale, self.max_steps)
         newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
         if objective.hessian_allowed:
@@ -89,7 +88,7 @@ def _descend(
 
 
 def _finish(newton: Newton, objective: Objective, near: jax.Array, start: jax.Array) -> Solution:
-    """Newton's method from `near`. If no minimum is close by, its verdict from `start`.
+    """Newton's method from `near`. If that finds no minimum, its verdict from `start`.
 
     The two runs are turns of one loop, so that they are compiled once.
     """
@@ -97,9 +96,7 @@ def _finish(newton: Newton, objective: Objective, near: jax.Array, start: jax.Ar
 
     def again(state: tuple[jax.Array, Solution]) -> jax.Array:
         runs, last = state
-        return (runs == 0) | (runs == 1) & (
-            (last.status != int(Status.OK)) | (last.steps > _FEW_STEPS)
-        )
+        return (runs == 0) | (runs == 1) & (last.status != int(Status.OK))
 
     def run(state: tuple[jax.Array, Solution]) -> tuple[jax.Array, Solution]:
         return state[0] + 1, solve(jnp.where(state[0] == 0, near, start))

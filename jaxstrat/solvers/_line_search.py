@@ -8,9 +8,12 @@ from jaxstrat._base.arrays import Array, Carry
 from jaxstrat.models._objective import Objective
 
 # Armijo's condition: the share of the fall that the slope predicts, which the loss must achieve.
-_ENOUGH = 1e-4
+# It is far above the usual share, which lets a step overshoot the minimum onto a plateau.
+_ENOUGH = 0.1
 # Lengths are halved down to the first of these, and then cut by 8. At the second, none is left.
-_SHORT, _SHORTEST = 1e-3, 1e-20
+_SHORT, _SHORTEST = 1e-3, 1e-150
+# A change in the loss under this share of it may be rounding.
+_ROUNDING = 1e-15
 
 
 def as_predicted(slopes: tuple[Array, Array], curvatures: tuple[Array, Array]) -> jax.Array:
@@ -40,9 +43,11 @@ def backtrack(
     def attempt(state: Carry) -> Carry:
         length, start, _ = state
         value = objective.value(theta + length * step)
-        enough = (length > 0) & (value < start + _ENOUGH * length * slope) & jnp.isfinite(value)
+        unseen = _ROUNDING * jnp.abs(start)
+        wanted = start + _ENOUGH * length * slope + jnp.where(length == 1, unseen, 0.0)
+        enough = (length > 0) & (value < wanted) & jnp.isfinite(value)
         shorter = jnp.where(length == 0, longest, length / jnp.where(length > _SHORT, 2, 8))
-        exhausted = shorter < _SHORTEST
+        exhausted = (shorter < _SHORTEST) | ~(-shorter * slope > unseen)
         return (
             jnp.where(enough, length, jnp.where(exhausted, 0.0, shorter)),
             jnp.where(length == 0, value, start),

@@ -7,38 +7,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base import tolerances
 from jaxstrat._base.conjugate_gradients import conjugate_gradients
-from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Objective
+from jaxstrat.solvers._curvature import FLAT, curvature_scale, hessian_product, random_signs
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution
-from jaxstrat.solvers._stopping import Progress, is_collapsing
+from jaxstrat.solvers._stopping import Progress, Runs, is_collapsing, is_steady, lightest_row
 
-_PROBES = 8
 # The share of the gradient that one run of conjugate gradients may leave.
 _RESIDUAL = 1e-4
-
-
-def curvature_scale(
-    objective: Objective, theta: jax.Array, scale: jax.Array, rounds: int
-) -> jax.Array:
-    """A stand-in for J's diagonal: the d that gives J / √(ddᵀ) rows of length about 1.
-
-    The lengths are estimated from products with random signs. Each round halves the logarithm of
-    the error in `scale`, so eight of them undo any units that a column is likely to have.
-    """
-
-    def refine(scale: jax.Array, _: None) -> tuple[jax.Array, None]:
-        root = jnp.sqrt(scale)
-        products = jax.vmap(lambda v: _along(objective, theta, v / root)[1] / root)(signs)
-        length = jnp.sqrt((products**2).mean(0))
-        return scale * jnp.where(jnp.isfinite(length), where_positive(length), 1.0), None
-
-    signs = _signs(len(theta))
-    return lax.scan(refine, scale, length=rounds)[0]
+# A parameter takes part in a step that moves it by this share.
+_MOVES = 1e-4
 
 
 def gradient_noise(objective: Objective, theta: jax.Array, scale: jax.Array) -> jax.Array:
@@ -48,14 +29,14 @@ def gradient_noise(objective: Objective, theta: jax.Array, scale: jax.Array) -> 
         mass, none = signs * jnp.sqrt(objective.mass), jnp.zeros_like(theta)
         return (replace(objective, mass=mass, penalty=none).gradient(theta) ** 2 / scale).sum()
 
-    return lax.map(probe, _signs(len(objective.mass))).mean()
+    return lax.map(probe, random_signs(len(objective.mass))).mean()
 
 
 class _State(NamedTuple):
     theta: jax.Array
     step: jax.Array
     scale: jax.Array
-    collapses: jax.Array  # how many steps have lost much of their curvature
+    runs: Runs
     done: jax.Array
     status: jax.Array
     steps: jax.Array
@@ -68,7 +49,7 @@ def newton_cg(
 
     def iterate(last: _State) -> _State:
         theta, gradient = last.theta, objective.gradient(last.theta)
-        scale = curvature_scale(objective, theta, last.scale, rounds=1)
+        scale = curvature_scale(hessian_product(objective, theta), last.scale, rounds=1)
         step, solved = _newton_step(objective, theta, gradient, scale, max_products)
         # A step of conjugate gradients has the curvature that it descends by.
         decrement = -gradient @ step
@@ -80,9 +61,10 @@ def newton_cg(
         length = backtrack(objective, theta, step, -decrement, jnp.float64(1), search)
 
         collapsing = solved & is_collapsing(decrement, curvature_there) & progress.above_rounding
-        collapses = last.collapses + collapsing
-        separated = progress.separated(collapsing, collapses)
-        converged = progress.converged(collapsing, limits.tolerance)
+        running = collapsing & is_steady(last.step, step) & (jnp.abs(step) > _MOVES * jnp.abs(theta))
+        runs = last.runs.after(running, step, progress)
+        separated = runs.endless(progress, lightest, objective.penalty)
+        converged = progress.within(limits.tolerance) & ~collapsing
         status = first_failure(
             when((last.steps == 0) & ~jnp.isfinite(gradient).all(), Status.NONFINITE_START),
             when(separated, Status.SEPARATED),
@@ -90,15 +72,17 @@ def newton_cg(
         )
         done = separated | converged | (length == 0)
         theta = jnp.where(length > 0, theta + length * step, theta)
-        return _State(theta, step, scale, collapses, done, status, last.steps + 1)
+        return _State(theta, step, scale, runs, done, status, last.steps + 1)
 
-    none = jnp.int32(0)
+    none, lightest = jnp.int32(0), lightest_row(objective.mass)
     end = lax.while_loop(
         lambda state: ~state.done & (state.steps < limits.max_steps),
         iterate,
-        _State(start, jnp.zeros_like(start), scale, none, jnp.array(False), none, none),
+        _State(start, jnp.zeros_like(start), scale, Runs.none(start), jnp.array(False), none, none),
     )
-    return Solution(end.theta, end.status, end.steps, end.step)
+    adrift = end.runs.adrift & (end.status != Status.OK)
+    status = first_failure(when(adrift, Status.SEPARATED), end.status)
+    return Solution(end.theta, status, end.steps, jnp.where(adrift, end.runs.heading, end.step))
 
 
 def _newton_step(
@@ -109,11 +93,11 @@ def _newton_step(
     If not, the step is down the gradient.
     """
     step = conjugate_gradients(
-        lambda v: _along(objective, theta, v)[1],
+        hessian_product(objective, theta),
         lambda v: v / scale,
         -gradient,
         tolerance=_RESIDUAL,
-        flat=tolerances.SINGULAR,
+        flat=FLAT,
         max_steps=most,
     )
     return jnp.where(step.any(), step, -gradient / scale), step.any()
@@ -122,7 +106,3 @@ def _newton_step(
 def _along(objective: Objective, theta: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The gradient, and J·v."""
     return jax.jvp(objective.gradient, (theta,), (v,))
-
-
-def _signs(size: int) -> jax.Array:
-    return jax.random.rademacher(jax.random.key(0, impl="rbg"), (_PROBES, size), jnp.float64)

@@ -11,15 +11,22 @@ from jaxstrat._base.arrays import Carry
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat.solvers._curvature import hessian_product
 from jaxstrat.solvers._line_search import as_predicted, backtrack
+from jaxstrat.solvers._newton_step import newton_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
-from jaxstrat.solvers._stopping import Progress, is_collapsing
+from jaxstrat.solvers._stopping import Progress, Runs, is_collapsing, is_steady, lightest_row
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
 _THIN, _ROUGH = 12, 1e-2
 # Multiples of its diagonal to add to a J that isn't definite. The first to be tried stays between
-# the least and the most; past the hopeless one, J isn't finite.
-_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING, _HOPELESS_DAMPING = 1e-2, 1e-10, 1e6, 1e30
+# the least and the most.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
+# The curvature has settled if a step changes no entry of J⁻¹'s diagonal by more than this share.
+_SETTLED = 0.02
+# Where an entry has grown by this factor, what is left of the curvature may be rounding. The
+# minimum must then survive a nudge of θ by up to this share, which changes how the loss rounds.
+_FADED, _NUDGE = 1e3, 1e-7
 
 
 @dataclass(frozen=True)
@@ -53,13 +60,17 @@ class Newton(Solver):
             definite=no,
             negligible=no,
             first_decrement=jnp.float64(0),
-            collapses=none,
+            variance=zero,
+            least_variance=zero + jnp.inf,
+            runs=Runs.none(start),
+            nudged=no,
             done=no,
             status=none,
         )
+        limits = _Limits(self.tolerance, lightest_row(objective.mass))
         point, _, steps = lax.while_loop(
             lambda state: ~state[0].done & (state[2] < self.max_steps),
-            lambda state: (*_iterate(objective, self.tolerance, *state), state[2] + 1),
+            lambda state: (*_iterate(objective, limits, *state), state[2] + 1),
             (point, jnp.array(True), none),
         )
         status = first_failure(point.status, when(~point.done, Status.NOT_CONVERGED))
@@ -67,8 +78,10 @@ class Newton(Solver):
         # Only where the solver came to rest does a Hessian that isn't definite say anything.
         flat &= point.done | jnp.any(jnp.diagonal(point.derivatives.J) == 0)
         theta = jnp.where(status == Status.OK, point.theta + point.step, point.theta)
-        status = first_failure(when(flat, Status.SINGULAR), status)
-        return Solution(theta, status, steps, point.step, point.derivatives)
+        adrift = point.runs.adrift & (flat | (status != Status.OK))
+        status = first_failure(when(adrift, Status.SEPARATED), when(flat, Status.SINGULAR), status)
+        last_step = jnp.where(adrift, point.runs.heading, point.step)
+        return Solution(theta, status, steps, last_step, point.derivatives)
 
 
 def _warm_start(objective: Objective, every: int, start: jax.Array, max_steps: int) -> jax.Array:
@@ -89,6 +102,11 @@ def _warm_start(objective: Objective, every: int, start: jax.Array, max_steps: i
     return jnp.where(rough.status == Status.OK, theta, start)
 
 
+class _Limits(NamedTuple):
+    tolerance: float
+    lightest: jax.Array  # the least mass of a row
+
+
 class _Point(NamedTuple):
     """The best point so far, and the step proposed from it."""
 
@@ -100,13 +118,16 @@ class _Point(NamedTuple):
     definite: jax.Array
     negligible: jax.Array  # the step is too small for the loss to show its gain
     first_decrement: jax.Array
-    collapses: jax.Array  # how many steps have lost much of their curvature
+    variance: jax.Array  # the diagonal of J⁻¹, or 0 if J isn't definite
+    least_variance: jax.Array
+    runs: Runs
+    nudged: jax.Array  # the step only tests a minimum
     done: jax.Array
     status: jax.Array
 
 
 def _iterate(
-    objective: Objective, tolerance: float, here: _Point, vetted: jax.Array, steps: jax.Array
+    objective: Objective, limits: _Limits, here: _Point, vetted: jax.Array, steps: jax.Array
 ) -> tuple[_Point, jax.Array]:
     """Take the proposed step, or shorten it. `vetted` says that the loss is known to fall."""
     step = here.step
@@ -120,7 +141,7 @@ def _iterate(
     search = (steps > 0) & ~(finite & (vetted | predicted | here.negligible))
     length = backtrack(objective, here.theta, step, slope, jnp.where(finite, 1.0, 0.5), search)
 
-    moved = _propose(here, there, is_collapsing(curvature, curvature_there), tolerance)
+    moved = _propose(objective, limits, here, there, is_collapsing(curvature, curvature_there))
     stuck = (length == 0) | (steps == 0)
     stayed = here._replace(
         step=length * step,
@@ -134,47 +155,48 @@ def _iterate(
     return jax.tree.map(lambda a, b: lax.select(accept, a, b), moved, stayed), ~accept
 
 
-def _propose(last: _Point, derivatives: Derivatives, collapsing: jax.Array, tol: float) -> _Point:
+def _propose(
+    objective: Objective,
+    limits: _Limits,
+    last: _Point,
+    derivatives: Derivatives,
+    collapsing: jax.Array,
+) -> _Point:
     """The next step from where `last.step` leads, and whether to stop there."""
     theta = last.theta + last.step
-    gradient, J, squares = derivatives
-    diagonal = jnp.abs(jnp.diagonal(J))
+    gradient, _, squares = derivatives
+    diagonal = usable_diagonal(derivatives)
     scale = where_positive(jnp.maximum(diagonal, last.scale / 2), where_positive(squares))
-    inverse, damping = _damped_inverse(J, scale, last.damping)
-    step, definite = -inverse @ gradient, damping == 0
+    times_J = hessian_product(objective, theta)
+    step, variance, damping = newton_step(derivatives, times_J, scale, last.damping)
+    definite = damping == 0
+    variance = jnp.where(definite, variance, 0.0)
 
     decrement, noise = -gradient @ step, (squares / where_positive(diagonal, scale)).sum()
     first = where_positive(last.first_decrement, jnp.minimum(decrement, 1.0))
-    progress = Progress(decrement, noise, diagonal @ theta**2, first, definite)
-    collapses = last.collapses + collapsing
-    separated = progress.separated(collapsing, collapses)
+    progress = Progress(decrement, noise, diagonal @ theta**2, first)
+    # Each parameter is watched by itself, since its part of the loss may be tiny.
+    running = is_collapsing(variance, last.variance) & is_steady(last.step, step)
+    runs = last.runs.after(running, step, progress)
+    separated = runs.endless(progress, limits.lightest, objective.penalty)
+
+    settled = (jnp.abs(variance - last.variance) <= _SETTLED * variance).all()
+    converged = progress.within(limits.tolerance) & jnp.where(definite, settled, ~collapsing)
+    nudged = converged & ~last.nudged & (variance > _FADED * last.least_variance).any()
+    share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
     return _Point(
         theta=theta,
         derivatives=derivatives,
-        step=jnp.where(separated, last.step, step),
+        step=jnp.where(nudged, step + share * theta, step),
         scale=scale,
         damping=jnp.where(definite, last.damping, jnp.maximum(damping / 8, _LEAST_DAMPING)),
         definite=definite,
-        negligible=progress.negligible,
+        negligible=progress.negligible | nudged,
         first_decrement=first,
-        collapses=collapses,
-        done=separated | progress.converged(collapsing, tol),
+        variance=variance,
+        least_variance=jnp.minimum(last.least_variance, where_positive(variance, jnp.inf)),
+        runs=runs,
+        nudged=nudged,
+        done=separated | converged & ~nudged,
         status=when(separated, Status.SEPARATED),
     )
-
-
-def _damped_inverse(
-    J: jax.Array, scale: jax.Array, first: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """(J + τ diag(scale))⁻¹ and τ, the first of 0, `first`, 4 `first`, … that makes it definite."""
-
-    def attempt(state: Carry) -> Carry:
-        tau = jnp.where(state[0] < 0, 0.0, jnp.maximum(4 * state[0], first))
-        return tau, *invert(J + jnp.diag(tau * scale))
-
-    tau, inverse, _ = lax.while_loop(
-        lambda state: ~state[2] & (state[0] < _HOPELESS_DAMPING),
-        attempt,
-        (jnp.float64(-1), J, jnp.array(False)),
-    )
-    return jnp.where(jnp.isfinite(inverse), inverse, 0.0), tau

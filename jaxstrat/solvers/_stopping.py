@@ -2,6 +2,10 @@
 
 The rule compares the decrement gᵀJ⁻¹g with the same for one row's score, the noise. Both are in
 the units of the loss, whatever the units of the parameters.
+
+A small decrement is not enough, since it also vanishes where a parameter runs off to infinity.
+There each step flattens the loss, and the next is as long again. Near a minimum the curvature
+settles, and the steps shrink.
 """
 
 from typing import NamedTuple
@@ -17,11 +21,19 @@ _ROUNDING = 1e-29
 _UNSEEN, _ROUNDINGS = 1e-10, 1e6
 # Under separation the noise vanishes too, and the decrement is compared with the first one.
 _VANISHED = 1e-14
-# Damped steps shrink more slowly, so less is asked of them.
-_VANISHED_IF_DAMPED = 1e-6
-# A step collapses if under this share of its curvature is left at its end. Under separation each
-# one leaves 1/e, and near a minimum none does this many times.
-_COLLAPSE, _MOST_COLLAPSES = 0.75, 8
+# One contrary label would stop a run at a decrement near its mass. So a run must go on to this
+# share of the lightest row's mass, or to the floor.
+_OF_LIGHTEST, _FLOOR = 1e-3, 1e-20
+# A step collapses if under this share of the curvature is left at its end. Under separation each
+# one leaves 1/e.
+_COLLAPSE = 0.75
+# A parameter is running if its step collapses and its next is at least this share as long.
+_STEADY = 0.85
+# A run this long is separation once the decrement has vanished.
+_LONG_RUN = 8
+# Rounding often ends a run sooner. A failure is put down to a run of this length that had brought
+# the decrement down to this share.
+_SHORT_RUN, _SMALL = 4, 1e-4
 
 
 class Progress(NamedTuple):
@@ -29,7 +41,6 @@ class Progress(NamedTuple):
     noise: jax.Array
     size: jax.Array  # θᵀ diag(J) θ
     first_decrement: Array = 1.0  # at most 1
-    definite: Array = True
 
     @property
     def above_rounding(self) -> jax.Array:
@@ -37,21 +48,55 @@ class Progress(NamedTuple):
 
     @property
     def negligible(self) -> jax.Array:
-        return self.decrement <= _UNSEEN * self.noise + _ROUNDINGS * _ROUNDING * self.size
+        """Whether the step's gain is too small for the loss to show."""
+        rounding = _ROUNDING * self.size
+        # Rounding θ moves each row's loss in proportion to its score.
+        of_rows = jnp.sqrt(rounding) * jnp.sqrt(self.noise)
+        unseen = _UNSEEN * self.noise + _ROUNDINGS * rounding + of_rows
+        return (self.decrement <= unseen) & jnp.isfinite(unseen)
 
-    def converged(self, collapsing: jax.Array, tolerance: float) -> jax.Array:
-        return ~collapsing & (self.decrement <= tolerance**2 * self.noise + _ROUNDING * self.size)
+    def within(self, tolerance: float) -> jax.Array:
+        limit = tolerance**2 * self.noise + _ROUNDING * self.size
+        return (self.decrement <= limit) & jnp.isfinite(limit)
 
-    def separated(self, collapsing: jax.Array, collapses: jax.Array) -> jax.Array:
-        """The gradient vanishes here too, but every step flattens the loss further."""
-        noise, first = self.noise, self.first_decrement
-        limit = jnp.where(
-            self.definite,
-            _UNSEEN * noise + _VANISHED * first,
-            _VANISHED_IF_DAMPED * (noise + first),
-        )
-        return collapsing & (collapses >= _MOST_COLLAPSES) & (self.decrement <= limit)
+
+class Runs(NamedTuple):
+    """Which parameters are running off to infinity."""
+
+    length: jax.Array  # for each, how many steps in a row it has run
+    heading: jax.Array  # the last step of a run that left little to gain, or 0 if none has
+
+    @classmethod
+    def none(cls, theta: jax.Array) -> "Runs":
+        return cls(jnp.zeros_like(theta), jnp.zeros_like(theta))
+
+    @property
+    def adrift(self) -> jax.Array:
+        return self.heading.any()
+
+    def after(self, running: jax.Array, step: jax.Array, progress: Progress) -> "Runs":
+        length = jnp.where(running, self.length + 1, 0)
+        small = progress.decrement <= _SMALL * (progress.noise + progress.first_decrement)
+        noted = small & (length.max() >= _SHORT_RUN)
+        return Runs(length, jnp.where(noted, step * running, self.heading))
+
+    def endless(self, progress: Progress, lightest: jax.Array, penalty: jax.Array) -> jax.Array:
+        """Whether a run has gone on beyond where any row or a penalty could stop it."""
+        decrement, noise, size, first = progress
+        vanished = _UNSEEN * jnp.minimum(noise, 1.0) + _VANISHED * first
+        limit = jnp.minimum(vanished, _OF_LIGHTEST * lightest + _FLOOR)
+        long = self.length >= _LONG_RUN
+        free = long.any() & ~(long & (penalty > 0)).any()
+        return free & (decrement <= limit + _ROUNDINGS * _ROUNDING * size)
+
+
+def lightest_row(mass: jax.Array) -> jax.Array:
+    return jnp.where(mass > 0, mass, jnp.inf).min()
 
 
 def is_collapsing(curvature: jax.Array, curvature_there: jax.Array) -> jax.Array:
     return curvature_there < _COLLAPSE * curvature
+
+
+def is_steady(step: jax.Array, next_step: jax.Array) -> jax.Array:
+    return next_step * jnp.sign(step) > _STEADY * jnp.abs(step)
