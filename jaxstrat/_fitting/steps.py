@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxstrat._base.arrays import Array, PyTree, flatten
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import is_indefinite, where_positive
+from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, Status, first_failure, when
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.record import Diagnostics
@@ -23,6 +23,7 @@ from jaxstrat.models._objective import Loss
 from jaxstrat.models._predictor import as_predictor
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.solvers._protocol import Solution, Solver
+from jaxstrat.solvers._stopping import is_saddle
 from jaxstrat.weighting._fields import Padded
 from jaxstrat.weighting._guess import mean_guess
 from jaxstrat.weighting._protocol import Sample, Weights
@@ -109,7 +110,7 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         solution = solution._replace(derivatives=sandwich.derivatives)
 
     evidence = Evidence(solution, _impossible_row(estimator), weighed.missed)
-    return _concluded(fit, weighed, evidence, arrays.bad_input), evidence
+    return _concluded(fit, weighed, evidence, arrays.bad_input, settings.solve), evidence
 
 
 def weigh(
@@ -194,7 +195,7 @@ def _with_covariance(
     )
 
 
-def _concluded(fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array) -> Fit:
+def _concluded(fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array, solved: bool) -> Fit:
     """Settle the status, and leave no number in a failed fit that could pass for an estimate."""
     status = first_failure(
         when(bad_input, Status.BAD_INPUT),
@@ -204,7 +205,7 @@ def _concluded(fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array)
         when(~jnp.isfinite(fit.loss), Status.NOT_CONVERGED),
     )
     if (derivatives := evidence.solution.derivatives) is not None:
-        saddle = (status == Status.SINGULAR) & is_indefinite(derivatives.J)
+        saddle = (status == Status.SINGULAR) & is_saddle(derivatives, solved)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
     hidden = {

@@ -11,7 +11,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import whole_number
 from jaxstrat.models._model import Domain, Model, Structure, built_in
 from jaxstrat.models._numbered import as_numbered, out_of_range
-from jaxstrat.models._regression import not_fractions, scalar_labels, softplus
+from jaxstrat.models._regression import bernoulli, not_fractions, scalar_labels
 
 
 def bradley_terry(k: int) -> Model:
@@ -49,4 +49,4 @@ def _start(k: int, x: Array, y: Array) -> np.ndarray:
 def _log_prob(theta: jax.Array, pair: jax.Array, y: jax.Array) -> jax.Array:
     score = jnp.append(0.0, theta)
     z = score[pair[0]] - score[pair[1]]
-    return y * z - softplus(z)
+    return bernoulli(z, y)

@@ -30,7 +30,7 @@ def linear_predictor(log_prob: Callable[[jax.Array, PyTree], Any]) -> Model:
 
 def logistic() -> Model:
     """P(y = 1|x) = 1 / (1 + exp(−θ·x)). Labels are 0 or 1, or fractions between."""
-    return _of_predictor(_logistic, Domain(scalar_labels, not_fractions))
+    return _of_predictor(bernoulli, Domain(scalar_labels, not_fractions))
 
 
 def probit() -> Model:
@@ -64,6 +64,11 @@ def softplus(z: jax.Array) -> jax.Array:
     return jnp.where(z > 0, z, 0.0) + jnp.log1p(jnp.exp(jnp.where(z > 0, -z, z)))
 
 
+def bernoulli(z: jax.Array, y: jax.Array) -> jax.Array:
+    """y z − softplus(z), in a form whose slope keeps its digits however well z predicts y."""
+    return jnp.where(z > 0, y - 1, y) * z - jnp.log1p(jnp.exp(jnp.where(z > 0, -z, z)))
+
+
 def scalar_labels(y: PyTree, name: str) -> Array:
     if not hasattr(y, "ndim"):
         raise InputError(f"`{name}` must be an array with one label per row, not {type(y)}.")
@@ -94,10 +99,6 @@ def _zeros(x: Array, y: PyTree) -> np.ndarray:
 
 def _zero_mean(x: None, y: Array) -> np.ndarray:
     return _zeros(y, None)
-
-
-def _logistic(z: jax.Array, y: jax.Array) -> jax.Array:
-    return y * z - softplus(z)
 
 
 def _probit(z: jax.Array, y: jax.Array) -> jax.Array:

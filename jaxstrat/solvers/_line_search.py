@@ -10,6 +10,8 @@ from jaxstrat.models._objective import Objective
 # Armijo's condition: the share of the fall that the slope predicts, which the loss must achieve.
 # It is far above the usual share, which lets a step overshoot the minimum onto a plateau.
 _ENOUGH = 0.1
+# A fall of this many times the prediction is more likely a formula that has lost its digits.
+_TOO_MUCH = 4.0
 # Lengths are halved down to the first of these, and then cut by 8. At the second, none is left.
 _SHORT, _SHORTEST = 1e-3, 1e-150
 # A change in the loss under this share of it may be rounding.
@@ -45,7 +47,8 @@ def backtrack(
         value = objective.value(theta + length * step)
         unseen = _ROUNDING * jnp.abs(start)
         wanted = start + _ENOUGH * length * slope + jnp.where(length == 1, unseen, 0.0)
-        enough = (length > 0) & (value < wanted) & jnp.isfinite(value)
+        believable = value > start + _TOO_MUCH * length * slope - unseen
+        enough = (length > 0) & (value < wanted) & believable
         shorter = jnp.where(length == 0, longest, length / jnp.where(length > _SHORT, 2, 8))
         exhausted = (shorter < _SHORTEST) | ~(-shorter * slope > unseen)
         return (

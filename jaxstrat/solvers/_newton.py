@@ -8,20 +8,24 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.arrays import Carry
+from jaxstrat._base.branches import only_if
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Derivatives, Objective
-from jaxstrat.solvers._curvature import hessian_product
 from jaxstrat.solvers._line_search import as_predicted, backtrack
-from jaxstrat.solvers._newton_step import newton_step, usable_diagonal
+from jaxstrat.solvers._newton_step import Restraint, newton_step, restrained_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
-from jaxstrat.solvers._stopping import Progress, Runs, is_collapsing, is_steady, lightest_row
+from jaxstrat.solvers._stopping import Progress, Runs, is_collapsing, is_level, is_steady, lightest_row
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
 _THIN, _ROUGH = 12, 1e-2
 # Multiples of its diagonal to add to a J that isn't definite. The first to be tried stays between
 # the least and the most.
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
+# After a step is cut short, the next may aim for this many times its gain, and so on. Newton's own
+# step is believed up to the second multiple.
+_GROWTH, _BELIEVED = 3.0, 100.0
+_NEARLY_LEVEL = 1e-3
 # The curvature has settled if a step changes no entry of J⁻¹'s diagonal by more than this share.
 _SETTLED = 0.02
 # Where an entry has grown by this factor, what is left of the curvature may be rounding. The
@@ -55,8 +59,7 @@ class Newton(Solver):
             theta=start,
             derivatives=Derivatives(zero, jnp.zeros(2 * start.shape), zero),
             step=zero,
-            scale=zero,
-            damping=jnp.float64(_FIRST_DAMPING),
+            restraint=Restraint(jnp.float64(jnp.inf), jnp.float64(_FIRST_DAMPING), zero),
             definite=no,
             negligible=no,
             first_decrement=jnp.float64(0),
@@ -113,8 +116,7 @@ class _Point(NamedTuple):
     theta: jax.Array
     derivatives: Derivatives
     step: jax.Array
-    scale: jax.Array  # the diagonal that damping adds a multiple of
-    damping: jax.Array  # the multiple to try next
+    restraint: Restraint
     definite: jax.Array
     negligible: jax.Array  # the step is too small for the loss to show its gain
     first_decrement: jax.Array
@@ -145,7 +147,10 @@ def _iterate(
     stuck = (length == 0) | (steps == 0)
     stayed = here._replace(
         step=length * step,
-        damping=jnp.minimum(here.damping * 8 / where_positive(length), _MOST_DAMPING),
+        restraint=here.restraint._replace(
+            reach=-length * slope,
+            damping=jnp.minimum(here.restraint.damping * 8, _MOST_DAMPING),
+        ),
         done=stuck,
         status=first_failure(
             when(steps == 0, Status.NONFINITE_START), when(stuck, Status.NOT_CONVERGED)
@@ -166,32 +171,43 @@ def _propose(
     theta = last.theta + last.step
     gradient, _, squares = derivatives
     diagonal = usable_diagonal(derivatives)
-    scale = where_positive(jnp.maximum(diagonal, last.scale / 2), where_positive(squares))
-    times_J = hessian_product(objective, theta)
-    step, variance, damping = newton_step(derivatives, times_J, scale, last.damping)
-    definite = damping == 0
-    variance = jnp.where(definite, variance, 0.0)
+    reach, damping, scale = last.restraint
+    scale = where_positive(jnp.maximum(diagonal, scale / 2), where_positive(squares))
+    restraint = Restraint(_GROWTH * reach, damping, scale)
+    step, variance = newton_step(objective, theta, derivatives)
+    definite = (variance > 0).all()
+    believed = definite & (-gradient @ step < _BELIEVED * reach)
+    step, tau = only_if(
+        ~believed,
+        lambda _: restrained_step(objective, theta, derivatives, restraint),
+        (step, jnp.float64(0)),
+    )
+    damping = jnp.where(tau > 0, jnp.maximum(tau / 8, _LEAST_DAMPING), damping)
 
     decrement, noise = -gradient @ step, (squares / where_positive(diagonal, scale)).sum()
     first = where_positive(last.first_decrement, jnp.minimum(decrement, 1.0))
     progress = Progress(decrement, noise, diagonal @ theta**2, first)
     # Each parameter is watched by itself, since its part of the loss may be tiny.
-    running = is_collapsing(variance, last.variance) & is_steady(last.step, step)
-    runs = last.runs.after(running, step, progress)
+    step = step * last.runs.stride(decrement)
+    steady = is_steady(last.step, step)
+    fading = steady & is_collapsing(usable_diagonal(last.derivatives), diagonal)
+    running = fading | steady & last.definite & is_collapsing(variance, last.variance)
+    others_rest = (running | (gradient**2 <= _NEARLY_LEVEL * squares)).all()
+    runs = last.runs.after(running, step, progress, fading.any() & others_rest)
     separated = runs.endless(progress, limits.lightest, objective.penalty)
 
+    level = is_level(gradient, squares, diagonal, progress.size)
     settled = (jnp.abs(variance - last.variance) <= _SETTLED * variance).all()
-    converged = progress.within(limits.tolerance) & jnp.where(definite, settled, ~collapsing)
+    converged = progress.within(limits.tolerance) & jnp.where(definite, believed & settled, level & ~collapsing)
     nudged = converged & ~last.nudged & (variance > _FADED * last.least_variance).any()
     share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
     return _Point(
         theta=theta,
         derivatives=derivatives,
         step=jnp.where(nudged, step + share * theta, step),
-        scale=scale,
-        damping=jnp.where(definite, last.damping, jnp.maximum(damping / 8, _LEAST_DAMPING)),
+        restraint=restraint._replace(damping=damping),
         definite=definite,
-        negligible=progress.negligible | nudged,
+        negligible=progress.negligible & level | nudged,
         first_decrement=first,
         variance=variance,
         least_variance=jnp.minimum(last.least_variance, where_positive(variance, jnp.inf)),

@@ -1,4 +1,4 @@
-"""The step −J⁻¹g, also where J is nearly singular or is not positive definite."""
+"""The step −J⁻¹g, and a restrained one for where J isn't definite or can't be trusted that far."""
 
 from typing import NamedTuple
 
@@ -9,50 +9,83 @@ from jax import lax
 from jaxstrat._base.arrays import Carry
 from jaxstrat._base.branches import only_if
 from jaxstrat._base.conditioning import is_doubtful, root_from_rows
-from jaxstrat._base.conjugate_gradients import Linear
-from jaxstrat._base.linalg import invert
-from jaxstrat.models._objective import Derivatives
+from jaxstrat._base.linalg import invert, where_positive
+from jaxstrat._base.sums import gram
+from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat.solvers._curvature import hessian_product
 
 # Past this damping, J isn't finite.
 _HOPELESS_DAMPING = 1e30
 # A curvature under this share of the squared scores counts as none: a step by it would overflow.
 _NO_CURVATURE = 1e-100
+# A damped step moves a parameter by no more than this many times its size, or this far.
+_RADIUS = 2.0
+# No line search comes back from a step this long.
+_TOO_FAR = 1e120
 
 
 class Step(NamedTuple):
     step: jax.Array
-    variance: jax.Array  # the diagonal of the inverse that gave it
-    damping: jax.Array  # τ, which is 0 if J is positive definite
+    variance: jax.Array  # the diagonal of J⁻¹, or 0 if J isn't positive definite
+
+
+class Restraint(NamedTuple):
+    """What earlier steps have shown of how far to go."""
+
+    reach: jax.Array  # the most gain in the loss that a step may aim for
+    damping: jax.Array  # the multiple of `scale` to try first
+    scale: jax.Array  # a diagonal, in the units of J
 
 
 def usable_diagonal(derivatives: Derivatives) -> jax.Array:
     """The size of J's diagonal, or 0 where that is nothing beside the slope."""
     diagonal, squares = jnp.abs(jnp.diagonal(derivatives.J)), derivatives.squared_scores
-    return jnp.where((diagonal < _NO_CURVATURE * squares) & jnp.isfinite(squares), 0.0, diagonal)
+    return jnp.where(diagonal < _NO_CURVATURE * jnp.minimum(squares, 1.0), 0.0, diagonal)
 
 
-def newton_step(
-    derivatives: Derivatives, times_J: Linear, scale: jax.Array, first: jax.Array
-) -> Step:
-    """−(J + τ diag(scale))⁻¹g, for the first τ of 0, `first`, 4 `first`, … that is definite."""
+def newton_step(objective: Objective, theta: jax.Array, derivatives: Derivatives) -> Step:
     gradient, J, _ = derivatives
-    curved = usable_diagonal(derivatives) > 0
-    J = jnp.where(curved[:, None] | ~jnp.eye(len(J), dtype=bool), J, 0.0)
+    inverse, definite = invert(J)
+
+    def refine(_: Carry) -> Carry:
+        root, definite = root_from_rows(J, hessian_product(objective, theta))
+        return -root @ (gradient @ root), (root**2).sum(1), definite
+
+    plain = -inverse @ gradient, jnp.diagonal(inverse), definite
+    step, variance, definite = only_if(is_doubtful(J, inverse, definite), refine, plain)
+    definite &= (usable_diagonal(derivatives) > 0).all()
+    return Step(step, jnp.where(definite, variance, 0.0))
+
+
+def restrained_step(
+    objective: Objective, theta: jax.Array, derivatives: Derivatives, restraint: Restraint
+) -> tuple[jax.Array, jax.Array]:
+    """−(J + σM + τ diag(scale))⁻¹g and τ, where M = Σ wggᵀ over the rows.
+
+    Far from its minimum a robust loss has no curvature, but M still knows the units of the columns
+    and how they are correlated. σ keeps the gain within reach. τ is the first of 0, `damping`,
+    4 `damping`, … that makes the matrix definite.
+    """
+    gradient, J, squares = derivatives
+    reach, first, scale = restraint
+    M = objective.rows.sum(
+        lambda block, mass: gram(objective.loss.scores(theta, block), mass), objective.mass
+    )
+    sigma = jnp.minimum((gradient**2 / where_positive(squares)).sum(), 1.0) / reach
+    matrix = J + jnp.where(jnp.isfinite(sigma * M).all(), sigma * M, 0.0)
+    # Without this, a parameter that has little curvature rides far on the gains of the others.
+    radius = _RADIUS * jnp.maximum(jnp.abs(theta), 1.0)
+    leash = jnp.abs(gradient) / radius
 
     def attempt(state: Carry) -> Carry:
         tau = jnp.where(state[0] < 0, 0.0, jnp.maximum(4 * state[0], first))
-        return tau, *invert(J + jnp.diag(tau * scale))
+        inverse, definite = invert(matrix + jnp.diag(tau * (scale + leash) + (tau > 0) * leash))
+        step = -inverse @ gradient
+        return tau, step, definite & (jnp.abs(step) <= jnp.where(tau > 0, radius, _TOO_FAR)).all()
 
-    tau, inverse, _ = lax.while_loop(
+    tau, step, _ = lax.while_loop(
         lambda state: ~state[2] & (state[0] < _HOPELESS_DAMPING),
         attempt,
-        (jnp.float64(-1), J, jnp.array(False)),
+        (jnp.float64(-1), gradient, jnp.array(False)),
     )
-
-    def refine(plain: Step) -> Step:
-        root, definite = root_from_rows(J, times_J)
-        refined = Step(-root @ (gradient @ root), (root**2).sum(1), jnp.zeros_like(tau))
-        return jax.tree.map(lambda a, b: jnp.where(definite, a, b), refined, plain)
-
-    plain = Step(-inverse @ gradient, jnp.diagonal(inverse), tau)
-    return only_if(is_doubtful(J, inverse, tau == 0), refine, plain)
+    return step, tau

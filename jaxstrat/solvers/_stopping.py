@@ -14,11 +14,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array
+from jaxstrat._base.linalg import is_indefinite, where_positive
+from jaxstrat.models._objective import Derivatives
 
 # The decrement that the last few bits of θ leave, relative to θᵀ diag(J) θ.
 _ROUNDING = 1e-29
 # A decrement under this much of the noise, or this many roundings, doesn't show in the loss.
 _UNSEEN, _ROUNDINGS = 1e-10, 1e6
+# A gradient is level if its square is under this share of the squared scores.
+_LEVEL = 1e-7
 # Under separation the noise vanishes too, and the decrement is compared with the first one.
 _VANISHED = 1e-14
 # One contrary label would stop a run at a decrement near its mass. So a run must go on to this
@@ -34,6 +38,10 @@ _LONG_RUN = 8
 # Rounding often ends a run sooner. A failure is put down to a run of this length that had brought
 # the decrement down to this share.
 _SHORT_RUN, _SMALL = 4, 1e-4
+# Above this decrement a run is a long way down from a far start, and its steps are lengthened.
+_HIGH, _STRIDE = 1e6, 6.0
+# The most negative curvature that a relative gradient of 1 is taken to explain.
+_BEND = 1e3
 
 
 class Progress(NamedTuple):
@@ -74,11 +82,15 @@ class Runs(NamedTuple):
     def adrift(self) -> jax.Array:
         return self.heading.any()
 
-    def after(self, running: jax.Array, step: jax.Array, progress: Progress) -> "Runs":
+    def after(self, running: jax.Array, step: jax.Array, progress: Progress, alone: Array = False) -> "Runs":
         length = jnp.where(running, self.length + 1, 0)
         small = progress.decrement <= _SMALL * (progress.noise + progress.first_decrement)
-        noted = small & (length.max() >= _SHORT_RUN)
+        noted = small & ((length.max() >= _SHORT_RUN) | alone)
         return Runs(length, jnp.where(noted, step * running, self.heading))
+
+    def stride(self, decrement: jax.Array) -> jax.Array:
+        """How many Newton steps to take at once. Down an exponential, each gains only a factor e."""
+        return jnp.where((self.length.max() >= _SHORT_RUN) & (decrement > _HIGH), _STRIDE, 1.0)
 
     def endless(self, progress: Progress, lightest: jax.Array, penalty: jax.Array) -> jax.Array:
         """Whether a run has gone on beyond where any row or a penalty could stop it."""
@@ -92,6 +104,24 @@ class Runs(NamedTuple):
 
 def lightest_row(mass: jax.Array) -> jax.Array:
     return jnp.where(mass > 0, mass, jnp.inf).min()
+
+
+def is_level(
+    gradient: jax.Array, squares: jax.Array, diagonal: jax.Array, size: jax.Array
+) -> jax.Array:
+    """Whether the scores cancel in every parameter. This holds whatever J is, even on a plateau."""
+    return (gradient**2 <= _LEVEL * squares + _ROUNDINGS * _ROUNDING * size * diagonal).all()
+
+
+def is_saddle(derivatives: Derivatives, solved: bool) -> jax.Array:
+    """Whether the loss curves downwards, by more than a solver's leftover gradient explains.
+
+    If rescaling two parameters leaves the loss unchanged, as in a ReLU network, the valley of
+    equal minima is bent, and a point beside it has a negative curvature as small as its gradient.
+    """
+    gradient, J, squares = derivatives
+    leftover = jnp.sqrt((gradient**2 / where_positive(squares)).max())
+    return is_indefinite(J, solved * _BEND * leftover)
 
 
 def is_collapsing(curvature: jax.Array, curvature_there: jax.Array) -> jax.Array:
