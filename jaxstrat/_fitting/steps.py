@@ -195,7 +195,9 @@ def _with_covariance(
     )
 
 
-def _concluded(fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array, solved: bool) -> Fit:
+def _concluded(
+    fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array, solved: bool
+) -> Fit:
     """Settle the status, and leave no number in a failed fit that could pass for an estimate."""
     status = first_failure(
         when(bad_input, Status.BAD_INPUT),

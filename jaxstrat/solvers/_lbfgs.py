@@ -11,13 +11,15 @@ from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import curvature_scale, hessian_product
-from jaxstrat.solvers._matrix_free import gradient_noise, newton_cg
+from jaxstrat.solvers._matrix_free import newton_cg, squared_scores
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
 
 # The relative gradient at which Newton steps take over. Much lower, and the line search would
 # compare rounding errors, and a separated loss would be too flat to be told from a minimum.
 _HANDOVER = 1e-5
+# A parameter's squared scores over its curvature are taken to be at most this many times the loss.
+_MOST_NOISE = 10.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,10 @@ def _descend(
 
     # optax's constants assume that the curvature is about 1 and the first gradient at most 1.
     value, gradient = objective.value_and_gradient(start)
-    unit = where_positive(gradient_noise(objective, start, scale) + gradient @ (gradient / scale))
+    squares = squared_scores(objective, start)
+    # Far from its minimum a robust loss has no curvature, and the scores must give the units.
+    scale = jnp.maximum(scale, squares / where_positive(_MOST_NOISE * jnp.abs(value), jnp.inf))
+    unit = where_positive(((squares + gradient**2) / scale).sum())
     stretch = jnp.sqrt(unit / scale)
 
     def loss(u: jax.Array) -> jax.Array:

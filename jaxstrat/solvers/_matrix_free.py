@@ -14,7 +14,16 @@ from jaxstrat.solvers._curvature import FLAT, curvature_scale, hessian_product, 
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution
-from jaxstrat.solvers._stopping import Progress, Runs, is_collapsing, is_steady, lightest_row
+from jaxstrat.solvers._stopping import (
+    Progress,
+    Runs,
+    is_collapsing,
+    is_level,
+    is_settled,
+    is_steady,
+    lightest_row,
+    scores_cancel,
+)
 
 # The share of the gradient that one run of conjugate gradients may leave.
 _RESIDUAL = 1e-4
@@ -22,14 +31,14 @@ _RESIDUAL = 1e-4
 _MOVES = 1e-4
 
 
-def gradient_noise(objective: Objective, theta: jax.Array, scale: jax.Array) -> jax.Array:
-    """An estimate of Σᵢ wᵢ gᵢᵀ(gᵢ / scale), from gradients whose rows have random signs."""
+def squared_scores(objective: Objective, theta: jax.Array) -> jax.Array:
+    """An estimate of Σᵢ wᵢ gᵢ² elementwise, from gradients whose rows have random signs."""
 
     def probe(signs: jax.Array) -> jax.Array:
         mass, none = signs * jnp.sqrt(objective.mass), jnp.zeros_like(theta)
-        return (replace(objective, mass=mass, penalty=none).gradient(theta) ** 2 / scale).sum()
+        return replace(objective, mass=mass, penalty=none).gradient(theta) ** 2
 
-    return lax.map(probe, random_signs(len(objective.mass))).mean()
+    return lax.map(probe, random_signs(len(objective.mass))).mean(0)
 
 
 class _State(NamedTuple):
@@ -54,17 +63,29 @@ def newton_cg(
         # A step of conjugate gradients has the curvature that it descends by.
         decrement = -gradient @ step
         slope_there, curvature_there = (v @ step for v in _along(objective, theta + step, step))
-        progress = Progress(decrement, gradient_noise(objective, theta, scale), scale @ theta**2)
+        squares = squared_scores(objective, theta)
+        progress = Progress(decrement, (squares / scale).sum(), scale @ theta**2)
 
         predicted = as_predicted((-decrement, slope_there), (decrement, curvature_there))
-        search = ~(progress.negligible | predicted)
-        length = backtrack(objective, theta, step, -decrement, jnp.float64(1), search)
+        negligible = progress.negligible & is_level(gradient, squares, scale, progress.size)
+        length = backtrack(
+            objective, theta, step, -decrement, jnp.float64(1), ~(negligible | predicted)
+        )
 
-        collapsing = solved & is_collapsing(decrement, curvature_there) & progress.above_rounding
-        running = collapsing & is_steady(last.step, step) & (jnp.abs(step) > _MOVES * jnp.abs(theta))
-        runs = last.runs.after(running, step, progress)
-        separated = runs.endless(progress, lightest, objective.penalty)
-        converged = progress.within(limits.tolerance) & ~collapsing
+        # A parameter with a tiny part of the loss doesn't show in sums along the step.
+        moving = (jnp.abs(step) > _MOVES * jnp.abs(theta)) & (objective.penalty == 0)
+        pulled = moving & ~scores_cancel(gradient, squares) & (step * theta > 0)
+        visible = solved & progress.above_rounding
+        collapsing = visible & is_collapsing(decrement, curvature_there)
+        # At a kink the curvature collapses too, but not as predicted.
+        fading = collapsing & predicted & (slope_there < 0)
+        running = (pulled & (predicted | negligible) | moving & fading) & is_steady(last.step, step)
+        runs = last.runs.after(running, step, progress, fading & running.any())
+        settled = ~visible | is_settled(decrement, curvature_there)
+        converged = progress.within(limits.tolerance) & settled & ~pulled.any()
+        # Steps shrink towards a minimum. If they just stop, J has become too flat to be followed.
+        lost = converged & last.runs.adrift & last.runs.length.any()
+        separated = lost | runs.endless(progress, lightest, objective.penalty)
         status = first_failure(
             when((last.steps == 0) & ~jnp.isfinite(gradient).all(), Status.NONFINITE_START),
             when(separated, Status.SEPARATED),

@@ -15,7 +15,16 @@ from jaxstrat.models._objective import Derivatives, Objective
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton_step import Restraint, newton_step, restrained_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
-from jaxstrat.solvers._stopping import Progress, Runs, is_collapsing, is_level, is_steady, lightest_row
+from jaxstrat.solvers._stopping import (
+    Progress,
+    Runs,
+    is_collapsing,
+    is_level,
+    is_settled,
+    is_steady,
+    lightest_row,
+    scores_cancel,
+)
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
 _THIN, _ROUGH = 12, 1e-2
@@ -26,8 +35,6 @@ _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
 # step is believed up to the second multiple.
 _GROWTH, _BELIEVED = 3.0, 100.0
 _NEARLY_LEVEL = 1e-3
-# The curvature has settled if a step changes no entry of J⁻¹'s diagonal by more than this share.
-_SETTLED = 0.02
 # Where an entry has grown by this factor, what is left of the curvature may be rounding. The
 # minimum must then survive a nudge of θ by up to this share, which changes how the loss rounds.
 _FADED, _NUDGE = 1e3, 1e-7
@@ -192,13 +199,15 @@ def _propose(
     steady = is_steady(last.step, step)
     fading = steady & is_collapsing(usable_diagonal(last.derivatives), diagonal)
     running = fading | steady & last.definite & is_collapsing(variance, last.variance)
-    others_rest = (running | (gradient**2 <= _NEARLY_LEVEL * squares)).all()
+    others_rest = (running | scores_cancel(gradient, squares, _NEARLY_LEVEL)).all()
     runs = last.runs.after(running, step, progress, fading.any() & others_rest)
     separated = runs.endless(progress, limits.lightest, objective.penalty)
 
     level = is_level(gradient, squares, diagonal, progress.size)
-    settled = (jnp.abs(variance - last.variance) <= _SETTLED * variance).all()
-    converged = progress.within(limits.tolerance) & jnp.where(definite, believed & settled, level & ~collapsing)
+    settled = is_settled(variance, last.variance).all()
+    converged = progress.within(limits.tolerance) & jnp.where(
+        definite, believed & settled, level & ~collapsing
+    )
     nudged = converged & ~last.nudged & (variance > _FADED * last.least_variance).any()
     share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
     return _Point(

@@ -31,13 +31,15 @@ _OF_LIGHTEST, _FLOOR = 1e-3, 1e-20
 # A step collapses if under this share of the curvature is left at its end. Under separation each
 # one leaves 1/e.
 _COLLAPSE = 0.75
+# The curvature has settled if a step changes it by no more than this share.
+_SETTLED = 0.02
 # A parameter is running if its step collapses and its next is at least this share as long.
 _STEADY = 0.85
 # A run this long is separation once the decrement has vanished.
 _LONG_RUN = 8
 # Rounding often ends a run sooner. A failure is put down to a run of this length that had brought
 # the decrement down to this share.
-_SHORT_RUN, _SMALL = 4, 1e-4
+_SHORT_RUN, _SMALL, _LARGE = 4, 1e-4, 1e-2
 # Above this decrement a run is a long way down from a far start, and its steps are lengthened.
 _HIGH, _STRIDE = 1e6, 6.0
 # The most negative curvature that a relative gradient of 1 is taken to explain.
@@ -82,11 +84,15 @@ class Runs(NamedTuple):
     def adrift(self) -> jax.Array:
         return self.heading.any()
 
-    def after(self, running: jax.Array, step: jax.Array, progress: Progress, alone: Array = False) -> "Runs":
+    def after(
+        self, running: jax.Array, step: jax.Array, progress: Progress, alone: Array = False
+    ) -> "Runs":
         length = jnp.where(running, self.length + 1, 0)
-        small = progress.decrement <= _SMALL * (progress.noise + progress.first_decrement)
-        noted = small & ((length.max() >= _SHORT_RUN) | alone)
-        return Runs(length, jnp.where(noted, step * running, self.heading))
+        scale = progress.noise + progress.first_decrement
+        noted = (progress.decrement <= _SMALL * scale) & ((length.max() >= _SHORT_RUN) | alone)
+        # A large gain after all shows that the solver has found a way on.
+        heading = jnp.where(progress.decrement > jnp.maximum(_LARGE * scale, 1), 0.0, self.heading)
+        return Runs(length, jnp.where(noted, step * running, heading))
 
     def stride(self, decrement: jax.Array) -> jax.Array:
         """How many Newton steps to take at once. Down an exponential, each gains only a factor e."""
@@ -106,11 +112,17 @@ def lightest_row(mass: jax.Array) -> jax.Array:
     return jnp.where(mass > 0, mass, jnp.inf).min()
 
 
+def scores_cancel(gradient: jax.Array, squares: jax.Array, share: float = _LEVEL) -> jax.Array:
+    """For each parameter. This needs no J, so it holds on a plateau too."""
+    return gradient**2 <= share * squares
+
+
 def is_level(
     gradient: jax.Array, squares: jax.Array, diagonal: jax.Array, size: jax.Array
 ) -> jax.Array:
-    """Whether the scores cancel in every parameter. This holds whatever J is, even on a plateau."""
-    return (gradient**2 <= _LEVEL * squares + _ROUNDINGS * _ROUNDING * size * diagonal).all()
+    """Whether the scores cancel in every parameter, as far as rounding lets them."""
+    rounding = gradient**2 <= _ROUNDINGS * _ROUNDING * size * diagonal
+    return (scores_cancel(gradient, squares) | rounding).all()
 
 
 def is_saddle(derivatives: Derivatives, solved: bool) -> jax.Array:
@@ -126,6 +138,10 @@ def is_saddle(derivatives: Derivatives, solved: bool) -> jax.Array:
 
 def is_collapsing(curvature: jax.Array, curvature_there: jax.Array) -> jax.Array:
     return curvature_there < _COLLAPSE * curvature
+
+
+def is_settled(curvature: jax.Array, curvature_there: jax.Array) -> jax.Array:
+    return jnp.abs(curvature_there - curvature) <= _SETTLED * curvature
 
 
 def is_steady(step: jax.Array, next_step: jax.Array) -> jax.Array:
