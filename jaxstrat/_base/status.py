@@ -39,6 +39,7 @@ class Flag(enum.IntFlag):
     FEW_LABELS = 512
     NOT_OPTIMUM = 1024
     WILD_POOL = 2048
+    HELD_BY_PENALTY = 16384
 
 
 def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:

@@ -13,11 +13,18 @@ from jaxstrat._input.checks import RowName
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._objective import Derivatives
 from jaxstrat.solvers._protocol import Solution
+from jaxstrat.solvers._stopping import scores_cancel
 from jaxstrat.weighting._protocol import Weighting
 
 # A parameter takes part in a step or a direction if it has this share of it.
 _TAKES_PART = 1e-3
-_KINKS = "a loss with kinks, such as a quantile or absolute error: intervals need a smooth loss"
+_KINKS = (
+    "a loss with kinks, such as a quantile, an absolute error or a ReLU: "
+    "intervals need a smooth loss"
+)
+_PREDICTED = (
+    "Some combination of the features predicts the label without error, in all rows or in some"
+)
 _INFINITE_J = (
     "J is not finite at these parameters: `log_prob` has no second derivative there, or it has "
     "overflowed on a loss with no minimum. Try another `init`, or a `penalty`."
@@ -65,20 +72,31 @@ def _nonfinite_start(evidence: Evidence, prepared: Prepared, row_name: RowName) 
 def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -> str:
     # The others have converged, so their last step is nothing beside their value.
     diverging = np.abs(solution.last_step) > _TAKES_PART * np.abs(solution.theta)
-    cause = (
-        "Some combination of the features predicts the label without error, in all rows or in some"
-    )
+    falling = f"keeps falling as {listed(names, diverging)} diverge"
+    if diverging.sum() == 1:
+        falling += "s"
+    structure = prepared.settings.structure
     if _all_the_same(prepared):
         cause = "The labels are all the same, so no interval can be given"
+    elif structure.smooth:
+        cause = _PREDICTED
+    else:
+        ends = np.where(solution.last_step[diverging] > 0, "+inf", "-inf")
+        return (
+            f"Separation, or a parameter that runs to a boundary: the loss {falling}, towards "
+            f"{listed(ends.tolist(), np.ones(len(ends)))}. {_PREDICTED}, or else the best fit is a "
+            "limit of the model, such as no overdispersion, a variance of 0 or an empty component. "
+            "Fit that simpler model, or add a `penalty`. If the loss has several minima, another "
+            "`init` may find one."
+        )
     return (
-        f"Separation: the loss has no minimum, and keeps falling as {listed(names, diverging)} "
-        f"diverge{'s' if diverging.sum() == 1 else ''}. {cause}. Add a `penalty`, "
-        "merge rare levels, or label more rows."
+        f"Separation: the loss has no minimum, and {falling}. {cause}. Add a `penalty`, merge rare "
+        "levels, or label more rows."
     )
 
 
 def _singular(fit: Fit, derivatives: Derivatives, prepared: Prepared) -> str:
-    _, J, squares = derivatives
+    gradient, J, squares = derivatives
     if not np.isfinite(J).all():
         return _INFINITE_J
     flat, smooth = np.diagonal(J) == 0, prepared.settings.structure.smooth
@@ -90,15 +108,22 @@ def _singular(fit: Fit, derivatives: Derivatives, prepared: Prepared) -> str:
     if flat.any():
         return (
             f"J is singular: the loss doesn't depend on {listed(fit.names, flat)}. The model "
-            "doesn't use that parameter, or its column is zero in every labeled row that has "
-            "weight. Remove it, or add a `penalty`."
+            "doesn't use that parameter at this point, or its column is zero in every labeled row "
+            "that has weight. Remove it, or add a `penalty`."
+        )
+    if not smooth and prepared.settings.solve and not scores_cancel(gradient, squares).all():
+        return (
+            f"J is singular or indefinite along {_flat_along(derivatives, fit.names)}, and the "
+            f"solver stalled where the gradient is not zero. That is the mark of {_KINKS}. "
+            "Otherwise `log_prob` has lost its digits, as when a "
+            "parameter runs to a boundary: try another `init`, or a `penalty`."
         )
     cause = "Their columns are duplicate or collinear, or the model has a redundant parameter"
     if fit.n < len(J):
         cause = f"There are {len(J)} parameters and only {fit.n:g} labels"
     return (
         f"J is singular: the data can't tell {_flat_along(derivatives, fit.names)} apart. "
-        f"{cause}. Remove one, centre a column that is nearly constant, or add a `penalty`."
+        f"{cause}. Remove one, centre a column that is nearly constant (before taking its powers), or add a `penalty`."
         + ("" if smooth else f" Another cause is {_KINKS}.")
     )
 

@@ -15,6 +15,7 @@ from jaxstrat._base.status import Flag, Status, first_failure, when
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.record import Diagnostics
 from jaxstrat.inference._assessment import Assessment, assess
+from jaxstrat.inference._penalty import held_by_penalty
 from jaxstrat.inference._pool import pool_effects
 from jaxstrat.inference._protocol import Covariance, Groups
 from jaxstrat.inference._sandwich import Sandwich, make_sandwich
@@ -174,6 +175,8 @@ def _with_covariance(
     at_kink = settings.solve & (found.flags & Flag.KINKED > 0) & (distance < 1)
     gain = 1.0 if arrays.weighting is None else found.alone / variance
     lever_row = None if found.leverage is None else found.leverage.argmax()
+    held = held_by_penalty(sandwich)
+    flags = fit.flags | found.flags | when(held.any(), Flag.HELD_BY_PENALTY)
     return replace(
         fit,
         status=first_failure(
@@ -181,7 +184,7 @@ def _with_covariance(
             when(~sandwich.definite, Status.SINGULAR),
             when(degenerate, Status.DEGENERATE),
         ),
-        flags=fit.flags | found.flags | when((distance > _FAR) & ~at_kink, Flag.NOT_OPTIMUM),
+        flags=flags | when((distance > _FAR) & ~at_kink, Flag.NOT_OPTIMUM),
         J=sandwich.J,
         H=sandwich.H,
         I=sandwich.I,
@@ -191,7 +194,7 @@ def _with_covariance(
         influence=found.influence if settings.influence else None,
         dof=found.dof,
         _guard=found.guard,
-        _diagnostics=fit._diagnostics._replace(lever_row=lever_row, distance=distance),
+        _diagnostics=fit._diagnostics._replace(lever_row=lever_row, distance=distance, held=held),
     )
 
 

@@ -88,6 +88,13 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
             f"There are only {fit.n:g} labels for {len(fit.coef)} parameters, so the intervals are "
             "unreliable."
         )
+    if flags & Flag.HELD_BY_PENALTY and diagnostics.held is not None:
+        yield (
+            f"Separation: only a tiny penalty keeps {listed(fit.names, diagnostics.held)} from "
+            "diverging, so the size of the estimate comes from the penalty and not from the "
+            "labels. Merge rare levels, label more rows, or choose a penalty that you mean, such "
+            f"as 1/n = {1 / fit.n:.2g} for standardized columns."
+        )
     if flags & Flag.NOT_OPTIMUM:
         yield (
             f"`params` is about {diagnostics.distance:.3g} standard errors from the optimum, so "

@@ -26,6 +26,7 @@ class Diagnostics(NamedTuple):
     fitted_weights: Array = None
     lever_row: Array | None = None  # the row of most leverage
     distance: Array | None = None  # from the optimum, in standard errors
+    held: Array | None = None  # the coefficients that only a tiny penalty keeps finite
 
 
 class Description(NamedTuple):

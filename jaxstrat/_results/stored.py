@@ -25,7 +25,13 @@ _FLOATS = ("coef", "J", "H", "I", "cov", "gain", "support", "weights", "influenc
 _WORDS = ("heading", "remarks", "caveats")
 _INTEGERS = ("status", "flags", "steps", "dof")
 _STRATA = {"share": float, "count": float, "merged": bool, "suspect": bool}
-_DIAGNOSTICS = {"penalized": bool, "pool_size": float, "lever_row": int, "distance": float}
+_DIAGNOSTICS = {
+    "penalized": bool,
+    "pool_size": float,
+    "lever_row": int,
+    "distance": float,
+    "held": bool,
+}
 
 
 @jax.tree_util.register_dataclass
@@ -119,7 +125,7 @@ def _version_1(stored: dict[str, Any]) -> FitRecord:
     return FitRecord(
         params=_from_layout(stored["layout"], members["coef"], count()),
         report=report,
-        _diagnostics=Diagnostics(**_arrays(stored["facts"], _DIAGNOSTICS)),
+        _diagnostics=Diagnostics(**_arrays({"held": None} | stored["facts"], _DIAGNOSTICS)),
         _guard=guard and Guard(**_arrays(guard, dict.fromkeys(Guard._fields, float))),
         _description=Description(tuple(stored["names"]), stored["weighting"], stored["covariance"]),
         **members,

@@ -1,12 +1,15 @@
 """L-BFGS, in units taken from the loss, with Newton steps at the end to judge where it stopped."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._base.arrays import Carry
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
 from jaxstrat.models._objective import Objective
@@ -20,6 +23,8 @@ from jaxstrat.solvers._protocol import Solution, Solver, check_limits
 _HANDOVER = 1e-5
 # A parameter's squared scores over its curvature are taken to be at most this many times the loss.
 _MOST_NOISE = 10.0
+# A row with under this share of the mean curvature is too flat for conjugate gradients to see.
+_SPENT = 1e-8
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,11 @@ class LBFGS(Solver):
         near, steps = _descend(objective, start, scale, self.max_steps)
         newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
         if objective.hessian_allowed:
-            solution = _finish(newton, objective, near, start)
+            finish, doubt = partial(newton.minimize, objective), _has_failed
         else:
-            solution = newton_cg(objective, near, scale, newton, self.max_steps)
+            finish = partial(newton_cg, objective, scale, newton, self.max_steps)
+            doubt = partial(_is_on_a_plateau, objective)
+        solution = _finish(finish, doubt, near, start)
         return solution._replace(steps=steps + solution.steps)
 
 
@@ -92,19 +99,39 @@ def _descend(
     return jnp.where(u == 0, start, start + stretch * u), steps
 
 
-def _finish(newton: Newton, objective: Objective, near: jax.Array, start: jax.Array) -> Solution:
-    """Newton's method from `near`. If that finds no minimum, its verdict from `start`.
+def _finish(
+    finish: Callable[[jax.Array], Solution],
+    doubt: Callable[[Solution], jax.Array],
+    near: jax.Array,
+    start: jax.Array,
+) -> Solution:
+    """Newton steps from `near`. If their end is in doubt, their verdict from `start`.
 
+    L-BFGS can leap to where separation has left no curvature, whereas Newton steps watch it fade.
     The two runs are turns of one loop, so that they are compiled once.
     """
-    solve = jax.jit(lambda theta: newton.minimize(objective, theta))
+    solve = jax.jit(finish)
 
-    def again(state: tuple[jax.Array, Solution]) -> jax.Array:
-        runs, last = state
-        return (runs == 0) | (runs == 1) & (last.status != int(Status.OK))
-
-    def run(state: tuple[jax.Array, Solution]) -> tuple[jax.Array, Solution]:
-        return state[0] + 1, solve(jnp.where(state[0] == 0, near, start))
+    def run(state: Carry) -> Carry:
+        first, _, last = state
+        found = solve(jnp.where(first, near, start))
+        keep = ~first & (found.status == int(Status.NOT_CONVERGED))
+        found = jax.tree.map(lambda a, b: jnp.where(keep, a, b), last, found)
+        return jnp.array(False), first & doubt(found), found
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, start))
-    return lax.while_loop(again, run, (jnp.int32(0), blank))[1]
+    return lax.while_loop(lambda state: state[1], run, (jnp.array(True), jnp.array(True), blank))[2]
+
+
+def _has_failed(solution: Solution) -> jax.Array:
+    return solution.status != int(Status.OK)
+
+
+def _is_on_a_plateau(objective: Objective, solution: Solution) -> jax.Array:
+    """Whether an unpenalized linear predictor has left some row with no slope and no curvature."""
+    if not objective.loss.structure.predictor:
+        return jnp.array(False)
+    slope, curvature = objective.rows.map(partial(objective.loss.in_predictor, solution.theta))
+    spent = jnp.abs(slope) + jnp.abs(curvature) <= _SPENT * (curvature @ objective.mass)
+    unexplained = solution.status != int(Status.SEPARATED)
+    return (spent & (objective.mass > 0)).any() & ~objective.penalty.any() & unexplained

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._base.branches import only_if
 from jaxstrat._base.conjugate_gradients import conjugate_gradients
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Objective
@@ -29,6 +30,8 @@ from jaxstrat.solvers._stopping import (
 _RESIDUAL = 1e-4
 # A parameter takes part in a step that moves it by this share.
 _MOVES = 1e-4
+# A run has not ended if Newton's method would go on by this share of its last step.
+_STEP_LEFT = 0.3
 
 
 def squared_scores(objective: Objective, theta: jax.Array) -> jax.Array:
@@ -52,7 +55,7 @@ class _State(NamedTuple):
 
 
 def newton_cg(
-    objective: Objective, start: jax.Array, scale: jax.Array, limits: Newton, max_products: int
+    objective: Objective, scale: jax.Array, limits: Newton, max_products: int, start: jax.Array
 ) -> Solution:
     """Newton steps from a point near the minimum, which end as those of `Newton` do."""
 
@@ -64,7 +67,9 @@ def newton_cg(
         decrement = -gradient @ step
         slope_there, curvature_there = (v @ step for v in _along(objective, theta + step, step))
         squares = squared_scores(objective, theta)
-        progress = Progress(decrement, (squares / scale).sum(), scale @ theta**2)
+        # Rounding excuses no step that can be seen in θ, as when a scale runs to 0.
+        unseen = (jnp.abs(step) <= _MOVES * jnp.maximum(jnp.abs(theta), 1.0)).all()
+        progress = Progress(decrement, (squares / scale).sum(), unseen * (scale @ theta**2))
 
         predicted = as_predicted((-decrement, slope_there), (decrement, curvature_there))
         negligible = progress.negligible & is_level(gradient, squares, scale, progress.size)
@@ -83,9 +88,7 @@ def newton_cg(
         runs = last.runs.after(running, step, progress, fading & running.any())
         settled = ~visible | is_settled(decrement, curvature_there)
         converged = progress.within(limits.tolerance) & settled & ~pulled.any()
-        # Steps shrink towards a minimum. If they just stop, J has become too flat to be followed.
-        lost = converged & last.runs.adrift & last.runs.length.any()
-        separated = lost | runs.endless(progress, lightest, objective.penalty)
+        separated = runs.endless(progress, lightest, objective.penalty)
         status = first_failure(
             when((last.steps == 0) & ~jnp.isfinite(gradient).all(), Status.NONFINITE_START),
             when(separated, Status.SEPARATED),
@@ -101,7 +104,15 @@ def newton_cg(
         iterate,
         _State(start, jnp.zeros_like(start), scale, Runs.none(start), jnp.array(False), none, none),
     )
-    adrift = end.runs.adrift & (end.status != Status.OK)
+
+    def still_running(_: jax.Array) -> jax.Array:
+        # Conjugate gradients lose sight of a direction that has become very flat.
+        slope, curvature = (
+            v @ end.runs.heading for v in _along(objective, end.theta, end.runs.heading)
+        )
+        return (end.status != Status.OK) | (-slope >= _STEP_LEFT * curvature)
+
+    adrift = only_if(end.runs.adrift, still_running, end.runs.adrift)
     status = first_failure(when(adrift, Status.SEPARATED), end.status)
     return Solution(end.theta, status, end.steps, jnp.where(adrift, end.runs.heading, end.step))
 
