@@ -39,7 +39,10 @@ class Flag(enum.IntFlag):
     FEW_LABELS = 512
     NOT_OPTIMUM = 1024
     WILD_POOL = 2048
+    THIN_DESIGN = 4096
+    LONG_TAIL = 8192
     HELD_BY_PENALTY = 16384
+    CROSSED_GROUPS = 32768
 
 
 def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:
