@@ -6,9 +6,9 @@ A limit that only one algorithm needs is named at the top of that algorithm's fi
 # A pivot of a matrix with a unit diagonal. Below this, its inverse keeps under three digits.
 SINGULAR = 1e-13
 # The variance inflation factor at which columns count as collinear, when the inverse is refined
-# from the rows. R's lm stops near here too. Beyond it lie columns that are collinear but for
-# rounding to 32 bits, and a covariance whose entries can't give a prediction's variance.
-MOST_INFLATION = 4e14
+# from the rows. Beyond it, a covariance's entries no longer give a prediction's variance to a
+# digit, and columns may be collinear but for rounding to 32 bits.
+MOST_INFLATION = 2e14
 # A pivot again, for a column that may be dropped: one that adds less would bring in only rounding.
 REDUNDANT = 1e-10
 # A negative eigenvalue of such a matrix that rounding, amplified by inversion, can't explain.

@@ -123,8 +123,8 @@ def _singular(fit: Fit, derivatives: Derivatives, prepared: Prepared) -> str:
         cause = f"There are {len(J)} parameters and only {fit.n:g} labels"
     return (
         f"J is singular: the data can't tell {_flat_along(derivatives, fit.names)} apart. "
-        f"{cause}. Remove one, centre a column that is nearly constant (before taking its powers), or add a `penalty`."
-        + ("" if smooth else f" Another cause is {_KINKS}.")
+        f"{cause}. Remove one, centre a column that is nearly constant (before taking its powers), "
+        "or add a `penalty`." + ("" if smooth else f" Another cause is {_KINKS}.")
     )
 
 

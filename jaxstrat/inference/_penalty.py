@@ -1,7 +1,6 @@
 """Whether a coefficient is finite only because of a penalty too small to be meant as a prior."""
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.branches import only_if

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import jax
 
 from jaxstrat._base.arrays import Array
-from jaxstrat._base.conditioning import invert_hessian
+from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.linalg import symmetric
 from jaxstrat._base.sums import Products
 from jaxstrat.models._objective import Block, Derivatives, Objective
@@ -38,16 +38,21 @@ class Sandwich:
     objective: Objective
     guess: Guess
     coefficients: jax.Array  # of the guess's regression
+    root: jax.Array  # R, with RRᵀ = J⁻¹
 
     @property
     def supervised(self) -> jax.Array:
         """J⁻¹IJ⁻¹."""
-        return self.J_inverse @ self.I @ self.J_inverse
+        return self._around(self.I)
 
     @property
     def semi_supervised(self) -> jax.Array:
         """J⁻¹HJ⁻¹."""
-        return self.J_inverse @ self.H @ self.J_inverse
+        return self._around(self.H)
+
+    def _around(self, middle: jax.Array) -> jax.Array:
+        # In this order, rounding can't give a variance to a direction that J fixes well.
+        return self.root @ (self.root.T @ middle @ self.root) @ self.root.T
 
     def residuals(self) -> tuple[jax.Array, jax.Array]:
         """Every row's e = g − f, and its g − ḡ. Both have shape (n, p)."""
@@ -82,6 +87,6 @@ def make_sandwich(
         return I, H
 
     I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
-    J_inverse, definite = invert_hessian(J, hessian_product(objective, theta))
+    root, definite = hessian_root(J, hessian_product(objective, theta))
     rows = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients
-    return Sandwich(J, I, H, J_inverse, definite, *rows)
+    return Sandwich(J, I, H, root @ root.T, definite, *rows, root)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.conditioning import invert_hessian
+from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.conjugate_gradients import Linear, conjugate_gradients
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import FLAT, curvature_scale
@@ -43,7 +43,8 @@ def minimize(
 
 
 def _solve_dense(times_J: Linear, b: jax.Array) -> jax.Array:
-    return invert_hessian(jax.vmap(times_J)(jnp.eye(len(b))), times_J)[0] @ b
+    root, _ = hessian_root(jax.vmap(times_J)(jnp.eye(len(b))), times_J)
+    return root @ (b @ root)
 
 
 def _solve_iteratively(times_J: Linear, b: jax.Array) -> jax.Array:

@@ -52,7 +52,7 @@ def newton_step(objective: Objective, theta: jax.Array, derivatives: Derivatives
         return -root @ (gradient @ root), (root**2).sum(1), definite
 
     plain = -inverse @ gradient, jnp.diagonal(inverse), definite
-    step, variance, definite = only_if(is_doubtful(J, inverse, definite), refine, plain)
+    step, variance, definite = only_if(is_doubtful(J, *plain[1:]), refine, plain)
     definite &= (usable_diagonal(derivatives) > 0).all()
     return Step(step, jnp.where(definite, variance, 0.0))
 

@@ -95,7 +95,7 @@ class Runs(NamedTuple):
         return Runs(length, jnp.where(noted, step * running, heading))
 
     def stride(self, decrement: jax.Array) -> jax.Array:
-        """How many Newton steps to take at once. Down an exponential, each gains only a factor e."""
+        """How many Newton steps to take at once. Down an exponential, each gains a factor e."""
         return jnp.where((self.length.max() >= _SHORT_RUN) & (decrement > _HIGH), _STRIDE, 1.0)
 
     def endless(self, progress: Progress, lightest: jax.Array, penalty: jax.Array) -> jax.Array:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._base.linalg import invert
+from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.status import Status
+from jaxstrat.solvers._curvature import hessian_product
 from jaxstrat.solvers._estimator import Estimator
 
 
@@ -23,5 +24,7 @@ def fit_pilot(estimator: Estimator, weights: jax.Array) -> Pilot:
     solution = estimator.solve(weights, estimator.start)
     usable = solution.status == Status.OK
     theta = jnp.where(usable, solution.theta, estimator.start)
-    J = estimator.objective(weights).derivatives(theta).J
-    return Pilot(usable, theta, J, jnp.where(usable, invert(J)[0], 0.0))
+    objective = estimator.objective(weights)
+    J = objective.derivatives(theta).J
+    root, _ = hessian_root(J, hessian_product(objective, theta))
+    return Pilot(usable, theta, J, jnp.where(usable, root @ root.T, 0.0))

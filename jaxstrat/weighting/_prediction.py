@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.blocks import Rows
+from jaxstrat._base.conditioning import untangling_basis
 from jaxstrat._base.errors import listed
 from jaxstrat._base.linalg import generalized_inverse
 from jaxstrat._base.status import Flag, when
@@ -87,7 +88,7 @@ class _Predictions(Weighting):
         count, estimator = sample.count, sample.estimator
         assert estimator is not None
         base = sample.normalized(self.base_weights)
-        usable, theta, _, J_inverse = fit_pilot(estimator, base)
+        usable, theta, J, J_inverse = fit_pilot(estimator, base)
         tame = tamer(self.y_pred, estimator.y, count)
         y_pred, pool = tame(self.y_pred), (self.pool_x, tame(self.pool_y_pred))
         moved = jax.tree.map(lambda a, b: (a != b).any(), pool[1], self.pool_y_pred)
@@ -106,7 +107,8 @@ class _Predictions(Weighting):
 
         rounds = lax.scan(advance, theta, length=2)[1]
         theta, g, target, scores, own_share, gamma = jax.tree.map(lambda a: a[-1], rounds)
-        weights, missed = rake(g, target, base, count, sample.differentiable)
+        basis = untangling_basis(J, J_inverse)
+        weights, missed = rake(basis.T @ g, target @ basis, base, count, sample.differentiable)
         weights = jnp.where(usable, weights, base)
 
         def on_pool(block: Block) -> jax.Array:

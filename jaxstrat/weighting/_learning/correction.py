@@ -15,6 +15,7 @@ from jax import lax
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.blocks import Rows
+from jaxstrat._base.conditioning import untangling_basis
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.sums import look_up
 from jaxstrat.models._objective import Block
@@ -111,7 +112,8 @@ def corrected(
 
     rounds = lax.scan(advance, pilot.theta, length=_ROUNDS)[1]
     theta, g, target, control, extrapolated = jax.tree.map(lambda a: a[-1], rounds)
-    weights, missed = rake(g, target, base, count, sample.differentiable)
+    basis = untangling_basis(pilot.J, pilot.J_inverse)
+    weights, missed = rake(basis.T @ g, target @ basis, base, count, sample.differentiable)
     used = pilot.usable & ~missed.any()
     weights, theta = jnp.where(used, weights, base), jnp.where(used, theta, pilot.theta)
     control = jax.tree.map(lambda a: jnp.where(used, a, 0.0), control)
