@@ -7,9 +7,12 @@ from jax.custom_batching import sequential_vmap
 
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array
+from jaxstrat._base.branches import only_if
 
 # Up to this size an elementwise sweep, which vectorizes over a batch, beats a LAPACK call.
 _SMALL = 100
+# A pivot within this share of its diagonal entry may be what rounding made of a tiny positive one.
+_LEAST_PIVOT = 1e-11
 
 
 def where_positive(values: jax.Array, otherwise: jax.Array | float = 1.0) -> jax.Array:
@@ -59,16 +62,24 @@ def _inverse_root_jvp(matrix: tuple[Array], change: tuple[Array]) -> tuple[Array
 def whiten(matrix: jax.Array, basis: jax.Array) -> jax.Array:
     """Combine the columns of `basis`, whose inner products are `matrix`, into orthonormal ones.
 
-    The result isn't finite unless the matrix is positive definite.
+    A matrix that is singular to working precision is taken to be barely definite. One that is
+    clearly indefinite, or has a zero on its diagonal, gives a result that isn't finite.
     """
     size = len(matrix)
+    least = _LEAST_PIVOT * jnp.diagonal(matrix)
     if size > _SMALL:
-        return basis @ inverse_root(matrix).T
+        root = inverse_root(matrix)
+        failed = ~jnp.isfinite(root).all()
+        return basis @ only_if(failed, lambda _: inverse_root(matrix + jnp.diag(least)), root).T
 
     def eliminate(k: jax.Array, both: jax.Array) -> jax.Array:
         row = lax.dynamic_index_in_dim(both, k, keepdims=False, allow_negative_indices=False)
-        pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
-        row, rows = row * lax.rsqrt(pivot), jnp.arange(size)[:, None]
+        pivot, floor = (
+            lax.dynamic_index_in_dim(v, k, keepdims=False, allow_negative_indices=False)
+            for v in (row, least)
+        )
+        row *= lax.rsqrt(jnp.where(jnp.abs(pivot) < floor, floor, pivot))
+        rows = jnp.arange(size)[:, None]
         return jnp.where(rows == k, row, both - jnp.where(rows > k, row[:size, None], 0.0) * row)
 
     return lax.fori_loop(0, size, eliminate, jnp.hstack([matrix, basis.T]))[:, size:].T

@@ -86,34 +86,40 @@ class Grouped:
         return -sum_by(self._groups.labeled, values * mass[:, None], self._groups.size)
 
     def _solve_without(self, sums: jax.Array) -> jax.Array:
-        """Solve [Σ_{j∉g} wⱼκⱼ∇²ℓⱼ + λ] d_g = sums_g, with no p × p matrix for each group."""
+        """Solve [Σ_{j∉g} wⱼκⱼ∇²ℓⱼ + λ] d_g = sums_g, with no p × p matrix for each group.
+
+        The unknowns are u = R⁻¹d, for which J is the identity, however ill-conditioned it is.
+        """
         sandwich, group = self._sandwich, self._groups.labeled
         objective, regression, theta = sandwich.objective, sandwich.guess.regression, sandwich.theta
-        loss, p = objective.loss, len(theta)
+        loss, p, R = objective.loss, len(theta), sandwich.root
 
         def moments(block: Block, mass: jax.Array, z: jax.Array) -> jax.Array:
-            return regression.moments(z, loss.hessians(theta, block).reshape(p * p, -1) * mass)
+            columns = jnp.broadcast_to(R.T[..., None], (p, p, len(mass)))
+            products = jax.vmap(partial(loss.hessian_times, theta, block))(columns)
+            return regression.moments(z, products.reshape(p * p, -1) * mass)
 
-        # Σ wz∇²ℓ: with v_g, this gives the sum over all rows, from which a group's own are taken.
+        # Σ wzRᵀ∇²ℓ: with v_g, this gives the sum over all rows, from which a group's own are taken.
         T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
 
-        def times(d: jax.Array) -> jax.Array:
+        def times(u: jax.Array) -> jax.Array:
+            d = u @ R.T
             everyone = lax.scan(
-                lambda total, k: (total + k[0][:, None] * (d @ k[1]), None),
+                lambda total, k: (total + k[0][:, None] * (u @ k[1]), None),
                 objective.penalty * d,
                 (self._v.T, T.reshape(-1, p, p)),
             )[0]
             own = objective.rows.map(partial(loss.hessian_times, theta), d[group].T)
-            without = everyone + self._total(own.T, self._refitted)
-            return without + sandwich.guess.pool_curvature * (d @ sandwich.J - without)
+            without = (everyone + self._total(own.T, self._refitted)) @ R
+            return without + sandwich.guess.pool_curvature * (u - without)
 
         solve = partial(
             conjugate_gradients,
             times,
-            lambda residual: residual @ sandwich.J_inverse,
+            lambda residual: residual,
             tolerance=tolerances.SUM,
             flat=tolerances.FULL_LEVERAGE,
             max_steps=min(p, _MOST_STEPS),
             differentiable=True,
         )
-        return jax.vmap(solve)(sums)
+        return jax.vmap(solve)(sums @ R) @ R.T

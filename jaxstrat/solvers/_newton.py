@@ -208,7 +208,8 @@ def _propose(
     converged = progress.within(limits.tolerance) & jnp.where(
         definite, believed & settled, level & ~collapsing
     )
-    nudged = converged & ~last.nudged & (variance > _FADED * last.least_variance).any()
+    faded = (variance > _FADED * last.least_variance).any()
+    nudged = False if objective.loss.structure.smooth else converged & faded & ~last.nudged
     share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
     return _Point(
         theta=theta,
@@ -221,7 +222,7 @@ def _propose(
         variance=variance,
         least_variance=jnp.minimum(last.least_variance, where_positive(variance, jnp.inf)),
         runs=runs,
-        nudged=nudged,
-        done=separated | converged & ~nudged,
+        nudged=jnp.asarray(nudged),
+        done=separated | converged & jnp.logical_not(nudged),
         status=when(separated, Status.SEPARATED),
     )

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.arrays import Carry
-from jaxstrat._base.branches import only_if
-from jaxstrat._base.conditioning import is_doubtful, root_from_rows
+from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.sums import gram
 from jaxstrat.models._objective import Derivatives, Objective
@@ -26,7 +25,7 @@ _TOO_FAR = 1e120
 
 class Step(NamedTuple):
     step: jax.Array
-    variance: jax.Array  # the diagonal of J⁻¹, or 0 if J isn't positive definite
+    variance: jax.Array  # the diagonal of J⁻¹, with a 0 if J isn't positive definite
 
 
 class Restraint(NamedTuple):
@@ -45,16 +44,8 @@ def usable_diagonal(derivatives: Derivatives) -> jax.Array:
 
 def newton_step(objective: Objective, theta: jax.Array, derivatives: Derivatives) -> Step:
     gradient, J, _ = derivatives
-    inverse, definite = invert(J)
-
-    def refine(_: Carry) -> Carry:
-        root, definite = root_from_rows(J, hessian_product(objective, theta))
-        return -root @ (gradient @ root), (root**2).sum(1), definite
-
-    plain = -inverse @ gradient, jnp.diagonal(inverse), definite
-    step, variance, definite = only_if(is_doubtful(J, *plain[1:]), refine, plain)
-    definite &= (usable_diagonal(derivatives) > 0).all()
-    return Step(step, jnp.where(definite, variance, 0.0))
+    root, _ = hessian_root(J, hessian_product(objective, theta))
+    return Step(-root @ (gradient @ root), (root**2).sum(1) * (usable_diagonal(derivatives) > 0))
 
 
 def restrained_step(
