@@ -85,7 +85,7 @@ def newton_cg(
         # At a kink the curvature collapses too, but not as predicted.
         fading = collapsing & predicted & (slope_there < 0)
         running = (pulled & (predicted | negligible) | moving & fading) & is_steady(last.step, step)
-        runs = last.runs.after(running, step, progress, fading & running.any())
+        runs = last.runs.after(running, step, progress, fading & running)
         settled = ~visible | is_settled(decrement, curvature_there)
         converged = progress.within(limits.tolerance) & settled & ~pulled.any()
         separated = runs.endless(progress, lightest, objective.penalty)

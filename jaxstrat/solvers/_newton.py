@@ -15,16 +15,8 @@ from jaxstrat.models._objective import Derivatives, Objective
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton_step import Restraint, newton_step, restrained_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
-from jaxstrat.solvers._stopping import (
-    Progress,
-    Runs,
-    is_collapsing,
-    is_level,
-    is_settled,
-    is_steady,
-    lightest_row,
-    scores_cancel,
-)
+from jaxstrat.solvers._stopping import Progress, is_collapsing, is_level, lightest_row
+from jaxstrat.solvers._watching import Seen, Watch
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
 _THIN, _ROUGH = 12, 1e-2
@@ -34,10 +26,9 @@ _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
 # After a step is cut short, the next may aim for this many times its gain, and so on. Newton's own
 # step is believed up to the second multiple.
 _GROWTH, _BELIEVED = 3.0, 100.0
-_NEARLY_LEVEL = 1e-3
-# Where an entry has grown by this factor, what is left of the curvature may be rounding. The
-# minimum must then survive a nudge of θ by up to this share, which changes how the loss rounds.
-_FADED, _NUDGE = 1e3, 1e-7
+# Where a curvature has faded, what is left of it may be rounding. A minimum there must survive a
+# nudge of θ by up to this share, which changes how the loss rounds.
+_NUDGE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -70,9 +61,7 @@ class Newton(Solver):
             definite=no,
             negligible=no,
             first_decrement=jnp.float64(0),
-            variance=zero,
-            least_variance=zero + jnp.inf,
-            runs=Runs.none(start),
+            watch=Watch.blank(start),
             nudged=no,
             done=no,
             status=none,
@@ -88,9 +77,9 @@ class Newton(Solver):
         # Only where the solver came to rest does a Hessian that isn't definite say anything.
         flat &= point.done | jnp.any(jnp.diagonal(point.derivatives.J) == 0)
         theta = jnp.where(status == Status.OK, point.theta + point.step, point.theta)
-        adrift = point.runs.adrift & (flat | (status != Status.OK))
+        adrift = point.watch.runs.adrift & (flat | (status != Status.OK))
         status = first_failure(when(adrift, Status.SEPARATED), when(flat, Status.SINGULAR), status)
-        last_step = jnp.where(adrift, point.runs.heading, point.step)
+        last_step = jnp.where(adrift, point.watch.runs.heading, point.step)
         return Solution(theta, status, steps, last_step, point.derivatives)
 
 
@@ -127,9 +116,7 @@ class _Point(NamedTuple):
     definite: jax.Array
     negligible: jax.Array  # the step is too small for the loss to show its gain
     first_decrement: jax.Array
-    variance: jax.Array  # the diagonal of J⁻¹, or 0 if J isn't definite
-    least_variance: jax.Array
-    runs: Runs
+    watch: Watch
     nudged: jax.Array  # the step only tests a minimum
     done: jax.Array
     status: jax.Array
@@ -194,22 +181,17 @@ def _propose(
     decrement, noise = -gradient @ step, (squares / where_positive(diagonal, scale)).sum()
     first = where_positive(last.first_decrement, jnp.minimum(decrement, 1.0))
     progress = Progress(decrement, noise, diagonal @ theta**2, first)
-    # Each parameter is watched by itself, since its part of the loss may be tiny.
-    step = step * last.runs.stride(decrement)
-    steady = is_steady(last.step, step)
-    fading = steady & is_collapsing(usable_diagonal(last.derivatives), diagonal)
-    running = fading | steady & last.definite & is_collapsing(variance, last.variance)
-    others_rest = (running | scores_cancel(gradient, squares, _NEARLY_LEVEL)).all()
-    runs = last.runs.after(running, step, progress, fading.any() & others_rest)
-    separated = runs.endless(progress, limits.lightest, objective.penalty)
+    step = step * last.watch.runs.stride(decrement)
+    seen = Seen(theta, gradient, squares, diagonal, variance, step)
+    watch = last.watch.after(last.step, usable_diagonal(last.derivatives), seen, progress)
+    separated = watch.runs.endless(progress, limits.lightest, objective.penalty)
 
     level = is_level(gradient, squares, diagonal, progress.size)
-    settled = is_settled(variance, last.variance).all()
-    converged = progress.within(limits.tolerance) & jnp.where(
-        definite, believed & settled, level & ~collapsing
-    )
-    faded = (variance > _FADED * last.least_variance).any()
-    nudged = False if objective.loss.structure.smooth else converged & faded & ~last.nudged
+    at_rest = jnp.where(definite, believed & last.watch.has_settled(seen), level & ~collapsing)
+    converged = progress.within(limits.tolerance) & at_rest
+    nudged = jnp.array(False)
+    if not objective.loss.structure.smooth:
+        nudged = converged & ~last.nudged & (watch.faded(seen).any() | watch.runs.adrift)
     share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
     return _Point(
         theta=theta,
@@ -219,10 +201,8 @@ def _propose(
         definite=definite,
         negligible=progress.negligible & level | nudged,
         first_decrement=first,
-        variance=variance,
-        least_variance=jnp.minimum(last.least_variance, where_positive(variance, jnp.inf)),
-        runs=runs,
-        nudged=jnp.asarray(nudged),
-        done=separated | converged & jnp.logical_not(nudged),
+        watch=watch,
+        nudged=nudged,
+        done=separated | converged & ~nudged,
         status=when(separated, Status.SEPARATED),
     )

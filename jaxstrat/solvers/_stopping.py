@@ -38,8 +38,8 @@ _STEADY = 0.85
 # A run this long is separation once the decrement has vanished.
 _LONG_RUN = 8
 # Rounding often ends a run sooner. A failure is put down to a run of this length that had brought
-# the decrement down to this share.
-_SHORT_RUN, _SMALL, _LARGE = 4, 1e-4, 1e-2
+# the decrement down to this share, unless a large one then shows that there was a way on.
+_SHORT_RUN, _SMALL, _LARGE = 4, 1e-4, 100.0
 # Above this decrement a run is a long way down from a far start, and its steps are lengthened.
 _HIGH, _STRIDE = 1e6, 6.0
 # The most negative curvature that a relative gradient of 1 is taken to explain.
@@ -85,14 +85,15 @@ class Runs(NamedTuple):
         return self.heading.any()
 
     def after(
-        self, running: jax.Array, step: jax.Array, progress: Progress, alone: Array = False
+        self, running: jax.Array, step: jax.Array, progress: Progress, suspect: Array
     ) -> "Runs":
+        """`suspect` marks parameters that seem to be running, with no long run to show for it."""
         length = jnp.where(running, self.length + 1, 0)
-        scale = progress.noise + progress.first_decrement
-        noted = (progress.decrement <= _SMALL * scale) & ((length.max() >= _SHORT_RUN) | alone)
-        # A large gain after all shows that the solver has found a way on.
-        heading = jnp.where(progress.decrement > jnp.maximum(_LARGE * scale, 1), 0.0, self.heading)
-        return Runs(length, jnp.where(noted, step * running, heading))
+        leaving = running & (length.max() >= _SHORT_RUN) | suspect
+        small = jnp.minimum(_SMALL * (progress.noise + progress.first_decrement), 1.0)
+        heading = jnp.where(progress.decrement > _LARGE, 0.0, self.heading)
+        noted = (progress.decrement <= small) & leaving.any()
+        return Runs(length, jnp.where(noted, step * leaving, heading))
 
     def stride(self, decrement: jax.Array) -> jax.Array:
         """How many Newton steps to take at once. Down an exponential, each gains a factor e."""
