@@ -72,6 +72,7 @@ def _nonfinite_start(evidence: Evidence, prepared: Prepared, row_name: RowName) 
 def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -> str:
     # The others have converged, so their last step is nothing beside their value.
     diverging = np.abs(solution.last_step) > _TAKES_PART * np.abs(solution.theta)
+    diverging = diverging if diverging.any() else solution.last_step != 0
     falling = f"keeps falling as {listed(names, diverging)} diverge"
     if diverging.sum() == 1:
         falling += "s"

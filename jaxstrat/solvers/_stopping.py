@@ -89,7 +89,8 @@ class Runs(NamedTuple):
     ) -> "Runs":
         """`suspect` marks parameters that seem to be running, with no long run to show for it."""
         length = jnp.where(running, self.length + 1, 0)
-        leaving = running & (length.max() >= _SHORT_RUN) | suspect
+        # A suspect replaces no earlier heading, since rounding may have taken over since.
+        leaving = running & (length.max() >= _SHORT_RUN) | suspect & ~self.adrift
         small = jnp.minimum(_SMALL * (progress.noise + progress.first_decrement), 1.0)
         heading = jnp.where(progress.decrement > _LARGE, 0.0, self.heading)
         noted = (progress.decrement <= small) & leaving.any()

@@ -63,8 +63,9 @@ class Watch(NamedTuple):
         running = fading | steady & (self.variance > 0) & is_collapsing(variance, self.variance)
         # One long step can pass over the whole of a run.
         idle = self.faded(seen) & (diagonal * theta**2 < _IDLE * progress.noise)
-        leapt = idle & (last_step * theta > 0) & (jnp.abs(theta) > _FAR_OUT)
+        outwards = last_step * theta > 0
+        leapt = idle & outwards & (jnp.abs(theta) > _FAR_OUT)
         others_rest = (running | leapt | scores_cancel(gradient, squares, _NEARLY_LEVEL)).all()
-        suspect = others_rest & (fading.any() & running | leapt)
+        suspect = others_rest & ((fading & outwards).any() & running | leapt)
         runs = self.runs.after(running, jnp.where(running, step, theta), progress, suspect)
         return Watch(variance, jnp.maximum(self.peak, diagonal), runs)

@@ -33,6 +33,7 @@ def last_column(values):
     ],
     ids=["plain", "units", "timestamp", "nearly collinear", "nearly separated"],
 )
+@pytest.mark.filterwarnings("ignore::jaxstrat.JaxstratWarning")
 def test_it_agrees_with_newton_to_a_thousandth_of_a_standard_error(x, y, penalty, covariance):
     newton = js.fit(LOGISTIC, x, y, penalty=penalty)
     fit = js.fit(LOGISTIC, x, y, penalty=penalty, solver=LBFGS, covariance=covariance)
