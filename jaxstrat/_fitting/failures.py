@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import to_host
+from jaxstrat._base.arrays import Array, to_host
 from jaxstrat._base.errors import FitError, UnfittableInputError, listed
 from jaxstrat._base.status import Status
 from jaxstrat._fitting.arguments import Prepared
@@ -13,7 +13,7 @@ from jaxstrat._input.checks import RowName
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._objective import Derivatives
 from jaxstrat.solvers._protocol import Solution
-from jaxstrat.solvers._stopping import scores_cancel
+from jaxstrat.solvers._stopping import is_level
 from jaxstrat.weighting._protocol import Weighting
 
 # A parameter takes part in a step or a direction if it has this share of it.
@@ -43,7 +43,9 @@ def explain(
         case Status.SEPARATED if solution.last_step is not None:
             return FitError(_separated(solution, prepared, names), status)
         case Status.SINGULAR if solution.derivatives is not None:
-            return UnfittableInputError(_singular(fit, solution.derivatives, prepared), status)
+            return UnfittableInputError(
+                _singular(fit, solution.theta, solution.derivatives, prepared), status
+            )
         case Status.DEGENERATE:
             return UnfittableInputError(_degenerate(fit), status)
         case Status.SADDLE if solution.derivatives is not None:
@@ -96,7 +98,7 @@ def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -
     )
 
 
-def _singular(fit: Fit, derivatives: Derivatives, prepared: Prepared) -> str:
+def _singular(fit: Fit, theta: Array, derivatives: Derivatives, prepared: Prepared) -> str:
     gradient, J, squares = derivatives
     if not np.isfinite(J).all():
         return _INFINITE_J
@@ -112,7 +114,9 @@ def _singular(fit: Fit, derivatives: Derivatives, prepared: Prepared) -> str:
             "doesn't use that parameter at this point, or its column is zero in every labeled row "
             "that has weight. Remove it, or add a `penalty`."
         )
-    if not smooth and prepared.settings.solve and not scores_cancel(gradient, squares).all():
+    diagonal = np.abs(np.diagonal(J))
+    level = is_level(gradient, squares, diagonal, diagonal @ theta**2)
+    if not smooth and prepared.settings.solve and not level:
         return (
             f"J is singular or indefinite along {_flat_along(derivatives, fit.names)}, and the "
             f"solver stalled where the gradient is not zero. That is the mark of {_KINKS}. "

@@ -47,7 +47,8 @@ def assess(
         from_pool = covariance.cautious * jnp.outer(untested, untested)
         if groups is None or groups.pool_effects is None:
             # Only a pool too small to hold the labeled rows can make the sum indefinite.
-            from_pool += own + invert(cov + own + shared)[1] * shared
+            basis = sandwich.J @ sandwich.root  # in which collinear columns can't make it seem so
+            from_pool += own + invert(basis.T @ (cov + own + shared) @ basis)[1] * shared
             flags |= when(groups is not None, Flag.UNGROUPED_POOL)
             guard = guard and guard._replace(third=guard.third + third)
         cov += from_pool

@@ -36,9 +36,11 @@ def backtrack(
     slope: jax.Array,
     longest: jax.Array,
     needed: jax.Array,
+    convex: jax.Array,
 ) -> jax.Array:
     """The first of `longest`, half of it, … at which the loss falls enough, or 0. 1 if not needed.
 
+    Where the loss is `convex`, a whole step passes even if rounding hides its gain.
     The first turn of the loop finds the loss at the start, so that the loss is compiled once.
     """
 
@@ -46,7 +48,7 @@ def backtrack(
         length, start, _ = state
         value = objective.value(theta + length * step)
         unseen = _ROUNDING * jnp.abs(start)
-        wanted = start + _ENOUGH * length * slope + jnp.where(length == 1, unseen, 0.0)
+        wanted = start + _ENOUGH * length * slope + jnp.where(convex & (length == 1), unseen, 0.0)
         believable = value > start + _TOO_MUCH * length * slope - unseen
         enough = (length > 0) & (value < wanted) & believable
         shorter = jnp.where(length == 0, longest, length / jnp.where(length > _SHORT, 2, 8))

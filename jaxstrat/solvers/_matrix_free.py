@@ -73,9 +73,8 @@ def newton_cg(
 
         predicted = as_predicted((-decrement, slope_there), (decrement, curvature_there))
         negligible = progress.negligible & is_level(gradient, squares, scale, progress.size)
-        length = backtrack(
-            objective, theta, step, -decrement, jnp.float64(1), ~(negligible | predicted)
-        )
+        search = ~(negligible | predicted)
+        length = backtrack(objective, theta, step, -decrement, jnp.float64(1), search, solved)
 
         # A parameter with a tiny part of the loss doesn't show in sums along the step.
         moving = (jnp.abs(step) > _MOVES * jnp.abs(theta)) & (objective.penalty == 0)

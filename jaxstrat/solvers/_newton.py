@@ -135,7 +135,8 @@ def _iterate(
 
     predicted = here.definite & as_predicted((slope, slope_there), (curvature, curvature_there))
     search = (steps > 0) & ~(finite & (vetted | predicted | here.negligible))
-    length = backtrack(objective, here.theta, step, slope, jnp.where(finite, 1.0, 0.5), search)
+    longest = jnp.where(finite, 1.0, 0.5)
+    length = backtrack(objective, here.theta, step, slope, longest, search, here.definite)
 
     moved = _propose(objective, limits, here, there, is_collapsing(curvature, curvature_there))
     stuck = (length == 0) | (steps == 0)

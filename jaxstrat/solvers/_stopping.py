@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array
 from jaxstrat._base.linalg import is_indefinite, where_positive
 from jaxstrat.models._objective import Derivatives
@@ -134,7 +135,8 @@ def is_saddle(derivatives: Derivatives, solved: bool) -> jax.Array:
     equal minima is bent, and a point beside it has a negative curvature as small as its gradient.
     """
     gradient, J, squares = derivatives
-    leftover = jnp.sqrt((gradient**2 / where_positive(squares)).max())
+    spread = squares + (tolerances.SUM * jnp.diagonal(J)) ** 2
+    leftover = jnp.sqrt((gradient**2 / where_positive(spread)).max())
     return is_indefinite(J, solved * _BEND * leftover)
 
 

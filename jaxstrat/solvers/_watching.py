@@ -25,6 +25,8 @@ _IDLE = 1e-3
 _FAR_OUT = 10.0
 # A parameter is nearly at rest if its squared gradient is this share of its squared scores.
 _NEARLY_LEVEL = 1e-3
+# A parameter is pulled if its own slope and curvature account for this share of its step.
+_OWN_SHARE = 0.5
 
 
 class Seen(NamedTuple):
@@ -66,6 +68,8 @@ class Watch(NamedTuple):
         outwards = last_step * theta > 0
         leapt = idle & outwards & (jnp.abs(theta) > _FAR_OUT)
         others_rest = (running | leapt | scores_cancel(gradient, squares, _NEARLY_LEVEL)).all()
-        suspect = others_rest & ((fading & outwards).any() & running | leapt)
+        # A parameter that slides along a valley of equal minima has no slope of its own.
+        pulled = -gradient * step > _OWN_SHARE * diagonal * step**2
+        suspect = others_rest & ((fading & outwards & pulled).any() & running | leapt)
         runs = self.runs.after(running, jnp.where(running, step, theta), progress, suspect)
         return Watch(variance, jnp.maximum(self.peak, diagonal), runs)

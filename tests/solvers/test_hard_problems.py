@@ -142,7 +142,7 @@ def test_a_relu_network_is_refused_for_its_kinks_and_not_as_a_saddle(rng):
 
 
 def years(rng):
-    """Powers of a year, the same of the centred year, and labels. The last coefficient is shared."""
+    """Powers of a year, those of the centred year, and labels. The last coefficient is shared."""
     year = 1.0 * rng.integers(2020, 2025, N)
     raw, y = design(rng, year, year**2), 1.0 * (rng.random(N) < expit(0.2 * (year - 2022)))
     return raw, np.column_stack([raw[:, :2], year - 2022, (year - 2022) ** 2]), y
