@@ -92,7 +92,7 @@ def generalized_inverse(matrix: jax.Array, tolerance: float = tolerances.REDUNDA
 
 
 def is_indefinite(matrix: jax.Array, margin: Array = 0.0) -> jax.Array:
-    """Whether some direction has negative curvature, beyond rounding and a relative `margin`."""
+    """Whether some direction has negative curvature, beyond rounding and each column's `margin`."""
     ridge = (tolerances.INDEFINITE + margin) * jnp.eye(len(matrix))
     return ~invert(matrix * _unit(matrix) + ridge)[1]
 

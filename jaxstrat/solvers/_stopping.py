@@ -136,7 +136,7 @@ def is_saddle(derivatives: Derivatives, solved: bool) -> jax.Array:
     """
     gradient, J, squares = derivatives
     spread = squares + (tolerances.SUM * jnp.diagonal(J)) ** 2
-    leftover = jnp.sqrt((gradient**2 / where_positive(spread)).max())
+    leftover = jnp.abs(gradient) / jnp.sqrt(where_positive(spread))
     return is_indefinite(J, solved * _BEND * leftover)
 
 
