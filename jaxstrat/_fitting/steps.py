@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jaxstrat._base.arrays import Array, PyTree, flatten
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import is_indefinite, where_positive
+from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, Status, first_failure, when
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.record import Diagnostics
 from jaxstrat.inference._assessment import Assessment, assess
+from jaxstrat.inference._penalty import held_by_penalty
 from jaxstrat.inference._pool import pool_effects
 from jaxstrat.inference._protocol import Covariance, Groups
 from jaxstrat.inference._sandwich import Sandwich, make_sandwich
@@ -23,6 +24,7 @@ from jaxstrat.models._objective import Loss
 from jaxstrat.models._predictor import as_predictor
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.solvers._protocol import Solution, Solver
+from jaxstrat.solvers._stopping import is_saddle
 from jaxstrat.weighting._fields import Padded
 from jaxstrat.weighting._guess import mean_guess
 from jaxstrat.weighting._protocol import Sample, Weights
@@ -110,7 +112,7 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         solution = solution._replace(derivatives=sandwich.derivatives)
 
     evidence = Evidence(solution, _impossible_row(estimator), weighed.missed)
-    return _concluded(fit, weighed, evidence, arrays.bad_input), evidence
+    return _concluded(fit, weighed, evidence, arrays.bad_input, settings.solve), evidence
 
 
 def weigh(
@@ -174,6 +176,8 @@ def _with_covariance(
     at_kink = settings.solve & (found.flags & Flag.KINKED > 0) & (distance < 1)
     gain = 1.0 if arrays.weighting is None else found.alone / variance
     lever_row = None if found.leverage is None else found.leverage.argmax()
+    held = held_by_penalty(sandwich)
+    flags = fit.flags | found.flags | when(held.any(), Flag.HELD_BY_PENALTY)
     return replace(
         fit,
         status=first_failure(
@@ -181,7 +185,7 @@ def _with_covariance(
             when(~sandwich.definite, Status.SINGULAR),
             when(degenerate, Status.DEGENERATE),
         ),
-        flags=fit.flags | found.flags | when((distance > _FAR) & ~at_kink, Flag.NOT_OPTIMUM),
+        flags=flags | when((distance > _FAR) & ~at_kink, Flag.NOT_OPTIMUM),
         J=sandwich.J,
         H=sandwich.H,
         I=sandwich.I,
@@ -191,11 +195,13 @@ def _with_covariance(
         influence=found.influence if settings.influence else None,
         dof=found.dof,
         _guard=found.guard,
-        _diagnostics=fit._diagnostics._replace(lever_row=lever_row, distance=distance),
+        _diagnostics=fit._diagnostics._replace(lever_row=lever_row, distance=distance, held=held),
     )
 
 
-def _concluded(fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array) -> Fit:
+def _concluded(
+    fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array, solved: bool
+) -> Fit:
     """Settle the status, and leave no number in a failed fit that could pass for an estimate."""
     status = first_failure(
         when(bad_input, Status.BAD_INPUT),
@@ -205,7 +211,7 @@ def _concluded(fit: Fit, weighed: Weights, evidence: Evidence, bad_input: Array)
         when(~jnp.isfinite(fit.loss), Status.NOT_CONVERGED),
     )
     if (derivatives := evidence.solution.derivatives) is not None:
-        saddle = (status == Status.SINGULAR) & is_indefinite(derivatives.J)
+        saddle = (status == Status.SINGULAR) & is_saddle(derivatives, solved)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
     hidden = {

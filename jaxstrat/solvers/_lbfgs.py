@@ -1,24 +1,30 @@
 """L-BFGS, in units taken from the loss, with Newton steps at the end to judge where it stopped."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxstrat._base.arrays import Carry
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._matrix_free import curvature_scale, gradient_noise, newton_cg
+from jaxstrat.solvers._curvature import curvature_scale, hessian_product
+from jaxstrat.solvers._matrix_free import newton_cg, squared_scores
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
 
 # The relative gradient at which Newton steps take over. Much lower, and the line search would
 # compare rounding errors, and a separated loss would be too flat to be told from a minimum.
 _HANDOVER = 1e-5
-# From near a minimum, Newton's method needs no more steps than this.
-_FEW_STEPS = 8
+# A parameter's squared scores over its curvature are taken to be at most this many times the loss.
+_MOST_NOISE = 10.0
+# A row with under this share of the mean curvature is too flat for conjugate gradients to see.
+_SPENT = 1e-8
 
 
 @dataclass(frozen=True)
@@ -44,13 +50,15 @@ class LBFGS(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        scale = curvature_scale(objective, start, jnp.ones_like(start), rounds=8)
+        scale = curvature_scale(hessian_product(objective, start), jnp.ones_like(start))
         near, steps = _descend(objective, start, scale, self.max_steps)
         newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
         if objective.hessian_allowed:
-            solution = _finish(newton, objective, near, start)
+            finish, doubt = partial(newton.minimize, objective), _has_failed
         else:
-            solution = newton_cg(objective, near, scale, newton, self.max_steps)
+            finish = partial(newton_cg, objective, scale, newton, self.max_steps)
+            doubt = partial(_is_on_a_plateau, objective)
+        solution = _finish(finish, doubt, near, start)
         return solution._replace(steps=steps + solution.steps)
 
 
@@ -62,7 +70,10 @@ def _descend(
 
     # optax's constants assume that the curvature is about 1 and the first gradient at most 1.
     value, gradient = objective.value_and_gradient(start)
-    unit = where_positive(gradient_noise(objective, start, scale) + gradient @ (gradient / scale))
+    squares = squared_scores(objective, start)
+    # Far from its minimum a robust loss has no curvature, and the scores must give the units.
+    scale = jnp.maximum(scale, squares / where_positive(_MOST_NOISE * jnp.abs(value), jnp.inf))
+    unit = where_positive(((squares + gradient**2) / scale).sum())
     stretch = jnp.sqrt(unit / scale)
 
     def loss(u: jax.Array) -> jax.Array:
@@ -88,21 +99,39 @@ def _descend(
     return jnp.where(u == 0, start, start + stretch * u), steps
 
 
-def _finish(newton: Newton, objective: Objective, near: jax.Array, start: jax.Array) -> Solution:
-    """Newton's method from `near`. If no minimum is close by, its verdict from `start`.
+def _finish(
+    finish: Callable[[jax.Array], Solution],
+    doubt: Callable[[Solution], jax.Array],
+    near: jax.Array,
+    start: jax.Array,
+) -> Solution:
+    """Newton steps from `near`. If their end is in doubt, their verdict from `start`.
 
+    L-BFGS can leap to where separation has left no curvature, whereas Newton steps watch it fade.
     The two runs are turns of one loop, so that they are compiled once.
     """
-    solve = jax.jit(lambda theta: newton.minimize(objective, theta))
+    solve = jax.jit(finish)
 
-    def again(state: tuple[jax.Array, Solution]) -> jax.Array:
-        runs, last = state
-        return (runs == 0) | (runs == 1) & (
-            (last.status != int(Status.OK)) | (last.steps > _FEW_STEPS)
-        )
-
-    def run(state: tuple[jax.Array, Solution]) -> tuple[jax.Array, Solution]:
-        return state[0] + 1, solve(jnp.where(state[0] == 0, near, start))
+    def run(state: Carry) -> Carry:
+        first, _, last = state
+        found = solve(jnp.where(first, near, start))
+        keep = ~first & (found.status == int(Status.NOT_CONVERGED))
+        found = jax.tree.map(lambda a, b: jnp.where(keep, a, b), last, found)
+        return jnp.array(False), first & doubt(found), found
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, start))
-    return lax.while_loop(again, run, (jnp.int32(0), blank))[1]
+    return lax.while_loop(lambda state: state[1], run, (jnp.array(True), jnp.array(True), blank))[2]
+
+
+def _has_failed(solution: Solution) -> jax.Array:
+    return solution.status != int(Status.OK)
+
+
+def _is_on_a_plateau(objective: Objective, solution: Solution) -> jax.Array:
+    """Whether an unpenalized linear predictor has left some row with no slope and no curvature."""
+    if not objective.loss.structure.predictor:
+        return jnp.array(False)
+    slope, curvature = objective.rows.map(partial(objective.loss.in_predictor, solution.theta))
+    spent = jnp.abs(slope) + jnp.abs(curvature) <= _SPENT * (curvature @ objective.mass)
+    unexplained = solution.status != int(Status.SEPARATED)
+    return (spent & (objective.mass > 0)).any() & ~objective.penalty.any() & unexplained

@@ -8,18 +8,27 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.arrays import Carry
+from jaxstrat._base.branches import only_if
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Derivatives, Objective
 from jaxstrat.solvers._line_search import as_predicted, backtrack
+from jaxstrat.solvers._newton_step import Restraint, newton_step, restrained_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
-from jaxstrat.solvers._stopping import Progress, is_collapsing
+from jaxstrat.solvers._stopping import Progress, is_collapsing, is_level, lightest_row
+from jaxstrat.solvers._watching import Seen, Watch
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
 _THIN, _ROUGH = 12, 1e-2
 # Multiples of its diagonal to add to a J that isn't definite. The first to be tried stays between
-# the least and the most; past the hopeless one, J isn't finite.
-_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING, _HOPELESS_DAMPING = 1e-2, 1e-10, 1e6, 1e30
+# the least and the most.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
+# After a step is cut short, the next may aim for this many times its gain, and so on. Newton's own
+# step is believed up to the second multiple.
+_GROWTH, _BELIEVED = 3.0, 100.0
+# Where a curvature has faded, what is left of it may be rounding. A minimum there must survive a
+# nudge of θ by up to this share, which changes how the loss rounds.
+_NUDGE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -48,18 +57,19 @@ class Newton(Solver):
             theta=start,
             derivatives=Derivatives(zero, jnp.zeros(2 * start.shape), zero),
             step=zero,
-            scale=zero,
-            damping=jnp.float64(_FIRST_DAMPING),
+            restraint=Restraint(jnp.float64(jnp.inf), jnp.float64(_FIRST_DAMPING), zero),
             definite=no,
             negligible=no,
             first_decrement=jnp.float64(0),
-            collapses=none,
+            watch=Watch.blank(start),
+            nudged=no,
             done=no,
             status=none,
         )
+        limits = _Limits(self.tolerance, lightest_row(objective.mass))
         point, _, steps = lax.while_loop(
             lambda state: ~state[0].done & (state[2] < self.max_steps),
-            lambda state: (*_iterate(objective, self.tolerance, *state), state[2] + 1),
+            lambda state: (*_iterate(objective, limits, *state), state[2] + 1),
             (point, jnp.array(True), none),
         )
         status = first_failure(point.status, when(~point.done, Status.NOT_CONVERGED))
@@ -67,8 +77,10 @@ class Newton(Solver):
         # Only where the solver came to rest does a Hessian that isn't definite say anything.
         flat &= point.done | jnp.any(jnp.diagonal(point.derivatives.J) == 0)
         theta = jnp.where(status == Status.OK, point.theta + point.step, point.theta)
-        status = first_failure(when(flat, Status.SINGULAR), status)
-        return Solution(theta, status, steps, point.step, point.derivatives)
+        adrift = point.watch.runs.adrift & (flat | (status != Status.OK))
+        status = first_failure(when(adrift, Status.SEPARATED), when(flat, Status.SINGULAR), status)
+        last_step = jnp.where(adrift, point.watch.runs.heading, point.step)
+        return Solution(theta, status, steps, last_step, point.derivatives)
 
 
 def _warm_start(objective: Objective, every: int, start: jax.Array, max_steps: int) -> jax.Array:
@@ -89,24 +101,29 @@ def _warm_start(objective: Objective, every: int, start: jax.Array, max_steps: i
     return jnp.where(rough.status == Status.OK, theta, start)
 
 
+class _Limits(NamedTuple):
+    tolerance: float
+    lightest: jax.Array  # the least mass of a row
+
+
 class _Point(NamedTuple):
     """The best point so far, and the step proposed from it."""
 
     theta: jax.Array
     derivatives: Derivatives
     step: jax.Array
-    scale: jax.Array  # the diagonal that damping adds a multiple of
-    damping: jax.Array  # the multiple to try next
+    restraint: Restraint
     definite: jax.Array
     negligible: jax.Array  # the step is too small for the loss to show its gain
     first_decrement: jax.Array
-    collapses: jax.Array  # how many steps have lost much of their curvature
+    watch: Watch
+    nudged: jax.Array  # the step only tests a minimum
     done: jax.Array
     status: jax.Array
 
 
 def _iterate(
-    objective: Objective, tolerance: float, here: _Point, vetted: jax.Array, steps: jax.Array
+    objective: Objective, limits: _Limits, here: _Point, vetted: jax.Array, steps: jax.Array
 ) -> tuple[_Point, jax.Array]:
     """Take the proposed step, or shorten it. `vetted` says that the loss is known to fall."""
     step = here.step
@@ -118,13 +135,17 @@ def _iterate(
 
     predicted = here.definite & as_predicted((slope, slope_there), (curvature, curvature_there))
     search = (steps > 0) & ~(finite & (vetted | predicted | here.negligible))
-    length = backtrack(objective, here.theta, step, slope, jnp.where(finite, 1.0, 0.5), search)
+    longest = jnp.where(finite, 1.0, 0.5)
+    length = backtrack(objective, here.theta, step, slope, longest, search, here.definite)
 
-    moved = _propose(here, there, is_collapsing(curvature, curvature_there), tolerance)
+    moved = _propose(objective, limits, here, there, is_collapsing(curvature, curvature_there))
     stuck = (length == 0) | (steps == 0)
     stayed = here._replace(
         step=length * step,
-        damping=jnp.minimum(here.damping * 8 / where_positive(length), _MOST_DAMPING),
+        restraint=here.restraint._replace(
+            reach=-length * slope,
+            damping=jnp.minimum(here.restraint.damping * 8, _MOST_DAMPING),
+        ),
         done=stuck,
         status=first_failure(
             when(steps == 0, Status.NONFINITE_START), when(stuck, Status.NOT_CONVERGED)
@@ -134,47 +155,55 @@ def _iterate(
     return jax.tree.map(lambda a, b: lax.select(accept, a, b), moved, stayed), ~accept
 
 
-def _propose(last: _Point, derivatives: Derivatives, collapsing: jax.Array, tol: float) -> _Point:
+def _propose(
+    objective: Objective,
+    limits: _Limits,
+    last: _Point,
+    derivatives: Derivatives,
+    collapsing: jax.Array,
+) -> _Point:
     """The next step from where `last.step` leads, and whether to stop there."""
     theta = last.theta + last.step
-    gradient, J, squares = derivatives
-    diagonal = jnp.abs(jnp.diagonal(J))
-    scale = where_positive(jnp.maximum(diagonal, last.scale / 2), where_positive(squares))
-    inverse, damping = _damped_inverse(J, scale, last.damping)
-    step, definite = -inverse @ gradient, damping == 0
+    gradient, _, squares = derivatives
+    diagonal = usable_diagonal(derivatives)
+    reach, damping, scale = last.restraint
+    scale = where_positive(jnp.maximum(diagonal, scale / 2), where_positive(squares))
+    restraint = Restraint(_GROWTH * reach, damping, scale)
+    step, variance = newton_step(objective, theta, derivatives)
+    definite = (variance > 0).all()
+    believed = definite & (-gradient @ step < _BELIEVED * reach)
+    step, tau = only_if(
+        ~believed,
+        lambda _: restrained_step(objective, theta, derivatives, restraint),
+        (step, jnp.float64(0)),
+    )
+    damping = jnp.where(tau > 0, jnp.maximum(tau / 8, _LEAST_DAMPING), damping)
 
     decrement, noise = -gradient @ step, (squares / where_positive(diagonal, scale)).sum()
     first = where_positive(last.first_decrement, jnp.minimum(decrement, 1.0))
-    progress = Progress(decrement, noise, diagonal @ theta**2, first, definite)
-    collapses = last.collapses + collapsing
-    separated = progress.separated(collapsing, collapses)
+    progress = Progress(decrement, noise, diagonal @ theta**2, first)
+    step = step * last.watch.runs.stride(decrement)
+    seen = Seen(theta, gradient, squares, diagonal, variance, step)
+    watch = last.watch.after(last.step, usable_diagonal(last.derivatives), seen, progress)
+    separated = watch.runs.endless(progress, limits.lightest, objective.penalty)
+
+    level = is_level(gradient, squares, diagonal, progress.size)
+    at_rest = jnp.where(definite, believed & last.watch.has_settled(seen), level & ~collapsing)
+    converged = progress.within(limits.tolerance) & at_rest
+    nudged = jnp.array(False)
+    if not objective.loss.structure.smooth:
+        nudged = converged & ~last.nudged & (watch.faded(seen).any() | watch.runs.adrift)
+    share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
     return _Point(
         theta=theta,
         derivatives=derivatives,
-        step=jnp.where(separated, last.step, step),
-        scale=scale,
-        damping=jnp.where(definite, last.damping, jnp.maximum(damping / 8, _LEAST_DAMPING)),
+        step=jnp.where(nudged, step + share * theta, step),
+        restraint=restraint._replace(damping=damping),
         definite=definite,
-        negligible=progress.negligible,
+        negligible=progress.negligible & level | nudged,
         first_decrement=first,
-        collapses=collapses,
-        done=separated | progress.converged(collapsing, tol),
+        watch=watch,
+        nudged=nudged,
+        done=separated | converged & ~nudged,
         status=when(separated, Status.SEPARATED),
     )
-
-
-def _damped_inverse(
-    J: jax.Array, scale: jax.Array, first: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """(J + τ diag(scale))⁻¹ and τ, the first of 0, `first`, 4 `first`, … that makes it definite."""
-
-    def attempt(state: Carry) -> Carry:
-        tau = jnp.where(state[0] < 0, 0.0, jnp.maximum(4 * state[0], first))
-        return tau, *invert(J + jnp.diag(tau * scale))
-
-    tau, inverse, _ = lax.while_loop(
-        lambda state: ~state[2] & (state[0] < _HOPELESS_DAMPING),
-        attempt,
-        (jnp.float64(-1), J, jnp.array(False)),
-    )
-    return jnp.where(jnp.isfinite(inverse), inverse, 0.0), tau

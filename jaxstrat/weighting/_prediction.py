@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.blocks import Rows
+from jaxstrat._base.conditioning import untangling_basis
 from jaxstrat._base.errors import listed
 from jaxstrat._base.linalg import generalized_inverse, invert
 from jaxstrat._base.status import Flag, when
@@ -115,7 +116,8 @@ class _Predictions(Weighting):
         # As a rule the last, but a step may have overshot.
         best = jnp.where(left[-1] < left[0], -1, 0)
         theta, g, target, scores, own_share, gamma = jax.tree.map(lambda a: a[best], rounds)
-        weights, missed = rake(g, target, base, count, sample.differentiable)
+        basis = untangling_basis(J, J_inverse)
+        weights, missed = rake(basis.T @ g, target @ basis, base, count, sample.differentiable)
         weights = jnp.where(usable, weights, base)
 
         def on_pool(block: Block) -> jax.Array:
