@@ -28,15 +28,18 @@ def pool_noise(sandwich: Sandwich, count: Array | None) -> PoolNoise:
     N, guess, J_inverse = sandwich.pool_size, sandwich.guess, sandwich.J_inverse
     assert N is not None
     on_labels = (sandwich.supervised - sandwich.semi_supervised) / N
-    if guess.pool is None or guess.on_pool is None or count is None:
-        return PoolNoise(on_labels, 0 * on_labels, 0 * on_labels[0], 0 * on_labels[0])
-    on_pool, mass = guess.on_pool, sandwich.objective.mass
+    mass = sandwich.objective.mass
 
     def labeled(_: Block, known: Known) -> jax.Array:
         return J_inverse @ guess.at(known, sandwich.coefficients)
 
     f = sandwich.objective.rows.map(labeled, guess.known)
     centre = (f @ mass)[:, None]
+    if guess.pool is None or guess.on_pool is None or count is None:
+        # Strata keep no pool, since their weights give the labeled rows just its guesses.
+        third = -((f - centre) ** 3) @ mass / N**2
+        return PoolNoise(on_labels, 0 * on_labels, 0 * third, third)
+    on_pool = guess.on_pool
 
     def sums(block: PyTree, share: jax.Array) -> tuple[jax.Array, ...]:
         u, tested = (

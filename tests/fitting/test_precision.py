@@ -24,7 +24,7 @@ def population():
 
 
 def plain_fit():
-    return js.fit(js.models.mean(), None, Y - TIME)
+    return js.fit(js.models.mean(), None, np.tile(Y - TIME, 4))
 
 
 # Each gives 3, the mean of Y less TIME, only if it reads the array c = [TIME] exactly.

@@ -121,7 +121,12 @@ def test_delta_method_and_wald_test(survey):
     assert_allclose(ratio.se**2, gradient @ expected.cov_params() @ gradient)
     test = fit.wald_test(lambda theta: theta[::2])
     theirs = expected.wald_test(np.eye(3)[::2], use_f=False, scalar=True)
-    assert_allclose([test.statistic, test.p_value], [theirs.statistic, theirs.pvalue])
+    assert_allclose(test.statistic, theirs.statistic)
+    assert test.p_value > theirs.pvalue
+    plugin = js.fit(js.models.linear(), survey.x, survey.real, covariance="plugin")
+    textbook = sm.OLS(survey.real, survey.x).fit(cov_type="HC0")
+    theirs = textbook.wald_test(np.eye(3)[::2], use_f=False, scalar=True)
+    assert_allclose(plugin.wald_test(lambda theta: theta[::2]).p_value, theirs.pvalue)
 
 
 @pytest.mark.optimized

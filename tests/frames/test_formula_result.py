@@ -34,15 +34,17 @@ def test_predictions_are_intervals_on_the_logit_scale(fit):
     new = pd.DataFrame({"length": [100, 9000], "topic": [" math", "code"]}, index=["b", "a"])
     x = np.array([[1, 100, 0, 1], [1, 9000, 1, 0]])
     z, half = x @ fit.coef, norm.ppf(0.95) * np.sqrt(np.diag(x @ fit.cov @ x.T))
-    predicted = fit.predict(new, level=0.9)
+    predicted, guarded = (fit.predict(new, level=0.9, symmetric=s) for s in (True, False))
     np.testing.assert_allclose(predicted, expit(np.column_stack([z, z - half, z + half])))
+    assert (guarded.lower < predicted.lower).all() and (guarded.upper >= predicted.upper).all()
     assert list(predicted.index) == ["b", "a"]
 
 
 def test_new_rows_are_scaled_as_the_labeled_rows_were(fit):
     scaled = js.fit_formula("human ~ scale(length) + topic", reviews(), strata="judge")
     new = reviews(seed=1).head(2)
-    np.testing.assert_allclose(pickle.loads(pickle.dumps(scaled)).predict(new), fit.predict(new))
+    reopened = pickle.loads(pickle.dumps(scaled))
+    np.testing.assert_allclose(*(one.predict(new, symmetric=True) for one in (reopened, fit)))
 
 
 @pytest.mark.parametrize(

@@ -45,9 +45,17 @@ def test_what_the_first_release_wrote_opens_whole(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_same_call_stores_the_same_values(name):
+    """That release had no guard against skewness, took a pool's variance from the labeled rows,
+    and stepped by their curvature alone under predictions. The rest must agree in every digit.
+    """
     old, new = stored(name), fit_case(name).to_dict()
-    tables = [pd.DataFrame(written.pop("coefficients")) for written in (new, old)]
-    pd.testing.assert_frame_equal(*tables, rtol=1e-7, atol=0)
+    now, then = (pd.DataFrame(written.pop("coefficients")) for written in (new, old))
+    same = {"predictions": ["term"], "calibrate": ["term", "estimate"]}
+    same = same.get(name, ["term", "estimate", "std_error", "gain"])
+    pd.testing.assert_frame_equal(now[same], then[same], rtol=1e-7, atol=0)
+    assert list(now) == list(then)
+    for column in "estimate", "std_error", "lower", "upper":
+        assert (abs(now[column] - then[column]) < then.std_error / 5).all()
     assert new == old | {"kind": "formula_fit"}
 
 
