@@ -7,12 +7,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, namespace
+from jaxstrat._base.arrays import Array, PyTree, float64, namespace, over_batch, returned
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Status
 from jaxstrat.inference._delta import Estimate, delta_method
 from jaxstrat.inference._guard import Guard
 from jaxstrat.inference._intervals import Spread, ends
+from jaxstrat.inference._p_values import coefficient_p_values
+from jaxstrat.inference._simultaneous import simultaneous_quantile
 from jaxstrat.inference._wald import WaldTest, wald_test
 from jaxstrat.models._arguments import parameter_names
 from jaxstrat.weighting._protocol import Report
@@ -94,15 +96,31 @@ class FitRecord:
         xp = namespace(self.cov)
         return (xp.asarray(self.J) * xp.asarray(self.cov)).sum(axis=(-2, -1)) / 2
 
-    def conf_int(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
+    @property
+    def p_values(self) -> Array:
+        """For each coefficient being 0: p < α just when `conf_int(1 − α)` leaves out 0."""
+        if self.cov is None:
+            return None
+        with float64():
+            of_batch = over_batch(coefficient_p_values, self.coef.shape[:-1])
+            return returned(of_batch(*self._with_spread(self.coef)))
+
+    def conf_int(
+        self, level: float = 0.95, *, symmetric: bool = False, simultaneous: bool = False
+    ) -> Array:
         """Confidence intervals, of shape (p, 2).
 
         Each side is widened where the variance rests on few rows or groups. With `symmetric=True`,
-        or the plug-in covariance, it is `coef` ± a quantile times `se`.
+        or the plug-in covariance, it is `coef` ± a quantile times `se`. With `simultaneous=True`,
+        `level` is the chance that all p intervals hold at once.
         """
         coef, spread = self._with_spread(self.coef)
         spread = spread._replace(guard=None) if symmetric else spread
-        return ends(coef, spread.margins(spread.quantile(level)))
+        if simultaneous:
+            quantile = simultaneous_quantile(level, None, spread.cov, spread.dof)
+        else:
+            quantile = spread.quantile(level)
+        return ends(coef, spread.margins(quantile))
 
     def estimate(self, f: Callable[[PyTree], PyTree]) -> Estimate:
         """`f(params)` with its standard error and interval, by the delta method."""

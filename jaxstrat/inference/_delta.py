@@ -14,6 +14,7 @@ from jaxstrat._base.arrays import (
     flatten,
     float64,
     namespace,
+    over_batch,
     returned,
     tracing,
     unflattener,
@@ -22,7 +23,9 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.forward_mode import with_forward_mode
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._curve import LEVELS, Curve, Flat, follow, is_linear
-from jaxstrat.inference._intervals import Spread, ends, symmetric_margins
+from jaxstrat.inference._intervals import Spread, ends
+from jaxstrat.inference._p_values import dual_p_values
+from jaxstrat.inference._simultaneous import simultaneous_quantile
 
 
 @jax.tree_util.register_dataclass
@@ -30,50 +33,105 @@ from jaxstrat.inference._intervals import Spread, ends, symmetric_margins
 class Estimate:
     """The `value` of a function of the parameters, with its uncertainty.
 
-    `se` and `guarded` are shaped like `value`. `cov` is for the flattened value, and is formed
-    only when it is asked for.
+    `se`, `p_values` and `guarded` are shaped like `value`. `cov` is for the flattened value, and is
+    formed only when it is asked for.
     """
 
     value: Array
     _jacobian: Array
     _spread: Spread
     _curve: Curve | None = None  # None if the intervals are those of the tangent
+    # What is added to `cov` if the function is itself random, as an average over a pool is.
+    _added: Array = None
 
     @property
     def cov(self) -> Array:
         xp, rows = namespace(self), self._jacobian
         cov = rows @ xp.nan_to_num(self._spread.cov) @ xp.swapaxes(rows, -1, -2)
+        cov = cov if self._added is None else cov + self._added
         unknown = xp.isnan(self._spread.combined_se(rows))
         return xp.where(unknown[..., None] | unknown[..., None, :], np.nan, cov)
 
     @property
     def se(self) -> Array:
-        return self._spread.combined_se(self._jacobian).reshape(self.value.shape)
+        se = self._spread.combined_se(self._jacobian)
+        if self._added is not None:
+            xp = namespace(self)
+            se = xp.sqrt(xp.maximum(se**2 + xp.diagonal(self._added, axis1=-2, axis2=-1), 0))
+        return se.reshape(self.value.shape)
+
+    @property
+    def p_values(self) -> Array:
+        """For each entry being 0: p < α just when the interval at level 1 − α leaves out 0."""
+        with float64():
+            return returned(over_batch(_p_values, self._jacobian.shape[:-2])(self))
 
     @property
     def guarded(self) -> Array:
         """Where the interval has the guard of `Fit.conf_int`: everywhere, if the fit has one."""
         return np.full(self.value.shape, self._spread.guard is not None)
 
-    def conf_int(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
+    def conf_int(
+        self, level: float = 0.95, *, symmetric: bool = False, simultaneous: bool = False
+    ) -> Array:
         """The interval, on a last axis of length 2.
 
         It follows the function's curvature, and has the guard of `Fit.conf_int`. With
-        `symmetric=True`, or the plug-in covariance, it is `value` ± a quantile times `se`.
+        `symmetric=True`, or the plug-in covariance, it is `value` ± a quantile times `se`. With
+        `simultaneous=True`, `level` is the chance that all the entries' intervals hold at once.
         """
-        spread, quantile = self._spread, self._spread.quantile(level)
+        spread = self._spread
+        quantile = self._simultaneous_quantile(level) if simultaneous else spread.quantile(level)
         if symmetric:
-            margins = symmetric_margins(spread.combined_se(self._jacobian), quantile)
+            plain = replace(self, _spread=spread._replace(guard=None), _curve=None)
+            margins = plain._margins(quantile)
         else:
-            margins = spread.combined_margins(self._jacobian, quantile)
-            margins = margins if self._curve is None else self._curve.bend(margins)
+            margins = self._margins(quantile)
         flat = self.value.reshape(margins.shape[:-1])
         return ends(flat, margins).reshape(*self.value.shape, 2)
+
+    def _margins(self, quantile: Array) -> Array:
+        margins = self._spread.combined_margins(self._jacobian, quantile)
+        if self._added is not None:
+            # More variance is added with no guard, and less shrinks the margins in proportion.
+            xp, before = namespace(self, quantile), self._spread.combined_se(self._jacobian) ** 2
+            after = self.se.reshape(before.shape) ** 2
+            share = xp.where(after < before, after / xp.where(before > 0, before, 1.0), 1.0)
+            more = quantile[..., None] ** 2 * xp.maximum(after - before, 0)
+            margins = xp.sqrt(margins**2 * share[..., None] + more[..., None])
+        return margins if self._curve is None else self._curve.bend(margins)
+
+    def _simultaneous_quantile(self, level: float) -> Array:
+        xp, spread = namespace(self), self._spread
+        if self._added is not None:
+            return simultaneous_quantile(level, None, self.cov, spread.dof)
+        unknown = xp.isnan(spread.combined_se(self._jacobian))[..., None]
+        rows = xp.where(unknown, 0.0, self._jacobian)
+        return simultaneous_quantile(level, rows, spread.cov, spread.dof)
 
     def __repr__(self) -> str:
         if not hasattr(self.value, "shape"):
             return f"Estimate(value={self.value})"
         return f"Estimate(value={self.value}, se={self.se}, guarded={self.guarded})"
+
+
+@jax.jit
+def _p_values(estimate: Estimate) -> jax.Array:
+    def margins(output: PyTree, quantile: jax.Array) -> jax.Array:
+        value, row, curve, added = jax.tree.map(lambda a: a[None], output)
+        added = None if added is None else added[None]
+        return Estimate(value, row, estimate._spread, curve, added)._margins(quantile)[0]
+
+    value, added = estimate.value.ravel(), jax.tree.map(jnp.diagonal, estimate._added)
+    outputs = value, estimate._jacobian, estimate._curve, added
+    return dual_p_values(margins, outputs, value, estimate._spread).reshape(estimate.value.shape)
+
+
+def from_tangent(value: Array, jacobian: Array, spread: Spread, J: Array) -> Estimate:
+    """The estimate of a function that has this value and this derivative."""
+    with float64():
+        spread = spread if spread.guard is None else spread._replace(J_inverse=_inverse(J))
+        return returned(Estimate(value, jacobian, spread))
 
 
 def delta_method(
@@ -99,16 +157,14 @@ def delta_method(
         _check_indices(f, like)
         try:
             shaped, traceable = _traced(as_written, p)
-            theta, value, jacobian = _over_batch(tangent, batch)(params)
+            theta, value, jacobian = over_batch(tangent, batch)(params)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             raise InputError(
                 "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, "
                 "and with jnp.where in place of `if`."
             ) from error
-        if spread.guard is None:
-            return returned(Estimate(value, jacobian, spread))
-        estimate = returned(Estimate(value, jacobian, spread._replace(J_inverse=_inverse(J))))
-        if not traceable or is_linear(flat, p):
+        estimate = from_tangent(value, jacobian, spread, J)
+        if spread.guard is None or not traceable or is_linear(flat, p):
             return estimate
         return replace(estimate, _curve=returned(_curve(flat, theta, estimate, batch)))
 
@@ -130,13 +186,7 @@ def _curve(f: Flat, theta: jax.Array, estimate: Estimate, batch: list[int]) -> C
     spread, rows = estimate._spread, estimate._jacobian
     margins = [spread.combined_margins(rows, spread.quantile(level)) for level in LEVELS]
     given = jax.tree.map(jnp.asarray, (theta, rows, spread.cov, jnp.stack(margins, axis=-1)))
-    return _over_batch(partial(follow, f, tracing()), batch)(*given)
-
-
-def _over_batch(of_one: Callable[..., PyTree], batch: list[int]) -> Callable[..., PyTree]:
-    for _ in batch:
-        of_one = jax.vmap(of_one)
-    return of_one
+    return over_batch(partial(follow, f, tracing()), batch)(*given)
 
 
 def _numbers(value: PyTree) -> jax.Array:

@@ -1,8 +1,10 @@
-"""Student's quantiles, for degrees of freedom that may be traced."""
+"""Student's quantiles and F's tail, for degrees of freedom that may be traced."""
 
 from functools import cache
 from statistics import NormalDist
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.arrays import Array, namespace
@@ -10,6 +12,8 @@ from jaxstrat._base.arrays import Array, namespace
 _TABLE = 2048
 # Past this, a quantile's square would overflow in the sums that it goes into.
 _MOST_EXPONENT = 200
+# Past this, F is χ² to more digits than the incomplete beta function keeps.
+_MANY = 1e6
 
 
 def two_sided_quantile(level: float, dof: Array | None) -> Array:
@@ -30,6 +34,18 @@ def _table(tail: float) -> list[float]:
     from scipy.special import stdtrit
 
     return (-stdtrit(np.arange(1, _TABLE + 1), tail)).tolist()
+
+
+def f_tail(f: jax.Array, above: Array, below: Array | None) -> jax.Array:
+    """P(F > f). With None for the degrees of freedom `below`, F is a χ² over those `above`."""
+    from jax.scipy.special import betainc, gammaincc
+
+    by_chi_square = gammaincc(above / 2, above * f / 2)
+    if below is None:
+        return by_chi_square
+    finite = jnp.minimum(below, _MANY)
+    by_f = betainc(finite / 2, above / 2, finite / (finite + above * f))
+    return jnp.where(below < _MANY, by_f, by_chi_square)
 
 
 def student_from_normal(z: Array, dof: Array) -> Array:

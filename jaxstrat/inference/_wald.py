@@ -5,19 +5,16 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxstrat._base.arrays import Array, float64, returned, tracing
+from jaxstrat._base.arrays import Array, float64, over_batch, returned, tracing
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._curve import Curve
 from jaxstrat.inference._delta import Estimate
 from jaxstrat.inference._intervals import Spread
+from jaxstrat.inference._p_values import reached
+from jaxstrat.inference._student import f_tail
 
-# Bisections, each of which gains one bit.
-_HALVINGS = 60
-# Past this, F is χ² to more digits than the incomplete beta function keeps.
-_MANY = 1e6
 # The share by which the covariance is shrunk, for each restriction per unit. Less lets tests reject
 # too often when the errors have short tails, and more costs power.
 _SHRINKAGE = 3.0
@@ -42,13 +39,10 @@ def wald_test(estimate: Estimate) -> WaldTest:
     *batch, k, p = estimate._jacobian.shape
     if k > p:
         raise InputError(_redundant(k))
-    test = _of_one
-    for _ in batch:
-        test = jax.vmap(test)
     value = estimate.value.reshape(*batch, k)
     with float64():
         given = value, estimate.cov, estimate._jacobian, estimate._spread, estimate._curve
-        statistic, p_value = returned(test(*given))
+        statistic, p_value = returned(over_batch(_of_one, batch)(*given))
     known = not tracing() and not batch and np.isfinite(estimate.cov @ value).all()
     if known and np.isnan(statistic):
         raise InputError(_redundant(k))
@@ -74,27 +68,15 @@ def _of_one(
         if curve is not None:
             down, up = curve.straighten(jnp.stack([jnp.abs(value)] * 2, axis=-1)).T
             value = jnp.where(value > 0, down, -up)
-        reached = _reached(value @ inverse @ rows, value @ inverse @ value, spread)
-        p_value = _hotelling_tail(reached**2, k, dof)
+        # This combination of the restrictions speaks most against the hypothesis.
+        row, distance = value @ inverse @ rows, value @ inverse @ value
+        quantile = reached(lambda q: spread.combined_margins(row[None], q)[0, 0], distance)
+        p_value = _hotelling_tail(quantile**2, k, dof)
         if k > 1 and (units := spread.guard.units) is not None:
             p_value = jnp.maximum(p_value, _with_steadier_cov(value, cov, rows, spread, units))
         # The function can't reach 0 at all.
         p_value = jnp.where(jnp.isinf(value).any(), 0.0, p_value)
     return jnp.where(definite, statistic, jnp.nan), jnp.where(definite, p_value, jnp.nan)
-
-
-def _reached(row: jax.Array, value: jax.Array, spread: Spread) -> jax.Array:
-    """The quantile at which the interval of `row @ θ`, whose value is its variance, reaches 0.
-
-    That combination of the restrictions is the one that speaks most against the hypothesis.
-    """
-
-    def halve(_: int, bounds: jax.Array) -> jax.Array:
-        middle = bounds.mean()
-        reaches = spread.combined_margins(row[None], middle)[0, 0] >= value
-        return bounds.at[reaches.astype(int)].set(middle)
-
-    return lax.fori_loop(0, _HALVINGS, halve, jnp.array([0.0, jnp.sqrt(value)])).mean()
 
 
 def _with_steadier_cov(
@@ -111,16 +93,8 @@ def _with_steadier_cov(
     ratio = inverse @ cov
     mean, dof = jnp.trace(ratio), units - len(spread.cov) if spread.dof is None else spread.dof
     terms = mean**2 / (ratio * ratio.T).sum()
-    return _f_tail(value @ inverse @ value / mean, terms, jnp.maximum(dof, 1))
+    return f_tail(value @ inverse @ value / mean, terms, jnp.maximum(dof, 1))
 
 
 def _hotelling_tail(statistic: jax.Array, k: int, dof: Array) -> jax.Array:
-    return _f_tail(statistic / k * (1 - (k - 1) / dof), k, dof - k + 1)
-
-
-def _f_tail(f: jax.Array, above: Array, below: Array) -> jax.Array:
-    from jax.scipy.special import betainc, gammaincc
-
-    finite = jnp.minimum(below, _MANY)
-    by_f = betainc(finite / 2, above / 2, finite / (finite + above * f))
-    return jnp.where(below < _MANY, by_f, gammaincc(above / 2, above * f / 2))
+    return f_tail(statistic / k * (1 - (k - 1) / dof), k, dof - k + 1)
