@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import io
 import json
 import os
@@ -18,6 +19,10 @@ from jaxstrat._version import __version__
 
 _EXAMPLE = 'jaxstrat fit reviews.csv "human ~ length + C(topic)" --model logistic --strata judge'
 _FILE_OPTIONS = ("sep", "decimal", "encoding", "header_row", "sheet")
+_NEEDS = {
+    "by": ("marginal_effects", "average_predictions", "outcome_means"),
+    "at": ("marginal_effects", "average_predictions"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # for a console that lacks a letter
-    options = vars(_parser().parse_args(argv))
+    parser = _parser()
+    options = vars(parser.parse_args(argv))
+    for name, partners in _NEEDS.items():
+        if options[name] and not any(options[partner] for partner in partners):
+            needed = " or ".join(f"`{partner}`" for partner in partners)
+            parser.error(_one_line(f"`{name}` has no meaning without {needed}", options))
 
     def tell(kind: str, message: object) -> None:
         print(f"jaxstrat: {kind}: {_one_line(str(message), options)}", file=sys.stderr)
@@ -56,6 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _fit(options: dict[str, Any]) -> str:
     from jaxstrat.frames import fit_formula
     from jaxstrat.frames._files import read_file
+    from jaxstrat.frames._requests import Requests
 
     _use_compilation_cache()
     level, as_json = options.pop("level"), options.pop("json")
@@ -63,17 +74,20 @@ def _fit(options: dict[str, Any]) -> str:
     options["data"] = read_file(options.pop("file"), **layout)
     options["model"] = _model(options["model"])
     learning = options["learn"] is not None
-    for name in "strata", "calibrate", "learn":
+    for name in "strata", "calibrate", "learn", "by":
         options[name] = _columns(options[name], options["data"].names)
     options["learn"] = options["learn"] or learning
     for name in "pool", "marginal":
         if isinstance(options[name], str):
             # Where the table lies differs from file to file; how they were saved seldom does.
             options[name] = read_file(options[name], **layout | {"header_row": None, "sheet": None})
+    requests = Requests(*(options.pop(field.name) for field in dataclasses.fields(Requests)))
     fit = fit_formula(**options)
     if as_json:
-        return json.dumps(fit.to_dict(level), indent=2, allow_nan=False)
-    return "\n".join(map(_printable, fit.summary(level).splitlines()))
+        stored = fit.to_dict(level) | requests.as_dict(fit, level)
+        return json.dumps(stored, indent=2, allow_nan=False)
+    text = "\n\n".join([fit.summary(level), *requests.as_text(fit, level)])
+    return "\n".join(map(_printable, text.splitlines()))
 
 
 def _columns(given: list[str | None] | None, names: list[str]) -> list[str] | None:
@@ -156,6 +170,19 @@ def _pairs_or_file(text: str) -> dict[str, float] | str:
     return _pairs(text) if "=" in text and not os.path.exists(text) else text
 
 
+def _values(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.partition("=")
+    if not name.strip() or not all(_list(values)):
+        raise argparse.ArgumentTypeError(f"expected a name and values, like x=1,2, not {text!r}")
+    return name.strip(), _list(values)
+
+
+def _penalty(text: str) -> float | str:
+    with contextlib.suppress(ValueError):
+        return text if text == "firth" else float(text)
+    raise argparse.ArgumentTypeError(f"expected a number or the word firth, not {text!r}")
+
+
 def _level(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 < float(text) < 1:
@@ -197,12 +224,13 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--model",
         default="logistic",
-        help="logistic (the default), probit, linear, poisson, mean, softmax, ordinal, "
-        "or file.py:name for your own",
+        help="logistic (the default), probit, linear, poisson, negative_binomial, quantile, cox, "
+        "mean, softmax, ordinal, or file.py:name for your own",
     )
     add("--event", metavar="VALUE", help="which of the outcome's two values counts as 1")
     add("--levels", type=_list, metavar="A,B,C", help="the outcome's classes, in order")
-    add("--penalty", type=float, default=0.0, metavar="NUMBER", help="a ridge penalty")
+    add("--tau", type=_level, help="which quantile, for --model quantile (default: 0.5)")
+    add("--penalty", type=_penalty, default=0.0, help="a number for a ridge penalty, or firth")
 
     add = fit.add_argument_group("what the unlabeled rows tell (choose one)").add_argument
     add(
@@ -230,6 +258,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--groups", metavar="COLUMN", help="rows that are not independent share a group")
     add("--base-weights", metavar="COLUMN", help="1 / each row's chance of being labeled")
     add("--min-count", type=int, metavar="N", help="merge strata due fewer labels (default: 5)")
+
+    add = fit.add_argument_group("further answers, after the summary").add_argument
+    add("--p-values", action="store_true", help="the coefficients with their p-values")
+    add("--exponentiate", action="store_true", help="as odds, rate or hazard ratios; contrasts too")
+    add("--contrast", action="append", metavar="TEXT", help='such as "a - b"; may be repeated')
+    add("--marginal-effects", action="store_true", help="of each variable, over the target")
+    add("--average-predictions", action="store_true", help="of the model, over the target")
+    add("--outcome-means", action="store_true", help="which hold even if the model is wrong")
+    add("--by", action="append", metavar="COLUMN", help="those three by subgroup; or several: a,b")
+    add("--at", action="append", type=_values, metavar="X=1,2", help="give every row these values")
+    add("--simultaneous", action="store_true", help="each table's intervals hold all at once")
 
     add = fit.add_argument_group("the output").add_argument
     add("--level", type=_level, default=0.95, help="of the intervals (default: 0.95)")

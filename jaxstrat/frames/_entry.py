@@ -1,25 +1,23 @@
 """A formula and a table in, a named fit out: read the columns, then call `fit`."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxstrat._base.errors import InputError
-from jaxstrat._fitting.entry import fit_named_rows
 from jaxstrat.frames import _formula, _weighting
 from jaxstrat.frames._coding import Coding
-from jaxstrat.frames._features import by_learning
 from jaxstrat.frames._files import load
 from jaxstrat.frames._formula_fit import FormulaFit
 from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._models import Family, outcome_kind
 from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._outcome import Outcome, read_outcome
+from jaxstrat.frames._sampling import Sampling
 from jaxstrat.frames._totals import check_for_totals
 from jaxstrat.models._model import Model
-from jaxstrat.weighting._importance import importance_weights
 
 
 def fit_formula(
@@ -38,6 +36,7 @@ def fit_formula(
     base_weights: str | None = None,
     event: Any = None,
     levels: Sequence[Any] | None = None,
+    tau: float | None = None,
     min_count: int | None = None,
     penalty: Any = 0.0,
     covariance: str = "jackknife",
@@ -49,8 +48,9 @@ def fit_formula(
     Args:
         formula: Such as "human ~ length + C(topic)", in formulaic's grammar.
         data: A data frame, a dict of columns, or the path of a CSV, TSV, Parquet or xlsx file.
-        model: "logistic", "probit", "linear", "poisson", "mean", "softmax", "ordinal", or a
-            `Model`, whose `x` is one row of the formula's columns.
+        model: "logistic", "probit", "linear", "poisson", "negative_binomial", "quantile", "cox",
+            "mean", "softmax", "ordinal", or a `Model`, whose `x` is one row of the formula's
+            columns. "cox" takes the outcome `Surv(time, event)`.
         strata: One column or several, to post-stratify on.
         predictions: In place of `strata`, a column of another system's guesses at the outcome.
         calibrate: In place of either, one column or several whose means the weights must match.
@@ -64,8 +64,9 @@ def fit_formula(
         base_weights: A column with the inverse of each labeled row's chance of being labeled.
         event: Which of an outcome's two values counts as 1. By default, yes or true.
         levels: The outcome's classes in order, for "softmax", "ordinal" or a `Model`.
+        tau: For "quantile", which one. By default it is 0.5, the median.
         min_count: As in `post_stratify`.
-        penalty: As in `fit`, except that a built-in model's intercepts are left free.
+        penalty: As in `fit`, except that a built-in model's intercepts are left free by a ridge.
         covariance: "jackknife" or "plugin".
     """
     learn = None if learn is False else learn
@@ -73,12 +74,12 @@ def fit_formula(
     features = [] if learn is True else column_names(learn, "learn")
     strata, calibrate = column_names(strata, "strata"), column_names(calibrate, "calibrate")
     weighted = bool(strata or predictions or calibrate or learn)
-    kind, table, notes = outcome_kind(model), load(data, "the table"), Notes()
+    kind, table, notes = outcome_kind(model), load(data, "the table").snapshot(), Notes()
     if isinstance(marginal, Mapping | pd.Series):
         marginal = _weighting.as_marginal(marginal, strata)
-    marginal = None if marginal is None else load(marginal, "the marginal")
+    marginal = None if marginal is None else load(marginal, "the marginal").snapshot()
     if pool is not None:
-        pool = load(pool, "the pool")
+        pool = load(pool, "the pool").snapshot()
     elif weighted and marginal is None and means is None:
         pool = table
     for given in [table] if pool is None or pool is table else [table, pool]:
@@ -90,41 +91,36 @@ def fit_formula(
     outcome = read_outcome(left, table, kind, event, levels, notes)
     source = _weighting.LabeledTable(table, outcome.labeled, pool, notes)
     coding = Coding.learn(terms, table, source.labeled, notes)
-    family = Family.of(model, coding.names, outcome.classes)
+    family = Family.of(model, coding.names, outcome.classes, tau)
+    family = family.with_offset() if coding.offsets else family
     x = family.features(coding.matrix(table, source.labeled))
-    y = family.labels(outcome.values[source.labeled])
     coding.report_new_levels(table if pool is None else pool, notes)
 
-    base = None if base_weights is None else _weighting.base_weights(source, base_weights)
-    weighting = None
-    if strata:
-        weighting = _weighting.by_strata(source, strata, marginal, min_count, base)
-    elif calibrate:
-        weighting = _weighting.by_calibration(source, calibrate, means, base)
-    elif predictions is not None:
-        weighting = _weighting.by_predictions(source, predictions, outcome, coding, family, base)
-    elif learn:
-        weighting = by_learning(source, features, coding, family, base)
-    elif base is not None:
-        weighting = importance_weights(base)
-    options = family.options(x, y, penalty) | {"covariance": covariance}
-    if groups is not None:
-        options["groups"], options["pool_groups"] = _weighting.groups(source, groups)
+    sampling = Sampling(
+        source=source,
+        outcome=outcome,
+        strata=strata,
+        calibrate=calibrate,
+        predictions=predictions,
+        learn=features if learn else None,
+        marginal=marginal,
+        means=copy.copy(means),
+        min_count=min_count,
+        base=None if base_weights is None else _weighting.base_weights(source, base_weights),
+        groups=None if groups is None else _weighting.groups(source, groups),
+        covariance=covariance,
+    )
+    y, weighting = sampling.labels(family), sampling.weighting(family, coding.matrix)
+    options = family.options(x, y, penalty)
 
     notes.remarks += _remarks(source, outcome, family, weighted)
+    if family.name == "quantile":
+        notes.remarks.append(f"The model is for the {tau or 0.5:g} quantile of {outcome.name}.")
     # Before the fit, which may fail for one of the caveats.
     told = tell([notes, *(t.notes for t in (table, source.other_pool, marginal) if t is not None)])
-    rows = np.flatnonzero(outcome.labeled)
-    try:
-        fit = fit_named_rows(lambda i: table.row(rows[i]), family.model, x, y, weighting, **options)
-    except InputError as error:
-        if (message := str(error)).startswith("`y`"):  # which the user knows by its column's name
-            remedy = f"Correct it, or choose another `model` than {family.name}"
-            remedy += ", or name the `event`." if len(np.unique(y)) == 2 else "."
-            error.args = (f"The outcome {quote(outcome.name)}{message[3:]} {remedy}",)
-        raise
+    fit = sampling.fit(family, x, y, weighting, **options)
     classes = None if outcome.classes is None else tuple(outcome.classes)
-    return FormulaFit(fit, formula, classes, coding, family, told)
+    return FormulaFit(fit, formula, classes, coding, family, told, sampling)
 
 
 def _remarks(

@@ -64,7 +64,7 @@ class Expression:
             raise InputError(f"The term {quote(self.text)} names no column. Correct or drop it.")
         with running_formula(f"Can't evaluate {quote(self.text)}"):
             values = self._run(inputs, first)
-            whole = _as_columns(values)
+            whole = as_columns(values)
         if not whole or any(np.shape(column) != (len(inputs[0]),) for column in whole):
             raise InputError(f"{quote(self.text)} must give one value for each row.")
         if not self._is_function_of_a_row(inputs, whole):
@@ -120,7 +120,7 @@ class Expression:
             taken = [c.iloc[r].reset_index(drop=True) for c, r in zip(inputs, probe, strict=True)]
             try:
                 with running_formula(self.text):
-                    part = _as_columns(self._run(taken))
+                    part = as_columns(self._run(taken))
             except InputError:
                 return probe is probes[-1]  # made-up rows may be ones that the term can't take
             if [np.shape(column) for column in part] != [probe[0].shape] * len(whole):
@@ -145,10 +145,10 @@ def unwrap(values: Any) -> Any:
     return values.__wrapped__ if isinstance(values, FactorValues) else values
 
 
-def _as_columns(values: Any) -> list[np.ndarray]:
+def as_columns(values: Any) -> list[np.ndarray]:
     values = unwrap(values)
     if isinstance(values, Mapping):
-        return [column for part in values.values() for column in _as_columns(part)]
+        return [column for part in values.values() for column in as_columns(part)]
     array = np.asarray(values)
     return list(array.T) if array.ndim == 2 else [array]
 

@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._messages import Notes, listing, point_out_twins, quote
-from jaxstrat.frames._models import Family
 from jaxstrat.frames._table import Column
 from jaxstrat.frames._text import TRUTH
 from jaxstrat.frames._variables import disguised_numbers
@@ -37,8 +35,7 @@ class _Features(NamedTuple):
 def by_learning(
     source: LabeledTable,
     names: Sequence[str],
-    coding: Coding,
-    family: Family,
+    pool_x: np.ndarray | None,
     base: np.ndarray | None,
 ) -> Weighting:
     """Learn from the formula's own columns and from those `names`."""
@@ -53,14 +50,13 @@ def by_learning(
                 "a word in it."
             )
     width = sum(features.width for features in coded)
-    if not width and family.name == "mean":
+    if not width and pool_x is None:
         raise InputError("A mean has no terms to learn from, so `learn` must name useful columns.")
     if width * len(pool) > _MOST_NUMBERS:
         raise InputError(
             f"`learn` would make {width:,} features for each of {len(pool):,} rows, and the limit "
             f"is {_MOST_NUMBERS:,} numbers. Name fewer text columns, or give a smaller `pool`."
         )
-    pool_x = family.features(coding.matrix(pool))
     if not width:
         return learned(pool_x=pool_x, base_weights=base)
     own, theirs = (

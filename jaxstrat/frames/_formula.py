@@ -1,5 +1,6 @@
 """Parse a formula into its outcome and its terms, and find how wide it would expand."""
 
+import ast
 import itertools
 import math
 import re
@@ -21,6 +22,7 @@ MAX_COLUMNS = 1000
 INTERCEPT = "Intercept"
 _MAX_PRODUCTS = 100_000  # formulaic forms every ordered product of a power, then drops repeats
 _SHAPE = 'A formula has one outcome, a tilde, then the terms, such as "y ~ x + C(topic)".'
+_CALLS = {"offset": "one argument", "Surv": "a time and an event, in that order and unnamed"}
 
 
 class Terms(NamedTuple):
@@ -28,11 +30,17 @@ class Terms(NamedTuple):
 
     formula: SimpleFormula
     expressions: list[Expression]
+    offsets: list[Expression]
 
 
-def parse(
-    formula: str, table: Table, reserved: Iterable[str], notes: Notes
-) -> tuple[Expression, Terms]:
+class Left(NamedTuple):
+    """The left side: an outcome, or the event and the time of `Surv(time, event)`."""
+
+    outcome: Expression
+    time: Expression | None = None
+
+
+def parse(formula: str, table: Table, reserved: Iterable[str], notes: Notes) -> tuple[Left, Terms]:
     """The outcome and the terms. A `.` stands for the columns not in the outcome or `reserved`."""
     if not isinstance(formula, str):
         raise InputError(f"The formula must be text, not a {type(formula).__name__}. {_SHAPE}")
@@ -43,8 +51,8 @@ def parse(
         safe = _with_aliases(formula, table)
         tree = parser.get_ast(safe)
         _count_terms(tree, len(free), notes)
-        outcome = _outcome(tree, formula, table)
-        used = {table.column(use.name).name for use in outcome.uses}
+        left = _left(tree, formula, table)
+        used = {table.column(use.name).name for part in left if part for use in part.uses}
         if clash := [table.names[i] for i in taken if table.names[i] in used]:
             raise InputError(
                 f"Column {quote(clash[0])} is the outcome, so it can't also set the weights or "
@@ -55,7 +63,8 @@ def parse(
         spelled = {table.column(_code.restore(name, "")).name: name for name in names}
         dot = [spelled.get(name, _as_term(name)) for name in free if name not in used]
         right = parser.get_terms(safe, context={"__formulaic_variables_available__": dot}).rhs
-        return outcome, _terms(list(right), table)
+        _check_offsets(safe, list(right))
+        return left, _terms(list(right), table)
     except InputError:
         raise
     except Exception as error:  # formulaic's own, and Python's for the code inside a term
@@ -89,7 +98,40 @@ def _expression(factor: Factor, table: Table) -> Expression:
     return Expression(_code.restore(factor.expr), uses, code)
 
 
-def _outcome(tree: Any, formula: str, table: Table) -> Expression:
+def _arguments(factor: Factor, function: str, count: int) -> list[Factor] | None:
+    """The arguments of a factor that is a call of `function`, or None if it is something else."""
+    if factor.eval_method is not Factor.EvalMethod.PYTHON:
+        return None
+    call = ast.parse(factor.expr, mode="eval").body
+    if not isinstance(call, ast.Call) or ast.unparse(call.func) != function:
+        return None
+    if len(call.args) != count or call.keywords:
+        raise InputError(
+            f"In {quote(_code.restore(factor.expr))}, {function} takes {_CALLS[function]}."
+        )
+    return [
+        Factor(ast.unparse(node), eval_method="lookup" if type(node) is ast.Name else "python")
+        for node in call.args
+    ]
+
+
+def _check_offsets(formula: str, terms: Sequence[Term]) -> None:
+    """Each must be a term by itself. formulaic would drop one that is subtracted."""
+    alone = {term.factors[0] for term in terms if len(term.factors) == 1}
+    crossed = {factor for term in terms if len(term.factors) > 1 for factor in term.factors}
+    kept = {ast.dump(ast.parse(f.expr)) for f in alone - crossed if _arguments(f, "offset", 1)}
+    for token in tokenize(formula):
+        if token.kind is Token.Kind.PYTHON:
+            tree = ast.parse(token.token.strip())
+            calls = [ast.unparse(n.func) for n in ast.walk(tree) if isinstance(n, ast.Call)]
+            if calls.count("offset") > (ast.dump(tree) in kept):
+                raise InputError(
+                    f"Can't use {quote(_code.restore(token.token))} there. An offset is added to "
+                    "the terms by itself, with any arithmetic inside it, as in offset(-2 * z)."
+                )
+
+
+def _left(tree: Any, formula: str, table: Table) -> Left:
     sides = list(tree.args) if isinstance(tree, ASTNode) and tree.operator.symbol == "~" else []
     if len(sides) == 2 and isinstance(sides[0], ASTNode):
         # To formulaic, `y - x` and `y**2` are sets of terms, and both come to y.
@@ -98,13 +140,17 @@ def _outcome(tree: Any, formula: str, table: Table) -> Expression:
             "the arithmetic inside I(), as in I(after - before) ~ x."
         )
     if len(sides) == 2 and sides[0].kind is not Token.Kind.VALUE:
-        outcome = _expression(sides[0].to_factor(), table)
-        if outcome.uses:
-            return outcome
+        factor = sides[0].to_factor()
+        parts = [_expression(f, table) for f in _arguments(factor, "Surv", 2) or [factor]]
+        if all(part.uses for part in parts):
+            return Left(*reversed(parts))
     raise InputError(f"Can't find the outcome in {quote(formula)}. {_SHAPE}")
 
 
 def _terms(terms: Sequence[Term], table: Table) -> Terms:
+    inside = {term: _arguments(term.factors[0], "offset", 1) for term in terms}
+    offsets = [_expression(found[0], table) for found in inside.values() if found]
+    terms = [term for term in terms if not inside[term]]
     factors = dict.fromkeys(factor for term in terms for factor in term.factors)
     constants = {f.expr for f in factors if f.eval_method is Factor.EvalMethod.LITERAL}
     expressions = {f: _expression(f, table) for f in factors if f.expr not in constants}
@@ -115,7 +161,7 @@ def _terms(terms: Sequence[Term], table: Table) -> Terms:
             expressions[factor] = Expression(f"`{expression.text}`", expression.uses)
     lookups = {factor: Factor(expression.text) for factor, expression in expressions.items()}
     formula = SimpleFormula([Term(lookups.get(f, f) for f in term.factors) for term in terms])
-    return Terms(formula, list(expressions.values()))
+    return Terms(formula, list(expressions.values()), offsets)
 
 
 def _count_terms(node: Any, dot: int, notes: Notes) -> int:

@@ -1,9 +1,10 @@
 """The result of `fit_formula`: a `Fit` that knows its table."""
 
+import copy
 import html
 import textwrap
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,16 +14,26 @@ import pandas as pd
 from jaxstrat._base.console import printable
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
+from jaxstrat.frames._answers import LOGARITHM, as_frame, mapped_back
+from jaxstrat.frames._averages import Averages
 from jaxstrat.frames._coding import Coding
+from jaxstrat.frames._contrast import estimate_contrasts
 from jaxstrat.frames._files import load
+from jaxstrat.frames._means import subgroup_means
 from jaxstrat.frames._messages import tell
-from jaxstrat.frames._models import Family
+from jaxstrat.frames._models import Family, Predictor
+from jaxstrat.frames._options import column_names
 from jaxstrat.frames._report import COLUMNS, FormulaReport, from_dict
+from jaxstrat.frames._sampling import Sampling
+from jaxstrat.frames._target import Target
+from jaxstrat.models._model import as_pytree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FormulaFit:
     """A fit to a table. It also has the members of its `Fit`, such as `coef` and `conf_int`.
+
+    It keeps the table for averages and means. A pickle leaves the table out.
 
     Attributes:
         fit: The `Fit` of the array call.
@@ -37,6 +48,16 @@ class FormulaFit:
     _coding: Coding
     _family: Family
     _notes: tuple[str, ...]
+    _sampling: Sampling | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sampling": None}
+
+    def __copy__(self) -> "FormulaFit":
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FormulaFit":
+        return replace(self, fit=copy.deepcopy(self.fit, memo))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "fit":
@@ -46,11 +67,113 @@ class FormulaFit:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(name for name in dir(self.fit) if name[0] != "_")]
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """One row per coefficient: `term`, `estimate`, `std_error`, `lower`, `upper`, `gain`."""
+    def tidy(
+        self,
+        level: float = 0.95,
+        *,
+        exponentiate: bool = False,
+        simultaneous: bool = False,
+        p_values: bool = False,
+    ) -> pd.DataFrame:
+        """One row per coefficient: `term`, `estimate`, `std_error`, `lower`, `upper`, `gain`.
+
+        Args:
+            level: The intervals' confidence level.
+            exponentiate: Give exp of each coefficient: an odds, rate or hazard ratio. The p-value
+                is then for a ratio of 1.
+            simultaneous: The intervals hold all at once. The p-values stay those of single rows.
+            p_values: Add the column `p_value`, as either option above does too.
+        """
         fit = self.fit
-        columns = fit.names, fit.coef, fit.se, *fit.conf_int(level).T, fit.gain
-        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+        ends = fit.conf_int(level, simultaneous=simultaneous).T
+        columns = fit.names, fit.coef, fit.se, *ends, fit.gain
+        frame = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+        if p_values or exponentiate or simultaneous:
+            frame["p_value"] = fit.p_values
+        return self._exponentiated(frame) if exponentiate else frame
+
+    def contrast(
+        self,
+        contrasts: str | Sequence[str] | Mapping[str, str],
+        *,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Combinations of the coefficients, with the columns of `tidy` and `p_value`.
+
+        Args:
+            contrasts: Such as "a - b" or "(a + b) / 2 = 1", in the names that `tidy` shows. Give
+                several as a list, or as a mapping from a name for each.
+            level, exponentiate, simultaneous: As in `tidy`.
+        """
+        frame = as_frame(estimate_contrasts(self.fit, contrasts), level, simultaneous)
+        return self._exponentiated(frame) if exponentiate else frame
+
+    def marginal_effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        data: Any = None,
+        function: Callable[[Any, Any], Any] | None = None,
+        level: float = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """How the prediction changes with each variable, on average over the target.
+
+        A number gets the slope, through every term that it is in. A variable with levels gets the
+        change from its first level to each other one.
+
+        Args:
+            variables: Columns that the formula reads. By default, all of them.
+            by, at, data, function, level, simultaneous: As in `average_predictions`.
+        """
+        names = column_names(variables, "variables")
+        return self._averages(by, at, data, function).effects(names, level, simultaneous)
+
+    def average_predictions(
+        self,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        data: Any = None,
+        function: Callable[[Any, Any], Any] | None = None,
+        level: float = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """The mean of `predict` over the target, with the columns of `tidy` and `p_value`.
+
+        The target's rows are the pool's, or if there is none that has the formula's columns, the
+        labeled rows under their weights. The standard errors allow for those rows being a sample.
+
+        Args:
+            by: Columns whose subgroups each get their own average.
+            at: For some of the formula's variables, a value or a list of them to give every row.
+            data: Other rows to average over. They are taken as fixed, and add no noise.
+            function: As in `predict`.
+            level, simultaneous: As in `tidy`.
+        """
+        return self._averages(by, at, data, function).predictions(level, simultaneous)
+
+    def means(
+        self,
+        by: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """The outcome's mean in each subgroup of the target, whether or not the model is right.
+
+        It is a new fit with the same weighting and groups. Three classes or more get their shares.
+
+        Args:
+            by: Columns whose combinations of values are the subgroups.
+            level, simultaneous: As in `tidy`.
+        """
+        sampling, names = self._with_table("Fit it again."), column_names(by, "by")
+        return subgroup_means(sampling, list(self._coding.uses), names, level, simultaneous)
 
     def predict(
         self,
@@ -64,7 +187,8 @@ class FormulaFit:
 
         The interval is for that mean, and not for one new label. It is made on the scale of the
         linear predictor, so that a probability stays between 0 and 1. Softmax and ordinal models
-        give a row for each class's probability, and a column `class`.
+        give a row for each class's probability, and a column `class`. A Cox model gives the hazard
+        relative to that of a row whose terms are all 0.
 
         Args:
             data: The new rows. The result has their index.
@@ -78,10 +202,9 @@ class FormulaFit:
         tell([table.notes])
         if function is None:
             f, back = self._family.prediction(x)
-        elif callable(function):
-            f, back = (lambda params: jax.vmap(function, (None, 0))(params, x)), np.asarray
         else:
-            raise InputError(f"`function` must be a function of (params, x), not {function!r}.")
+            by_row = jax.vmap(_checked(function), (None, 0))
+            f, back = (lambda params: by_row(params, x)), np.asarray
         estimate = self.fit.estimate(f)
         if function is not None and estimate.value.shape != (len(x),):
             raise InputError("`function` must give one number for each row.")
@@ -92,7 +215,7 @@ class FormulaFit:
             index=table.frame.index.repeat(value.size // len(x)),
         )
         if value.ndim == 2:
-            frame.insert(0, "class", self._family.classes * len(x))
+            frame.insert(0, "class", self._family.predicted_classes * len(x))
         return frame
 
     def notes(self) -> list[str]:
@@ -130,4 +253,34 @@ class FormulaFit:
         )
 
     def _title(self) -> str:
-        return f"{self._family.name.capitalize()} model: {self.formula}"
+        return f"{self._family.name.replace('_', ' ').capitalize()} model: {self.formula}"
+
+    def _exponentiated(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if self._family.name == "probit":
+            raise InputError(
+                "A probit coefficient is the logarithm of no ratio, so drop `exponentiate`. The "
+                "logistic model gives odds ratios."
+            )
+        return mapped_back(frame, LOGARITHM)
+
+    def _averages(self, by: Any, at: Any, data: Any, function: Any) -> Averages:
+        fit, coding, family, by = self.fit, self._coding, self._family, column_names(by, "by")
+        predictor = family.predictor() if function is None else Predictor(_checked(function))
+        if data is None:
+            sampling = self._with_table("Give the rows to average over as `data`, or fit it again.")
+            target = Target.of(sampling, fit, coding, by)
+        else:
+            target = Target.fixed(load(data, "the new rows"))
+            tell([target.rows.table.notes])
+        return Averages(fit, coding, family, target, predictor, by, at)
+
+    def _with_table(self, remedy: str) -> Sampling:
+        if self._sampling is None:
+            raise InputError(f"This fit was pickled, which leaves out its table. {remedy}")
+        return self._sampling
+
+
+def _checked(function: Any) -> Callable[[Any, Any], Any]:
+    if not callable(function):
+        raise InputError(f"`function` must be a function of (params, x), not {function!r}.")
+    return as_pytree(function)

@@ -29,6 +29,10 @@ def check_options(options: dict[str, Any]) -> None:
     for name in "marginal", "means":
         if {"pool", name} <= given:
             raise InputError(f"`pool` and `{name}` both describe the target. Give one of them.")
+    if "tau" in given and options["model"] != "quantile":
+        raise InputError(
+            '`tau` has no meaning unless `model` is "quantile". Choose that, or drop it.'
+        )
     if options["covariance"] not in ("jackknife", "plugin"):
         raise InputError(
             f'`covariance` must be "jackknife" or "plugin", not {options["covariance"]!r}.'

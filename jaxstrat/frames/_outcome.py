@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,24 +11,29 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._expression import Expression, unwrap
+from jaxstrat.frames._formula import Left
 from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._text import MISSING, TRUTH, label
 from jaxstrat.frames._variables import infer_all, take
 
-# What a model takes as its label. "any" is for the user's own.
-Kind = Literal["number", "classes", "ordered classes", "any"]
+# What a model takes as its label. The last two are for the user's own.
+Kind = Literal["number", "classes", "ordered classes", "survival", "numbered classes", "any"]
 
 _MOST_CLASSES = 50
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`values` has NaN in the unlabeled rows. With `classes`, a value is a position in them."""
+    """`values` has NaN in the unlabeled rows. With `classes`, a value is a position in them.
+
+    With a `time`, the values say whether the event happened then.
+    """
 
     name: str
     values: np.ndarray
     classes: list[str] | None = None
+    time: np.ndarray | None = None
 
     @property
     def labeled(self) -> np.ndarray:
@@ -56,6 +61,31 @@ def _holds_scores(column: Column, classes: list[str]) -> bool:
 
 
 def read_outcome(
+    left: Left, table: Table, kind: Kind, event: Any, levels: Sequence[Any] | None, notes: Notes
+) -> Outcome:
+    """An empty cell is unlabeled, as is the likes of "NA" if it is no class."""
+    if left.time is None:
+        if kind == "survival":
+            raise InputError('A Cox model needs a formula such as "Surv(time, event) ~ x".')
+        return _single(left.outcome, table, kind, event, levels, notes)
+    if kind not in ("survival", "any"):
+        raise InputError('Surv(time, event) is for `model` "cox", or for a model of your own.')
+    happened = _single(left.outcome, table, "number", event, levels, notes)
+    if (other := happened.labeled & ~np.isin(happened.values, (0, 1))).any():
+        raise InputError(
+            f"In {table.row(int(other.argmax()))}, {quote(happened.name)} is "
+            f"{happened.values[other][0]:g}, and must be 1 for an event or 0 for a censored time. "
+            f"Name the `event`, or write a condition, as in Surv(time, {happened.name} == 2)."
+        )
+    column = _outcome_column(left.time, table, notes)
+    if column.series.dtype.kind in "mM":
+        raise InputError(f"Turn the times in {quote(column.name)} into numbers, such as days.")
+    time = column.numbers()
+    column.require(time, happened.labeled, "A row whose event is filled in needs its time.")
+    return replace(happened, time=time)
+
+
+def _single(
     left: Expression,
     table: Table,
     kind: Kind,
@@ -63,10 +93,12 @@ def read_outcome(
     levels: Sequence[Any] | None,
     notes: Notes,
 ) -> Outcome:
-    """Read the outcome. An empty cell is unlabeled, as is the likes of "NA" if it is no class."""
     column = _outcome_column(left, table, notes)
     if column.series.isna().all() or not (column.stored_as_numbers or column.words()):
         raise InputError(f"No row is labeled: {quote(column.name)} is empty throughout.")
+    if kind == "numbered classes":  # numbers are the codes, and words must be put in order
+        are_codes = column.looks_numeric() or _is_yes_no(column) or event is not None
+        kind = "any" if are_codes or levels is not None else "classes"
     if event is not None and (levels is not None or kind.endswith("classes")):
         raise InputError("`event` is for an outcome with two values. Order classes by `levels`.")
     if levels is not None and kind == "number":

@@ -24,6 +24,7 @@ class FormulaReport:
         classes: As in `FormulaFit`.
         labels: The number of labeled rows.
         level: The confidence level of the intervals.
+        answers: The further tables that the command was asked for, as its JSON has them.
     """
 
     formula: str
@@ -33,6 +34,7 @@ class FormulaReport:
     level: float
     _coefficients: pd.DataFrame = field(repr=False)
     _notes: tuple[str, ...] = field(repr=False)
+    answers: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def tidy(self) -> pd.DataFrame:
         """As `FormulaFit.tidy`, with NaN for a number that was not finite."""
@@ -52,12 +54,17 @@ class FormulaReport:
             "classes": None if self.classes is None else list(self.classes),
             "labels": self.labels,
             "level": self.level,
-            "coefficients": [
-                {key: v if key == "term" or isfinite(v) else None for key, v in row.items()}
-                for row in self._coefficients.to_dict("records")
-            ],
+            "coefficients": plain_records(self._coefficients),
             "notes": self.notes(),
-        }
+        } | ({"answers": self.answers} if self.answers else {})
+
+
+def plain_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows, with None for a number that is not finite."""
+    return [
+        {key: None if isinstance(v, float) and not isfinite(v) else v for key, v in row.items()}
+        for row in table.to_dict("records")
+    ]
 
 
 def from_dict(stored: Any) -> FormulaReport:
@@ -81,6 +88,7 @@ def from_dict(stored: Any) -> FormulaReport:
         classes = None if stored["classes"] is None else tuple(stored["classes"])
         fields = {key: convert(stored[key]) for key, convert in _TYPES.items()}
         notes = tuple(stored["notes"])
+        fields["answers"] = {**stored.get("answers", {})}
         report = FormulaReport(**fields, classes=classes, _coefficients=tidy, _notes=notes)
         # A value of the wrong type doesn't come back as it was stored.
         written = report.to_dict()

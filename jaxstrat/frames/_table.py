@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
@@ -53,6 +53,14 @@ class Table:
     @cached_property
     def names(self) -> list[str]:
         return [label(name) for name in self.frame.columns]
+
+    def snapshot(self) -> Table:
+        """The same table, safe from what its owner may later do to the data frame."""
+        if self.origin == "file":
+            return self
+        # From pandas 3, a shallow copy is made deep only if one of the two is written to.
+        deep = int(pd.__version__.partition(".")[0]) < 3
+        return replace(self, frame=self.frame.copy(deep=deep), _columns={})
 
     def row(self, position: int) -> str:
         index = self.frame.index

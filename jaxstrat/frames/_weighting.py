@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import run_checks
 from jaxstrat._input.containers import key_order
 from jaxstrat.frames._code import Use
-from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._formula import MAX_COLUMNS
 from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._models import Family
@@ -186,12 +185,17 @@ def by_predictions(
     source: LabeledTable,
     name: str,
     outcome: Outcome,
-    coding: Coding,
+    pool_x: np.ndarray | None,
     family: Family,
     base: np.ndarray | None,
 ) -> Weighting:
     """Use a column of guesses at the outcome, in the labeled rows and in the pool."""
     assert source.pool is not None
+    if outcome.time is not None:
+        raise InputError(
+            "One column of `predictions` can't stand for a time and an event. Name it in `learn`, "
+            "`calibrate` or `strata`."
+        )
 
     def read(table: Table, needed: np.ndarray | bool) -> np.ndarray:
         soft = family.name not in ("softmax", "ordinal")
@@ -204,7 +208,6 @@ def by_predictions(
     own = pool if source.other_pool is None else read(source.table, source.labeled)
     both = family.labels(np.concatenate([own[source.labeled], pool]))
     labeled, pool = np.split(both, [len(both) - len(pool)])
-    pool_x = family.features(coding.matrix(source.pool))
     return prediction_powered(labeled, pool_x=pool_x, pool_y_pred=pool, base_weights=base)
 
 
@@ -223,8 +226,15 @@ def base_weights(source: LabeledTable, name: str) -> np.ndarray:
     return weights[source.labeled]
 
 
-def groups(source: LabeledTable, name: str) -> tuple[np.ndarray, np.ndarray | None]:
-    """The groups of the labeled rows and of the pool, numbered alike."""
+class Groups(NamedTuple):
+    """Numbered alike. In `table`, which has all its rows, one without a group stands alone."""
+
+    labeled: np.ndarray
+    pool: np.ndarray | None
+    table: np.ndarray
+
+
+def groups(source: LabeledTable, name: str) -> Groups:
     remedy = "Every row needs a group: give a row that stands alone a group of its own."
     column = source.table.column(name)
     own = column.categories()
@@ -232,10 +242,11 @@ def groups(source: LabeledTable, name: str) -> tuple[np.ndarray, np.ndarray | No
     if column.spelling.twins:  # not for letter case alone, which often tells identifiers apart
         point_out_twins(column.name, own.categories, source.notes)
     codes = own.codes.astype(np.int64)
+    codes = np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
     other = source.other_pool
     if other is None or not other.matches(name):
-        return codes[source.labeled], codes if source.pool is source.table else None
+        return Groups(codes[source.labeled], codes if source.pool is source.table else None, codes)
     theirs = other.column(name).categories(own.categories)
     other.column(name).require(theirs, True, remedy)
     both = own.categories.union(theirs.categories, sort=False)
-    return codes[source.labeled], both.get_indexer(theirs.categories)[theirs.codes]
+    return Groups(codes[source.labeled], both.get_indexer(theirs.categories)[theirs.codes], codes)

@@ -1,0 +1,127 @@
+"""The rows that an average is taken over, and what their being a sample adds to its covariance.
+
+An average of m(x; θ) moves with the estimate of θ, and with the rows. Write z for a row's m less
+the average, and t for its score's effect on the average through θ.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxstrat._base.errors import JaxstratWarning
+from jaxstrat._fitting.single_steps import scores
+from jaxstrat._results.fit import Fit
+from jaxstrat.frames._answers import inverse_J
+from jaxstrat.frames._coding import Coding
+from jaxstrat.frames._formula import INTERCEPT
+from jaxstrat.frames._messages import plural
+from jaxstrat.frames._models import Family
+from jaxstrat.frames._sampling import Sampling
+from jaxstrat.frames._subgroups import Rows
+from jaxstrat.frames._table import Table
+
+
+class Noise(NamedTuple):
+    own: np.ndarray  # the covariance of the averages, if θ were known
+    shared: np.ndarray  # Cov(their part through θ, that part)
+    alone: np.ndarray  # what both would add to the variances, were there only the labeled rows
+
+
+@dataclass(frozen=True)
+class Target:
+    """`rows` with their `weights`, which sum to 1. Without `sampling`, they are taken as fixed."""
+
+    rows: Rows
+    weights: np.ndarray
+    remark: str
+    sampling: Sampling | None = None
+    is_pool: bool = False
+
+    @classmethod
+    def fixed(cls, table: Table) -> "Target":
+        remark = f"Averaged over the {plural(len(table), 'row')} given, which are taken as fixed."
+        return cls(Rows.all_of(table), np.full(len(table), 1 / len(table)), remark)
+
+    @classmethod
+    def of(cls, sampling: Sampling, fit: Fit, coding: Coding, by: list[str]) -> "Target":
+        """The pool if it has all the values, or else the labeled rows under the fit's weights."""
+        source = sampling.source
+        pool = source.table if fit._description.weighting is None else source.pool
+        if pool is not None and _is_complete(pool, coding, by):
+            remark = f"Averaged over the {plural(len(pool), 'row')} of {pool.name}."
+            return cls(Rows.all_of(pool), np.full(len(pool), 1 / len(pool)), remark, sampling, True)
+        remark = f"Averaged over the {plural(int(fit.n), 'labeled row')}, under the fit's weights"
+        remark += "." if pool is None else f", since {pool.name} lacks some of the values."
+        return cls(Rows(source.table, source.labeled), fit.weights, remark, sampling)
+
+    @property
+    def labeled(self) -> Rows:
+        assert self.sampling is not None
+        return Rows(self.sampling.source.table, self.sampling.source.labeled)
+
+    def noise(
+        self, fit: Fit, z: sparse.csr_array, labeled_z: sparse.csr_array, t: np.ndarray
+    ) -> Noise:
+        """`z` has a row for each of `rows`, and the other two for each labeled row."""
+        w = fit.weights
+        own, shared = self._of_pool(w, z, labeled_z, t) if self.is_pool else self._weighted(z, t)
+        alone = w @ (labeled_z * labeled_z + 2 * labeled_z * t) / fit.n
+        return Noise(own, shared, alone if fit.dof is None else np.where(alone, np.nan, 0.0))
+
+    def _of_pool(
+        self, w: np.ndarray, z: sparse.csr_array, labeled_z: sparse.csr_array, t: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """V(z)/N and Cov(t, z)/N, whatever the weighting.
+
+        The estimate is the fit to the whole pool, were it all labeled, plus an error of labeling.
+        Only the first moves with the pool's z, and it does so through the whole scores.
+        """
+        assert self.sampling is not None
+        effects, labeled_effects = z / z.shape[0], labeled_z / z.shape[0]
+        if (groups := self.sampling.groups) is not None:
+            in_pool = groups.table if self.rows.table is self.labeled.table else groups.pool
+            if in_pool is not None:
+                size = max(groups.labeled.max(), in_pool.max()) + 1
+                effects = sparse.csr_array(indicators(in_pool, size).T @ effects)
+                labeled_effects = effects[groups.labeled]
+        return (effects.T @ effects).toarray(), (t * w[:, None]).T @ labeled_effects
+
+    def _weighted(self, z: sparse.csr_array, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both are means under the fit's weights, so a fit of means gives their covariance."""
+        assert self.sampling is not None
+        k, both = t.shape[1], np.hstack([z.toarray(), t])
+        if not both[:, :k].any():
+            return np.zeros((k, k)), np.zeros((k, k))
+        mean, weighting = (
+            Family.of("mean", [INTERCEPT], None),
+            self.sampling.weighting_without_model(),
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", JaxstratWarning)  # the fit has given those that matter
+            cov = np.nan_to_num(self.sampling.fit(mean, None, both, weighting).cov)
+        return cov[:k, :k], cov[k:, :k]
+
+
+def row_effects(fit: Fit, sampling: Sampling, coding: Coding, family: Family) -> np.ndarray:
+    """−J⁻¹(g − ḡ), for each labeled row."""
+    x = family.features(coding.matrix(sampling.source.table, sampling.source.labeled))
+    g = scores(family.model, fit.params, x, sampling.labels(family))
+    return (fit.weights @ g - g) @ inverse_J(fit).T
+
+
+def indicators(codes: np.ndarray, size: int) -> sparse.csr_array:
+    """A row for each code, with a 1 in that column. A code of −1 has none."""
+    (rows,) = np.nonzero(codes >= 0)
+    return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape=(len(codes), size))
+
+
+def _is_complete(table: Table, coding: Coding, by: list[str]) -> bool:
+    if not all(table.matches(name) for name in [*coding.uses, *by]):
+        return False
+    values = [variable.read(table) for variable in coding.variables.values()]
+    values += [table.column(name).categories() for name in by]
+    return not any(pd.isna(column).any() for column in values)
