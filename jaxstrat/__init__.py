@@ -13,7 +13,7 @@ from jaxstrat._results.fit import Fit
 from jaxstrat._version import __version__
 from jaxstrat.inference._delta import Estimate
 from jaxstrat.inference._wald import WaldTest
-from jaxstrat.models._model import Model
+from jaxstrat.models._model import Equations, JointModel, Model
 from jaxstrat.simulation._asymptotics import Limit, asymptotics
 from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._replicate import replicate
@@ -37,6 +37,7 @@ if _TYPE_CHECKING:
 __all__ = [
     "LBFGS",
     "Clusters",
+    "Equations",
     "Estimate",
     "Fit",
     "FitError",
@@ -46,6 +47,7 @@ __all__ = [
     "InputError",
     "JaxstratError",
     "JaxstratWarning",
+    "JointModel",
     "LearnedReport",
     "Limit",
     "Model",

@@ -1,4 +1,4 @@
-"""Inverses of symmetric matrices that don't depend on the units of the parameters."""
+"""Inverses of matrices that don't depend on the units of the parameters."""
 
 import jax
 import jax.numpy as jnp
@@ -89,6 +89,39 @@ def generalized_inverse(matrix: jax.Array, tolerance: float = tolerances.REDUNDA
     """The inverse on the columns that earlier ones don't explain, and zero on the others."""
     unit = _unit(matrix)
     return _sweep(matrix * unit, tolerance) * unit
+
+
+def invert_any(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The inverse of a matrix that need not be symmetric, and whether it is far from singular."""
+    inverse = _pivoted_inverse(matrix)
+    # Like the variance inflation factors, these don't depend on the units of rows or columns.
+    inflation = jnp.abs(inverse * matrix.T).sum(1)
+    return inverse, (inflation < 1 / tolerances.SINGULAR).all()
+
+
+@jax.custom_jvp
+def _pivoted_inverse(matrix: jax.Array) -> jax.Array:
+    """Gauss-Jordan elimination with row exchanges, once the rows and columns are of one size."""
+    size = len(matrix)
+    columns = 1 / where_positive(jnp.abs(matrix).max(0))
+    scale = 1 / where_positive(jnp.abs(matrix * columns).max(1))
+    rows = jnp.arange(size)[:, None]
+
+    def eliminate(k: jax.Array, both: jax.Array) -> jax.Array:
+        column = lax.dynamic_index_in_dim(both, k, 1, allow_negative_indices=False)
+        best = jnp.where(rows >= k, jnp.abs(column), -1.0).argmax()
+        pivot = both[best] / column[best]
+        rest = both - column * pivot
+        return jnp.where(rows == k, pivot, jnp.where(rows == best, rest[k], rest))
+
+    both = scale[:, None] * jnp.hstack([matrix, jnp.eye(size)])
+    return lax.fori_loop(0, size, eliminate, both)[:, size:]
+
+
+@_pivoted_inverse.defjvp
+def _pivoted_inverse_jvp(matrix: tuple[Array], change: tuple[Array]) -> tuple[Array, Array]:
+    inverse = _pivoted_inverse(*matrix)
+    return inverse, -inverse @ change[0] @ inverse
 
 
 def is_indefinite(matrix: jax.Array, margin: Array = 0.0) -> jax.Array:

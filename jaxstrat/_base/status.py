@@ -43,6 +43,8 @@ class Flag(enum.IntFlag):
     LONG_TAIL = 8192
     HELD_BY_PENALTY = 16384
     CROSSED_GROUPS = 32768
+    COUPLED_ROWS = 65536
+    TIED_LABELS = 131072
 
 
 def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:

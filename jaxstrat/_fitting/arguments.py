@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxstrat._base.arrays import PyTree, is_traced, tracing
 from jaxstrat._base.errors import InputError
 from jaxstrat._fitting.steps import Arrays, Settings
@@ -16,16 +18,18 @@ from jaxstrat._results.record import Description
 from jaxstrat.inference._covariances import read_covariance
 from jaxstrat.inference._protocol import Covariance
 from jaxstrat.models._arguments import (
-    bad_penalty,
     example_checks,
+    is_firth,
     nonfinite_params,
     num_params,
+    penalty_checks,
     read_examples,
     read_names,
     read_params,
     read_penalty,
+    repeat_checks,
 )
-from jaxstrat.models._model import Model, as_pytree
+from jaxstrat.models._model import Model, Structure, as_pytree
 from jaxstrat.solvers._protocol import Solver
 from jaxstrat.weighting._fields import (
     count_rows,
@@ -72,7 +76,8 @@ def prepare(
     same_length(n, "y", None if counts is None else len(counts), "counts")
     bad_counts = bad_weights(counts, "counts", None)
 
-    checks: list[Iterable[Check]] = [example_checks(model, x, y)]
+    structure = model._structure
+    checks: list[Iterable[Check]] = [example_checks(model, x, y), repeat_checks(structure, counts)]
     bare, pool_rows, counted = None, None, None if counts is None else counts > 0
     if weighting is not None:
         weighting = read_fields(weighting)
@@ -97,13 +102,18 @@ def prepare(
     start_name = "init" if options.solve else "params"
     start = read_params(model, options.init, start_name, *examples)
     p = num_params(start)
-    hessian = _needs_hessian(p, options, weighting)
-    penalty = read_penalty(options.penalty, start)
+    firth = is_firth(options.penalty, structure, p)
+    hessian = _needs_hessian(p, options, weighting, structure)
+    penalty = read_penalty(0.0 if firth else options.penalty, start)
     bad |= run_checks(
-        [nonfinite_params(start, start_name), bad_penalty(penalty)], None, throw=throw
+        [nonfinite_params(start, start_name), *penalty_checks(penalty, structure)],
+        None,
+        throw=throw,
     )
 
     padding = Padding.of(n, p if hessian else 256, active, like=(x, y))
+    if structure.form == "joint" and not structure.smooth:
+        padding = Padding(n, n, active)  # a user's loss may count the rows that it is given
     (x, y), shards = shard_rows(padding((x, y)))
     arrays = Arrays(
         log_prob=as_pytree(model.log_prob),
@@ -111,6 +121,7 @@ def prepare(
         x=x,
         y=y,
         count=padding.counts(counts),
+        rows=np.int64(n),
         penalty=penalty,
         weighting=None if bare is None else pad_fields(bare, padding, groups.pool is not None),
         groups=padding(groups.labeled),
@@ -119,9 +130,10 @@ def prepare(
         crossed_groups=groups.crossed and covariance is not None,
     )
     settings = Settings(
-        model._structure,
+        structure,
         options.solver,
         options.solve,
+        firth,
         covariance,
         bool(options.influence),
         tracing(),
@@ -130,7 +142,7 @@ def prepare(
         groups.pool_size,
     )
     kind = None if weighting is None else weighting.name
-    names = read_names(options.names, p) or (columns if model._structure.predictor else None)
+    names = read_names(options.names, p) or (columns if structure.by_column else None)
     description = Description(names, kind, None if covariance is None else covariance.name)
     return Prepared(arrays, settings, description, n)
 
@@ -148,16 +160,19 @@ def _check_options(options: Options) -> None:
             raise InputError(f"Put @dataclass(frozen=True) above {type(given).__name__}.")
 
 
-def _needs_hessian(p: int, options: Options, weighting: Weighting | None) -> bool:
+def _needs_hessian(
+    p: int, options: Options, weighting: Weighting | None, structure: Structure
+) -> bool:
     """Whether the fit forms J. If so, it must be small enough to hold."""
     pilot = weighting is not None and weighting.needs_pilot
     solver = options.solve and options.solver.needs_hessian
-    needed = pilot or solver or options.covariance is not None
+    tuned = structure.form in ("equations", "quantile")
+    needed = pilot or solver or tuned or options.covariance is not None
     if needed and p > MAX_PARAMETERS:
         raise InputError(
             f"The model has {p:,} parameters, and the limit for a p × p matrix such as J is "
-            f"{MAX_PARAMETERS:,}. Fit it with solver=js.LBFGS() and covariance=None."
-            + " This weighting needs J too, so use strata in its place."
-            * pilot
+            f"{MAX_PARAMETERS:,}."
+            + " Fit it with solver=js.LBFGS() and covariance=None." * (not tuned)
+            + " This weighting needs J too, so use strata in its place." * pilot
         )
     return needed

@@ -26,15 +26,19 @@ _PREDICTED = (
     "Some combination of the features predicts the label without error, in all rows or in some"
 )
 _INFINITE_J = (
-    "J is not finite at these parameters: `log_prob` has no second derivative there, or it has "
+    "J is not finite at these parameters: the model has no second derivative there, or it has "
     "overflowed on a loss with no minimum. Try another `init`, or a `penalty`."
 )
+_FIRTH = 'With a likelihood, penalty="firth" gives finite estimates and honest intervals.'
+_NO_ROOT = (Status.SEPARATED, Status.SINGULAR, Status.SADDLE, Status.NOT_CONVERGED)
 
 
 def explain(
     fit: Fit, evidence: Evidence, prepared: Prepared, weighting: Weighting | None, row_name: RowName
 ) -> FitError:
     status, names, solution = fit.status, fit.names, evidence.solution
+    if prepared.settings.structure.form == "equations" and status in _NO_ROOT:
+        return _no_root(fit, solution)
     match status:
         case Status.UNREACHABLE if weighting is not None:
             return UnfittableInputError(weighting.explain(evidence.missed, names), status)
@@ -58,27 +62,58 @@ def explain(
     )
 
 
+def _no_root(fit: Fit, solution: Solution) -> FitError:
+    if fit.status == Status.SEPARATED and solution.last_step is not None:
+        return FitError(
+            f"The equations have no root: their sum only fades as {_diverging(solution, fit.names)}"
+            ", as under separation. Merge rare levels, or label more rows.",
+            fit.status,
+        )
+    if fit.status == Status.SINGULAR and solution.derivatives is not None:
+        return UnfittableInputError(
+            "J is singular where the solver stopped: the equations don't determine "
+            f"{_flat_along(solution.derivatives, fit.names)}. Columns or equations may be "
+            "collinear, an instrument unrelated to its variable, or `psi` a step function, as for "
+            "a quantile. Otherwise there is no root here: try another `init`.",
+            fit.status,
+        )
+    return FitError(
+        f"The solver found no root of the equations in {fit.steps} steps. Try an `init` nearer to "
+        "the answer, or a higher `max_steps`. They may also have no root, or not be continuous.",
+        fit.status,
+    )
+
+
 def _nonfinite_start(evidence: Evidence, prepared: Prepared, row_name: RowName) -> str:
     name = "init" if prepared.settings.solve else "params"
+    function = prepared.settings.structure.function
     if evidence.start_row >= 0:
         return (
-            f"`log_prob` is not finite at `{name}` in {row_name(int(evidence.start_row))}. Start "
+            f"`{function}` is not finite at `{name}` in {row_name(int(evidence.start_row))}. Start "
             "where every row is possible, and put a positive parameter on the log scale."
         )
     return (
-        f"The derivatives of `log_prob` are not finite at `{name}`. Start from another point: a "
+        f"The derivatives of `{function}` are not finite at `{name}`. Start from another point: a "
         "square root, norm or power has no derivative at 0, and a large exponent overflows."
     )
 
 
-def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -> str:
+def _running(solution: Solution) -> Array:
     # The others have converged, so their last step is nothing beside their value.
-    diverging = np.abs(solution.last_step) > _TAKES_PART * np.abs(solution.theta)
-    diverging = diverging if diverging.any() else solution.last_step != 0
-    falling = f"keeps falling as {listed(names, diverging)} diverge"
-    if diverging.sum() == 1:
-        falling += "s"
-    structure = prepared.settings.structure
+    running = np.abs(solution.last_step) > _TAKES_PART * np.abs(solution.theta)
+    return running if running.any() else solution.last_step != 0
+
+
+def _diverging(solution: Solution, names: tuple[str, ...]) -> str:
+    running = _running(solution)
+    return f"{listed(names, running)} diverge" + "s" * int(running.sum() == 1)
+
+
+def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -> str:
+    diverging, falling = _running(solution), f"keeps falling as {_diverging(solution, names)}"
+    structure, firth = prepared.settings.structure, "" if prepared.settings.firth else f" {_FIRTH}"
+    if structure.boundary and not diverging[:-1].any() and solution.last_step[-1] < 0:
+        return structure.boundary
     if _all_the_same(prepared):
         cause = "The labels are all the same, so no interval can be given"
     elif structure.smooth:
@@ -90,11 +125,11 @@ def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -
             f"{listed(ends.tolist(), np.ones(len(ends)))}. {_PREDICTED}, or else the best fit is a "
             "limit of the model, such as no overdispersion, a variance of 0 or an empty component. "
             "Fit that simpler model, or add a `penalty`. If the loss has several minima, another "
-            "`init` may find one."
+            f"`init` may find one.{firth}"
         )
     return (
         f"Separation: the loss has no minimum, and {falling}. {cause}. Add a `penalty`, merge rare "
-        "levels, or label more rows."
+        f"levels, or label more rows.{firth}"
     )
 
 
@@ -108,6 +143,11 @@ def _singular(fit: Fit, theta: Array, derivatives: Derivatives, prepared: Prepar
             f"J is singular: the loss has a slope but no curvature in {listed(fit.names, flat)}. "
             f"That is the mark of {_KINKS}. Smooth it, as Huber's loss does."
         )
+    if flat.any() and smooth and prepared.settings.structure.form == "joint":
+        return (
+            f"J is singular: the loss doesn't depend on {listed(fit.names, flat)}. Either there "
+            "are no events, or that column is constant. A Cox model has no intercept: remove it."
+        )
     if flat.any():
         return (
             f"J is singular: the loss doesn't depend on {listed(fit.names, flat)}. The model "
@@ -120,7 +160,7 @@ def _singular(fit: Fit, theta: Array, derivatives: Derivatives, prepared: Prepar
         return (
             f"J is singular or indefinite along {_flat_along(derivatives, fit.names)}, and the "
             f"solver stalled where the gradient is not zero. That is the mark of {_KINKS}. "
-            "Otherwise `log_prob` has lost its digits, as when a "
+            "Otherwise the loss has lost its digits, as when a "
             "parameter runs to a boundary: try another `init`, or a `penalty`."
         )
     cause = "Their columns are duplicate or collinear, or the model has a redundant parameter"

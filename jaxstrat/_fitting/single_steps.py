@@ -12,6 +12,8 @@ from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError, UnfittableInputError, warn
 from jaxstrat._base.programs import Compiled
 from jaxstrat._base.status import Status
+from jaxstrat._estimators.choose import make_loss
+from jaxstrat._estimators.joint import JointLoss
 from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
 from jaxstrat._input.padding import Padding
@@ -24,7 +26,7 @@ from jaxstrat.models._arguments import (
     read_params,
 )
 from jaxstrat.models._model import Model, Structure, as_pytree
-from jaxstrat.models._objective import Block, Loss
+from jaxstrat.models._objective import Block
 from jaxstrat.weighting._fields import Padded, count_rows, field_checks, pad_fields, read_fields
 from jaxstrat.weighting._protocol import Weighting, Weights
 
@@ -32,6 +34,7 @@ from jaxstrat.weighting._protocol import Weighting, Weights
 def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
     """The per-sample gradients of ℓ = −log_prob at `params`, of shape (n, p).
 
+    For `Equations` they are ψ. For a `JointModel` they are ∂²loss/∂θ∂wᵢ, at equal weights.
     Under a transformation, bad input gives NaN.
     """
     if params is None:
@@ -41,7 +44,8 @@ def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
         bad = run_checks(example_checks(model, x, y), None, throw=not tracing())
         params = read_params(model, params, "params", x, y)
         bad |= run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
-        data = Padding.of(n, num_params(params), like=(x, y))((x, y))
+        joint = model._structure.form == "joint"
+        data = (x, y) if joint else Padding.of(n, num_params(params), like=(x, y))((x, y))
         found = _scores(as_pytree(model.log_prob), params, data, bad, structure=model._structure)
         g = returned(found)[:n]
     if not tracing():
@@ -79,8 +83,8 @@ def sample_weights(weighting: Weighting) -> Array:
 
 def _no_score(_: int, row: str) -> str:
     return (
-        f"`log_prob` or its gradient is not finite at `params` in {row}. Give parameters at "
-        "which every row is possible."
+        f"The model's function or its gradient is not finite at `params` in {row}. Give "
+        "parameters at which every row is possible."
     )
 
 
@@ -88,7 +92,10 @@ def _no_score(_: int, row: str) -> str:
 def _scores(
     log_prob: PyTree, params: PyTree, data: PyTree, bad: Array, *, structure: Structure
 ) -> Array:
-    loss, theta = Loss(log_prob, structure, params), flatten(params)
+    count, theta = jnp.ones(len(jax.tree.leaves(data)[0])), flatten(params)
+    loss = make_loss(log_prob, structure, params, data, count)
+    if isinstance(loss, JointLoss):
+        return jnp.where(bad, jnp.nan, loss.own_derivatives(theta, loss.mass)[2].T)
 
     def of_block(block: Block) -> jax.Array:
         g = loss.scores(theta, block)

@@ -12,6 +12,9 @@ from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, Status, first_failure, when
+from jaxstrat._estimators.choose import ESTIMATORS, make_loss
+from jaxstrat._estimators.closures import summed_lengths
+from jaxstrat._estimators.firth import Firth
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.record import Diagnostics
 from jaxstrat.inference._assessment import Assessment, assess
@@ -20,7 +23,6 @@ from jaxstrat.inference._pool import pool_effects
 from jaxstrat.inference._protocol import Covariance, Groups
 from jaxstrat.inference._sandwich import Sandwich, make_sandwich
 from jaxstrat.models._model import Structure
-from jaxstrat.models._objective import Loss
 from jaxstrat.models._predictor import as_predictor
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.solvers._protocol import Solution, Solver
@@ -43,6 +45,7 @@ class Arrays(NamedTuple):
     x: PyTree
     y: PyTree
     count: Array
+    rows: Array  # how many there are without the padding
     penalty: Array
     weighting: Padded | None
     groups: Array | None
@@ -57,6 +60,7 @@ class Settings(NamedTuple):
     structure: Structure
     solver: Solver
     solve: bool
+    firth: bool
     covariance: Covariance | None
     influence: bool
     differentiable: bool
@@ -83,19 +87,17 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         arrays.groups,
         arrays.pool_groups,
     )
-    weights, objective = weighed.weights, estimator.objective(weighed.weights)
-
-    solution = Solution(estimator.start, jnp.int32(0), jnp.int32(0))
-    if settings.solve:
-        start = estimator.start if weighed.start is None else weighed.start
-        solution = estimator.solve(weights, start)
+    weights = weighed.weights
+    start = weighed.start if settings.solve and weighed.start is not None else estimator.start
+    solution, tuning = estimator.tune_and_solve(weights, start, settings.solve)
+    local = estimator.local(weights, solution.theta, tuning)
 
     _, pool_count, N = arrays.weighting or (None, None, None)
     fit = Fit(
         params=estimator.loss.unflatten(solution.theta),
         coef=solution.theta,
         weights=weights,
-        loss=objective.risk(solution.theta),
+        loss=local.whole.risk(solution.theta),
         n=arrays.count.sum(),
         status=solution.status,
         flags=weighed.flags | when(arrays.crossed_groups, Flag.CROSSED_GROUPS),
@@ -104,15 +106,16 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         _diagnostics=Diagnostics(arrays.penalty.any(), N, weighed.guess is not None),
     )
     if settings.covariance is not None:
-        guess = weighed.guess or mean_guess(objective.mass)
-        sandwich = make_sandwich(solution.theta, objective, weights, arrays.count, guess, N)
+        guess = weighed.guess or mean_guess(weights * arrays.count)
+        sandwich = make_sandwich(solution.theta, local, weights, arrays.count, guess, N)
         groups = _groups(sandwich, arrays, settings)
         assessed = assess(sandwich, settings.covariance, groups, pool_count)
         fit = _with_covariance(fit, sandwich, assessed, arrays, settings)
         solution = solution._replace(derivatives=sandwich.derivatives)
 
     evidence = Evidence(solution, _impossible_row(estimator), weighed.missed)
-    return _concluded(fit, weighed, evidence, arrays.bad_input, settings.solve), evidence
+    fit = _concluded(fit, weighed, evidence, arrays.bad_input, settings.solve)
+    return (fit if local.mixing is None else replace(fit, loss=jnp.nan * fit.loss)), evidence
 
 
 def weigh(
@@ -135,14 +138,15 @@ def weigh(
 def _estimator(arrays: Arrays, settings: Settings) -> Estimator:
     x, y, start = arrays.x, arrays.y, flatten(arrays.start)
     log_prob, structure = arrays.log_prob, settings.structure
-    if not structure.predictor and (found := as_predictor(log_prob, arrays.start, x, y)):
+    recognizable = structure.form == "rows" and not structure.predictor
+    if recognizable and (found := as_predictor(log_prob, arrays.start, x, y)):
         log_prob, structure = found, structure._replace(predictor=True)
     hessian = settings.covariance is not None or settings.solver.needs_hessian
     rows = Rows((x, y), len(start) if hessian else 1, settings.shards)
-    given = x, y, arrays.count, arrays.penalty, start, settings.solver
-    return Estimator(
-        Loss(log_prob, structure, arrays.start), rows, *given, hessian, settings.differentiable
-    )
+    loss = make_loss(log_prob, structure, arrays.start, (x, y), arrays.count)
+    given = loss, rows, x, y, arrays.count, arrays.penalty, start, settings.solver, hessian
+    plain = ESTIMATORS[structure.form](*given, settings.differentiable)
+    return Firth(*given, settings.differentiable, plain) if settings.firth else plain
 
 
 def _impossible_row(estimator: Estimator) -> jax.Array:
@@ -151,6 +155,13 @@ def _impossible_row(estimator: Estimator) -> jax.Array:
     values = estimator.rows.map(partial(estimator.loss.values, estimator.start))
     rows = ~jnp.isfinite(values) & (estimator.count > 0)
     return jnp.where(rows.any(), rows.argmax(), -1)
+
+
+def _reads_every_row(arrays: Arrays, structure: Structure) -> Array:
+    if structure.smooth or structure.form == "joint":
+        return False
+    lengths = summed_lengths(arrays.log_prob, structure, arrays.start, (arrays.x, arrays.y))
+    return (arrays.rows == jnp.array(lengths, int)).any()
 
 
 def _groups(sandwich: Sandwich, arrays: Arrays, settings: Settings) -> Groups | None:
@@ -177,7 +188,9 @@ def _with_covariance(
     gain = 1.0 if arrays.weighting is None else found.alone / variance
     lever_row = None if found.leverage is None else found.leverage.argmax()
     held = held_by_penalty(sandwich)
-    flags = fit.flags | found.flags | when(held.any(), Flag.HELD_BY_PENALTY)
+    flags = fit.flags | found.flags | sandwich.local.flags | when(held.any(), Flag.HELD_BY_PENALTY)
+    flags |= when(_reads_every_row(arrays, settings.structure), Flag.COUPLED_ROWS)
+    J, I, H = sandwich.as_stated()
     return replace(
         fit,
         status=first_failure(
@@ -186,9 +199,9 @@ def _with_covariance(
             when(degenerate, Status.DEGENERATE),
         ),
         flags=flags | when((distance > _FAR) & ~at_kink, Flag.NOT_OPTIMUM),
-        J=sandwich.J,
-        H=sandwich.H,
-        I=sandwich.I,
+        J=J,
+        H=H,
+        I=I,
         cov=jnp.where(none | none[:, None], jnp.nan, found.cov),
         gain=jnp.where(none, jnp.nan, gain),
         support=jnp.broadcast_to(found.support, none.shape),

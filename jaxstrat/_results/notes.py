@@ -88,6 +88,19 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
             "The loss seems to have kinks: over one standard error its gradient changes more than "
             "J accounts for. The intervals need a smooth loss, such as Huber's."
         )
+    if flags & Flag.COUPLED_ROWS:
+        yield (
+            "The model seems to sum over all the rows without their weights, as a risk set made "
+            "from a closure does. A row's score then misses its effect on the other rows, so the "
+            "standard errors are wrong. Write it as a js.JointModel in which every sum over the "
+            "rows is weighted, or use js.models.cox()."
+        )
+    if flags & Flag.TIED_LABELS:
+        yield (
+            "Many labels are tied at this quantile. The estimate sticks to their value, and its "
+            "interval says nothing of whether the next value might be the true one. Estimate the "
+            "share of labels up to each value instead, or use js.models.ordinal."
+        )
     if flags & Flag.FEW_GROUPS:
         yield (
             f"There are only {int(fit.dof) + 1} groups, for {len(fit.coef)} parameters. With so "

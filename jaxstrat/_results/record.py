@@ -92,7 +92,9 @@ class FitRecord:
         if self.cov is None:
             return None
         xp = namespace(self.cov)
-        return (xp.asarray(self.J) * xp.asarray(self.cov)).sum(axis=(-2, -1)) / 2
+        # Estimating equations have no loss, and so no risk.
+        unit = xp.where(xp.isnan(xp.asarray(self.loss)), np.nan, 0.5)
+        return unit * (xp.asarray(self.J) * xp.asarray(self.cov)).sum(axis=(-2, -1))
 
     def conf_int(self, level: float = 0.95, *, symmetric: bool = False) -> Array:
         """Confidence intervals, of shape (p, 2).

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import invert, symmetric
+from jaxstrat._base.linalg import is_indefinite, symmetric
 from jaxstrat._base.status import Flag, when
+from jaxstrat._estimators.firth import Penalized
 from jaxstrat.inference._kinks import is_kinked
 from jaxstrat.inference._pool import pool_noise
+from jaxstrat.inference._profile import profile
 from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
 from jaxstrat.inference._sandwich import Sandwich
 
@@ -48,7 +50,7 @@ def assess(
         if groups is None or groups.pool_effects is None:
             # Only a pool too small to hold the labeled rows can make the sum indefinite.
             basis = sandwich.J @ sandwich.root  # in which collinear columns can't make it seem so
-            from_pool += own + invert(basis.T @ (cov + own + shared) @ basis)[1] * shared
+            from_pool += own + ~is_indefinite(basis.T @ (cov + own + shared) @ basis) * shared
             flags |= when(groups is not None, Flag.UNGROUPED_POOL)
             guard = guard and guard._replace(third=guard.third + third)
         cov += from_pool
@@ -58,6 +60,15 @@ def assess(
             guard = guard._replace(variance=jnp.abs(guard.variance + jnp.diagonal(from_pool)))
 
     no_scores, no_variance = _vanishing(sandwich, jnp.fmin(jnp.diagonal(cov), found.alone))
+    if isinstance(whole := sandwich.local.whole, Penalized):
+        implied = whole.implied_labels(sandwich.theta, sandwich.root)
+        added = sandwich.around(implied) / n**2
+        cov, found = cov + added, found._replace(alone=found.alone + jnp.diagonal(added))
+        no_scores, no_variance = (a & (jnp.diagonal(added) == 0) for a in (no_scores, no_variance))
+        if guard is not None:
+            guard = guard.with_profile(
+                profile(whole, sandwich.theta, sandwich.J_inverse, cov, implied / n)
+            )
     no_interval, degenerate = no_scores | no_variance, no_scores.all()
     flags |= when(no_interval.any(), Flag.NO_INTERVAL)
     if found.leverage is not None:
@@ -70,7 +81,7 @@ def assess(
     if found.dof is not None:
         flags |= when(found.dof + 1 < max(FEW_GROUPS, p + 1), Flag.FEW_GROUPS)
         degenerate |= found.dof < 1
-    if not sandwich.objective.loss.structure.smooth:
+    if not sandwich.local.loss.structure.smooth:
         flags |= when(is_kinked(sandwich, cov), Flag.KINKED)
     found = found._replace(cov=symmetric(cov), guard=guard, flags=flags)
     return Assessment(found, no_interval, degenerate)

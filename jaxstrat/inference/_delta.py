@@ -107,7 +107,9 @@ def delta_method(
             ) from error
         if spread.guard is None:
             return returned(Estimate(value, jacobian, spread))
-        estimate = returned(Estimate(value, jacobian, spread._replace(J_inverse=_inverse(J))))
+        estimate = returned(
+            Estimate(value, jacobian, spread._replace(J_inverse=_inverse(J, spread.cov)))
+        )
         if not traceable or is_linear(flat, p):
             return estimate
         return replace(estimate, _curve=returned(_curve(flat, theta, estimate, batch)))
@@ -122,8 +124,11 @@ def _traced(f: Flat, size: int) -> tuple[Flat, bool]:
 
 
 @jax.jit
-def _inverse(J: jax.Array) -> jax.Array:
-    return jnp.nan_to_num(jnp.vectorize(invert, signature="(p,p)->(p,p),()")(J)[0])
+@partial(jnp.vectorize, signature="(p,p),(p,p)->(p,p)")
+def _inverse(J: jax.Array, cov: jax.Array) -> jax.Array:
+    """The covariance stands in if J is a Jacobian of equations, which has no such shape."""
+    inverse, definite = invert(J)
+    return jnp.nan_to_num(jnp.where(definite & (J == J.T).all(), inverse, cov))
 
 
 def _curve(f: Flat, theta: jax.Array, estimate: Estimate, batch: list[int]) -> Curve:

@@ -115,7 +115,8 @@ class Grouped:
             lambda residual: residual,
             tolerance=tolerances.SUM,
             flat=tolerances.FULL_LEVERAGE,
-            max_steps=min(p, _MOST_STEPS),
+            # Equations are symmetric only in their sum, so p steps don't make the solve exact.
+            max_steps=min(p, _MOST_STEPS) if sandwich.local.mixing is None else _MOST_STEPS,
             differentiable=True,
         )
         return jax.vmap(solve)(sums @ R) @ R.T

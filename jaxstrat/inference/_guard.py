@@ -16,6 +16,7 @@ import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, namespace
 from jaxstrat._base.linalg import where_positive
+from jaxstrat.inference._curve import Curve
 from jaxstrat.inference._student import normal_from_student, student_from_normal
 
 # A sample from a long tail that falls short of the mean also understates its skewness γ. So beyond
@@ -62,6 +63,14 @@ class Guard(NamedTuple):
     overstated: Array = None  # the factor by which the jackknife is expected to exceed the variance
     open_ended: Array = None  # one number: 1 if labels may lie beyond those seen, and otherwise 0
     units: Array = None  # one number: the rows or groups
+    # Under Firth's penalty, the two parts of each coefficient's `Curve`.
+    straight: Array = None
+    bent: Array = None
+
+    def with_profile(self, curve: Curve) -> "Guard":
+        """The penalty stands for the labels that weren't seen, and the profile shows the skew."""
+        none = {"variance": 0 * self.variance, "third": 0 * self.third, "reach": 0 * self.reach}
+        return self._replace(**none, **curve._asdict())
 
     @property
     def skewness(self) -> Array:
@@ -97,7 +106,8 @@ class Guard(NamedTuple):
         # Past z = 1 the last factor is 1. It lets an interval shrink to nothing with its level.
         tail = gamma * (2 * z**2 + 1) / 6 * xp.minimum(z, 1)
         tail += z * _UNSEEN_TAIL * xp.minimum(gamma, _MOST_SKEWNESS) ** 3
-        return xp.maximum(widest, se[..., None] * (xp.maximum(t, plain)[..., None] + tail))
+        widest = xp.maximum(widest, se[..., None] * (xp.maximum(t, plain)[..., None] + tail))
+        return widest if self.bent is None else Curve(self.straight, self.bent).bend(widest)
 
     def _for_unseen_labels(self, z: Array) -> Array:
         xp, delta = namespace(self, z), self.reach

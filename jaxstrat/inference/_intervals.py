@@ -65,12 +65,12 @@ class Spread(NamedTuple):
         # since no unlucky residual can hide a rare level from it.
         diagonal = xp.diagonal(self.J_inverse, axis1=-2, axis2=-1)[..., None, :]
         pull = rows @ self.J_inverse / xp.where(diagonal > 0, diagonal, 1.0)
-        pull = xp.where((rows != 0).sum(-1, keepdims=True) == 1, rows, pull)
-        carried = [
-            (pull**2 * xp.where(pull > 0, added[..., side], added[..., 1 - side])).max(-1)
-            for side in (0, 1)
-        ]
-        return xp.sqrt(plain**2 + xp.stack(carried, axis=-1))
+        single = (rows != 0).sum(-1, keepdims=True) == 1
+        pull = xp.where(single, rows, pull)[..., None]
+        carried = pull**2 * xp.where(pull > 0, added, added[..., ::-1])
+        # A profile may make one side of a coefficient's interval the shorter.
+        carried = xp.where(single, carried.sum(-2), xp.maximum(carried.max(-2), 0))
+        return xp.sqrt(xp.maximum(plain**2 + carried, 0))
 
 
 def symmetric_margins(se: Array, quantile: Array) -> Array:

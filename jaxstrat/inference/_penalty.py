@@ -1,9 +1,11 @@
 """Whether a coefficient is finite only because of a penalty too small to be meant as a prior."""
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.branches import only_if
+from jaxstrat._estimators.firth import Penalized
 from jaxstrat.inference._sandwich import Sandwich
 
 # A coefficient depends on the penalty if dropping it would move it outwards by this share.
@@ -21,7 +23,9 @@ def held_by_penalty(sandwich: Sandwich) -> jax.Array:
     loss flattens along d, so a good part of its slope is left at θ + d. Under an ordinary ridge it
     is nearly quadratic. n dᵀλθ is about the number of contrary labels that would pull as hard.
     """
-    objective, theta = sandwich.objective, sandwich.theta
+    objective, theta = sandwich.local.whole, sandwich.theta
+    if isinstance(objective, Penalized) or sandwich.local.mixing is not None:
+        return jnp.zeros(len(theta), bool)
     pull = objective.penalty * theta
     d = lax.stop_gradient(sandwich.J_inverse @ pull)
     depends = (d * theta > _DEPENDS * theta**2) & (objective.penalty > 0)

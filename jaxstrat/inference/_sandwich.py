@@ -8,6 +8,7 @@ n times the covariance tends to J⁻¹IJ⁻¹ from the labels alone, and to J⁻
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 
@@ -16,7 +17,7 @@ from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.linalg import symmetric
 from jaxstrat._base.sums import Products
 from jaxstrat.models._objective import Block, Derivatives, Objective
-from jaxstrat.solvers._curvature import hessian_product
+from jaxstrat.solvers._estimator import Local
 from jaxstrat.weighting._guess import Guess, Known
 
 
@@ -39,18 +40,26 @@ class Sandwich:
     guess: Guess
     coefficients: jax.Array  # of the guess's regression
     root: jax.Array  # R, with RRᵀ = J⁻¹
+    local: Local
 
     @property
     def supervised(self) -> jax.Array:
         """J⁻¹IJ⁻¹."""
-        return self._around(self.I)
+        return self.around(self.I)
 
     @property
     def semi_supervised(self) -> jax.Array:
         """J⁻¹HJ⁻¹."""
-        return self._around(self.H)
+        return self.around(self.H)
 
-    def _around(self, middle: jax.Array) -> jax.Array:
+    def as_stated(self) -> tuple[jax.Array, ...]:
+        """J, I and H. Those of estimating equations are of ψ, and not of its mixture."""
+        if (A := self.local.jacobian) is None:
+            return self.J, self.I, self.H
+        return A, *(symmetric(A @ cov @ A.T) for cov in (self.supervised, self.semi_supervised))
+
+    def around(self, middle: jax.Array) -> jax.Array:
+        """J⁻¹ `middle` J⁻¹."""
         # In this order, rounding can't give a variance to a direction that J fixes well.
         return self.root @ (self.root.T @ middle @ self.root) @ self.root.T
 
@@ -66,9 +75,10 @@ class Sandwich:
 
 
 def make_sandwich(
-    theta: jax.Array, objective: Objective, weights: Array, count: Array, guess: Guess, N: Array
+    theta: jax.Array, local: Local, weights: Array, count: Array, guess: Guess, N: Array
 ) -> Sandwich:
     """Two passes over the rows, a block at a time. Inside a block the row axis is last."""
+    objective, guess = local.by_row, guess.mixed(local.mixing)
     loss, regression = objective.loss, guess.regression
 
     def first_pass(block: Block, w: Array, z: Array, z_mass: Array) -> tuple[Derivatives, Array]:
@@ -77,7 +87,7 @@ def make_sandwich(
 
     sums, moments = objective.rows.sum(first_pass, objective.mass, regression.rows, regression.mass)
     g_bar, coefficients = sums.gradient, regression.solve(moments)
-    derivatives = objective.penalized(sums, theta)
+    derivatives = objective.penalized(sums._replace(gradient=g_bar + local.pull), theta)
     J = derivatives.J
 
     def second_pass(block: Block, w: jax.Array, known: Known) -> tuple[jax.Array, jax.Array]:
@@ -87,6 +97,6 @@ def make_sandwich(
         return I, H
 
     I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
-    root, definite = hessian_root(J, hessian_product(objective, theta))
+    root, definite = hessian_root(J, partial(objective.times_J, theta))
     rows = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients
-    return Sandwich(J, I, H, root @ root.T, definite, *rows, root)
+    return Sandwich(J, I, H, root @ root.T, definite, *rows, root, local)

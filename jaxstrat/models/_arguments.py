@@ -11,7 +11,10 @@ from jaxstrat._base.arrays import Array, PyTree, flatten, namespace, same_tree
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_data, as_floats, as_params, num_rows
-from jaxstrat.models._model import Model, check_model
+from jaxstrat.models._model import Model, Structure, check_model
+
+# The derivatives of Firth's penalty take p³ numbers, and n p³ operations.
+_MOST_FOR_FIRTH = 200
 
 
 def num_params(params: PyTree) -> int:
@@ -63,12 +66,41 @@ def nonfinite_params(params: PyTree, name: str) -> Check:
     )
 
 
-def bad_penalty(penalty: Array) -> Check:
-    return Check(
+def is_firth(penalty: PyTree, structure: Structure, p: int) -> bool:
+    if not isinstance(penalty, str):
+        return False
+    if penalty != "firth":
+        raise InputError(f'`penalty` must be a number, a pytree or "firth", not {penalty!r}.')
+    if structure.form in ("equations", "quantile"):
+        kind = "Estimating equations have" if structure.form == "equations" else "A quantile has"
+        raise InputError(f'`penalty="firth"` needs a likelihood. {kind} none.')
+    if p > _MOST_FOR_FIRTH:
+        raise InputError(
+            f'The model has {p:,} parameters, and the limit for `penalty="firth"` is '
+            f"{_MOST_FOR_FIRTH}. Give a number as the `penalty`."
+        )
+    return True
+
+
+def penalty_checks(penalty: Array, structure: Structure) -> Iterator[Check]:
+    yield Check(
         ~((penalty >= 0) & (penalty < np.inf)),
         lambda j, _: f"`penalty` must be finite and not negative, but holds {penalty[j]}.",
         labeled=False,
     )
+    if structure.form == "equations":
+        problem = (
+            "Equations take no `penalty`, since its sign would be a guess. Write it into `psi`."
+        )
+        yield Check(penalty != 0, lambda *_: problem, labeled=False)
+
+
+def repeat_checks(structure: Structure, counts: Array | None) -> Iterator[Check]:
+    if structure.no_repeats and counts is not None:
+        yield Check(
+            (counts != 0) & (counts != 1),
+            lambda i, row: f"`counts` is {counts[i]:g} in {row}, but {structure.no_repeats}.",
+        )
 
 
 def _own_start(model: Model, x: PyTree, y: PyTree) -> PyTree:
@@ -79,7 +111,7 @@ def _given(model: Model, given: PyTree, name: str, x: PyTree, y: PyTree) -> PyTr
     """A built-in model fixes the shapes. A user's `init` fixes only the tree, since one
     `log_prob` can serve any number of columns, and a user's `init_fn` is never run needlessly.
     """
-    built_in = model._structure.predictor or model._structure.smooth
+    built_in = model._structure.by_column or model._structure.smooth
     own = _own_start(model, x, y) if built_in else model.init
     if own is None:
         return as_params(given, name)
@@ -107,7 +139,8 @@ def _shapes(tree: PyTree) -> str:
 def read_examples(model: Model, x: Any, y: Any) -> tuple[PyTree, PyTree, int]:
     """`x` and `y` as the model takes them, and their number of rows."""
     check_model(model)
-    rows = len(y) if model._structure.smooth and type(y) is list else None
+    one_array = model._structure.smooth or model._structure.classes is not None
+    rows = len(y) if one_array and type(y) is list else None
     y = as_data(y, "y", rows, keep_sharded=True)
     n = num_rows(y, "y")
     x = as_data(x, "x", n, keep_sharded=True)

@@ -9,11 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree
-from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import whole_number
-from jaxstrat._input.containers import one_per_row
-from jaxstrat.models._model import Domain, Model, Structure, built_in
-from jaxstrat.models._numbered import as_numbered, out_of_range
+from jaxstrat.models._model import Model, Structure, built_in, class_labels
 from jaxstrat.models._regression import COLUMNS, softplus
 
 
@@ -38,14 +35,8 @@ def ordinal(k: int) -> Model:
 # Cached, so that two models of the same k are equal as arguments of `jit`.
 @cache
 def _of_classes(log_prob: Callable[..., Any], start: Callable[..., PyTree], k: int) -> Model:
-    labels = Domain(partial(_read_classes, k), partial(out_of_range, k=k, things="classes"))
-    return built_in(log_prob, partial(start, k), Structure(smooth=True, classes=k), COLUMNS, labels)
-
-
-def _read_classes(k: int, y: PyTree, name: str) -> Array:
-    if not hasattr(y, "ndim"):
-        raise InputError(f"`{name}` must be an array with one class per row, not {type(y)}.")
-    return as_numbered(one_per_row(y, name), name, k, "classes")
+    structure = Structure(smooth=True, classes=k)
+    return built_in(log_prob, partial(start, k), structure, COLUMNS, class_labels(k))
 
 
 def _softmax_start(k: int, x: Array, y: Array) -> np.ndarray:

@@ -1,16 +1,20 @@
-"""A user's model: the log-likelihood of one example, and where to start."""
+"""The three ways in which a user states a problem, and where to start."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
 import jax
 from jax.tree_util import Partial
 
 from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.checks import Check
+from jaxstrat._input.checks import Check, whole_number
 from jaxstrat._input.containers import as_params
+from jaxstrat.models._numbered import out_of_range, read_classes
+
+Start = Callable[[PyTree, PyTree], PyTree]
 
 
 def _unchanged(data: PyTree, name: str) -> PyTree:
@@ -40,6 +44,25 @@ class Structure(NamedTuple):
     smooth: bool = False
     # The labels are 0 .. classes − 1.
     classes: int | None = None
+    # A "quantile" has a loss for each row too, but one that must be smoothed.
+    form: Literal["rows", "equations", "joint", "quantile"] = "rows"
+    # θ has one entry for each column of x.
+    by_column: bool = False
+    # What it means if the last parameter alone diverges.
+    boundary: str = ""
+    # Why a row's weight can't stand for several copies of it.
+    no_repeats: str = ""
+
+    @property
+    def function(self) -> str:
+        """The name by which the user knows the model's function."""
+        return {"equations": "psi", "joint": "loss"}.get(self.form, "log_prob")
+
+
+# Cached, so that two models of the same k are equal as arguments of `jit`.
+@cache
+def class_labels(k: int) -> Domain:
+    return Domain(partial(read_classes, k), partial(out_of_range, k=k, things="classes"))
 
 
 def through_predictor(log_prob: Callable[..., Any], theta: Any, x: Any, y: Any) -> Any:
@@ -61,11 +84,13 @@ class Model:
             reads is frozen at the first call; the arguments of a `jax.tree_util.Partial` are not.
         init: The parameters to start from.
         init_fn: `init_fn(x, y)` makes them from the whole data, in place of `init`.
+        classes: The number of classes, if each label is one of 0 .. classes − 1. The labels are
+            then checked, and intervals allow for each class that a row might have had.
     """
 
     log_prob: Callable[..., Any]
     init: PyTree
-    init_fn: Callable[[PyTree, PyTree], PyTree] | None
+    init_fn: Start | None
     _structure: Structure
     _x: Domain
     _y: Domain
@@ -75,26 +100,70 @@ class Model:
         log_prob: Callable[..., Any],
         init: PyTree = None,
         *,
-        init_fn: Callable[[PyTree, PyTree], PyTree] | None = None,
+        init_fn: Start | None = None,
+        classes: int | None = None,
     ) -> None:
-        if not callable(log_prob):
-            raise InputError(f"`log_prob` must be a function of (params, x, y), not {log_prob!r}.")
-        if init is not None and init_fn is not None:
-            raise InputError("Give `init` or `init_fn`, not both.")
-        if init_fn is not None and not callable(init_fn):
-            raise InputError(f"`init_fn` must be a function of (x, y), not {init_fn!r}.")
-        _fill(self, log_prob, as_params(init, "init"), init_fn, Structure(), Domain(), Domain())
+        classes = None if classes is None else whole_number(classes, "classes", least=2)
+        _set_up(self, log_prob, init, init_fn, Structure(classes=classes))
+
+
+class Equations(Model):
+    """Estimating equations: the fit solves Σ wψ = 0, and its covariance is J⁻¹MJ⁻ᵀ.
+
+    Args:
+        psi: `psi(params, x, y)` gives one row's estimating function: an array or a pytree with as
+            many entries as there are parameters. Their order, signs and units don't matter.
+        init, init_fn: As for `Model`.
+    """
+
+    def __init__(
+        self, psi: Callable[..., Any], init: PyTree = None, *, init_fn: Start | None = None
+    ) -> None:
+        _set_up(self, psi, init, init_fn, Structure(form="equations"))
+
+
+class JointModel(Model):
+    """A loss that couples the rows, as a partial likelihood does. Row i's score is ∂²loss/∂θ∂wᵢ.
+
+    Args:
+        loss: `loss(params, x, y, weights)` gives a scalar to minimize, from all the rows. The
+            weights sum to 1. Weight every sum over the rows, so that a row of weight 0 plays
+            no part, and keep the loss differentiable in a weight of 0.
+        init, init_fn: As for `Model`.
+    """
+
+    def __init__(
+        self, loss: Callable[..., Any], init: PyTree = None, *, init_fn: Start | None = None
+    ) -> None:
+        _set_up(self, loss, init, init_fn, Structure(form="joint"))
+
+
+def _set_up(
+    model: Model, function: Any, init: PyTree, init_fn: Start | None, structure: Structure
+) -> None:
+    if not callable(function):
+        arguments = "params, x, y" + ", weights" * (structure.form == "joint")
+        raise InputError(
+            f"`{structure.function}` must be a function of ({arguments}), not {function!r}."
+        )
+    if init is not None and init_fn is not None:
+        raise InputError("Give `init` or `init_fn`, not both.")
+    if init_fn is not None and not callable(init_fn):
+        raise InputError(f"`init_fn` must be a function of (x, y), not {init_fn!r}.")
+    labels = Domain() if structure.classes is None else class_labels(structure.classes)
+    _fill(model, function, as_params(init, "init"), init_fn, structure, Domain(), labels)
 
 
 def built_in(
     log_prob: Callable[..., Any],
-    init_fn: Callable[[PyTree, PyTree], PyTree],
+    init_fn: Start,
     structure: Structure,
     x: Domain,
     y: Domain,
 ) -> Model:
     """A model that knows its own structure and domain."""
-    return _fill(object.__new__(Model), log_prob, None, init_fn, structure, x, y)
+    kind = JointModel if structure.form == "joint" else Model
+    return _fill(object.__new__(kind), log_prob, None, init_fn, structure, x, y)
 
 
 def check_model(model: Any) -> None:
@@ -116,6 +185,9 @@ def _flatten(model: Model) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     return (as_pytree(model.log_prob), model.init), static
 
 
-jax.tree_util.register_pytree_node(
-    Model, _flatten, lambda static, children: _fill(object.__new__(Model), *children, *static)
-)
+def _unflatten(kind: type[Model], static: tuple[Any, ...], children: Any) -> Model:
+    return _fill(object.__new__(kind), *children, *static)
+
+
+for _kind in Model, Equations, JointModel:
+    jax.tree_util.register_pytree_node(_kind, _flatten, partial(_unflatten, _kind))

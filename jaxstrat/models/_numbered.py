@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from jaxstrat._base.arrays import Array, is_traced
+from jaxstrat._base.arrays import Array, PyTree, is_traced
+from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import Check, any_per_row, outside, run_checks
-from jaxstrat._input.containers import MISSING_CODE, as_codes
+from jaxstrat._input.containers import MISSING_CODE, as_codes, one_per_row
 
 
 def as_numbered(values: Array, name: str, k: int, things: str) -> Array:
@@ -13,6 +14,12 @@ def as_numbered(values: Array, name: str, k: int, things: str) -> Array:
     if not is_traced(values):
         run_checks([outside(values, fractions, name, _range(k, things))], None, throw=True)
     return codes
+
+
+def read_classes(k: int, y: PyTree, name: str) -> Array:
+    if not hasattr(y, "ndim"):
+        raise InputError(f"`{name}` must be an array with one class per row, not {type(y)}.")
+    return as_numbered(one_per_row(y, name), name, k, "classes")
 
 
 def out_of_range(values: Array, name: str, k: int, things: str) -> Iterator[Check]:

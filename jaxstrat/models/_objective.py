@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.forward_mode import with_forward_mode
 from jaxstrat._base.linalg import symmetric
 from jaxstrat._base.meshes import check_not_varying
-from jaxstrat._base.sums import Products
+from jaxstrat._base.sums import Products, gram
 from jaxstrat.models._model import Structure
 
 # A block of rows (x, y), with the row axis last.
@@ -34,16 +35,16 @@ class Loss:
     def __init__(self, log_prob: Callable[..., Any], structure: Structure, like: PyTree) -> None:
         self.structure = structure
         self.unflatten = unflattener(like)
-        self._log_prob = log_prob
+        self.log_prob = log_prob
         self._one = jax.jit(self._of_one_row)  # so that the user's function is traced once
 
     def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
         def loss(theta: jax.Array, row: Block) -> jax.Array:
-            return -_scalar(evaluate(self._log_prob, self.unflatten(theta), *row), row)
+            return -_scalar(evaluate(self.log_prob, self.unflatten(theta), *row), row)
 
-        return self._call(loss, theta, row)
+        return self.differentiable(loss, theta, row)
 
-    def _call(self, loss: Callable[..., jax.Array], *arguments: PyTree) -> jax.Array:
+    def differentiable(self, loss: Callable[..., jax.Array], *arguments: PyTree) -> jax.Array:
         """A user's function may have only reverse mode. The built-in ones have both."""
         return (loss if self.structure.smooth else with_forward_mode(loss, *arguments))(*arguments)
 
@@ -67,9 +68,11 @@ class Loss:
             return self.in_predictor(theta, block)[1] * (block[0] * u).sum(0) * block[0]
         return jax.vmap(one, -1, -1)(block, u)
 
-    def hessians(self, theta: jax.Array, block: Block) -> jax.Array:
-        """∇²ℓᵢ, of shape (p, p, rows): for small blocks only."""
-        return jax.vmap(jax.hessian(self._one), (None, -1), -1)(theta, block)
+    def value_and_gradient(
+        self, theta: jax.Array, block: Block, mass: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Σ mass · ℓ, and Σ mass · g."""
+        return jax.value_and_grad(lambda t: self.values(t, block) @ mass)(theta)
 
     def derivatives(
         self, theta: jax.Array, block: Block, mass: jax.Array, products: Products | None
@@ -87,13 +90,13 @@ class Loss:
 
     def in_predictor(self, theta: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
         """The first two derivatives of ℓ in z = θ·x."""
-        (log_prob,) = self._log_prob.args  # type: ignore[attr-defined]
+        (log_prob,) = self.log_prob.args  # type: ignore[attr-defined]
 
         def loss(z: jax.Array, y: PyTree) -> jax.Array:
             return -_scalar(log_prob(z, y), y)
 
         def one(z: jax.Array, y: PyTree) -> tuple[jax.Array, jax.Array]:
-            slope = jax.grad(lambda z: self._call(loss, z, y))
+            slope = jax.grad(lambda z: self.differentiable(loss, z, y))
             return jax.jvp(slope, (z,), (jnp.ones_like(z),))
 
         return jax.vmap(one, -1)(theta @ block[0], block[1])
@@ -118,8 +121,8 @@ class Objective:
         """Σ wℓ, without the penalty."""
         return self.rows.sum(lambda block, mass: self.loss.values(theta, block) @ mass, self.mass)
 
-    def thinned(self, every: int) -> "Objective":
-        """An estimate of the objective from one row in `every`."""
+    def thinned(self, every: int) -> "Objective | None":
+        """An estimate of the objective from one row in `every`, if it has one."""
         return Objective(
             self.loss, self.rows.thinned(every), every * self.mass[::every], self.penalty
         )
@@ -132,11 +135,7 @@ class Objective:
 
     def value_and_gradient(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Differentiated block by block, so that nothing of size n is kept for a backward pass."""
-
-        def part(block: Block, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return jax.value_and_grad(lambda t: self.loss.values(t, block) @ mass)(theta)
-
-        risk, gradient = self.rows.sum(part, self.mass)
+        risk, gradient = self.rows.sum(partial(self.loss.value_and_gradient, theta), self.mass)
         return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
 
     def derivatives(self, theta: jax.Array) -> Derivatives:
@@ -145,22 +144,33 @@ class Objective:
         )
         return self.penalized(plain, theta)
 
+    def times_J(self, theta: jax.Array, v: jax.Array) -> jax.Array:
+        """J·v, summed over the rows."""
+        return jax.jvp(self.gradient, (theta,), (v,))[1]
+
+    def score_products(self, theta: jax.Array) -> jax.Array:
+        """Σ wggᵀ."""
+        return self.rows.sum(lambda b, mass: gram(self.loss.scores(theta, b), mass), self.mass)
+
     def penalized(self, plain: Derivatives, theta: jax.Array) -> Derivatives:
         gradient, J, squares = plain
         return Derivatives(gradient + self.penalty * theta, J + jnp.diag(self.penalty), squares)
 
 
-def evaluate(log_prob: Callable[..., Any], params: PyTree, x: PyTree, y: PyTree) -> Any:
-    """`log_prob` for one row. JAX reports shapes that don't match as a TypeError."""
+def evaluate(
+    function: Callable[..., Any], params: PyTree, x: PyTree, y: PyTree, name: str = "log_prob"
+) -> Any:
+    """The model's function. JAX reports shapes that don't match as a TypeError."""
     try:
-        return log_prob(params, x, y)
+        return function(params, x, y)
     except (TypeError, IndexError, KeyError, ValueError) as error:
         if isinstance(error, InputError):
             raise
         shapes = [jax.tree.map(lambda a: list(a.shape), part) for part in (params, x, y)]
+        rows = "all the rows" if name == "loss" else "one row"
         raise InputError(
-            "`log_prob` failed for parameters of shape {} and one row, with x of shape {} and y of "
-            "shape {}. {}: {}".format(*shapes, type(error).__name__, error)
+            f"`{name}` failed for parameters of shape {shapes[0]} and {rows}, with x of shape "
+            f"{shapes[1]} and y of shape {shapes[2]}. {type(error).__name__}: {error}"
         ) from error
 
 

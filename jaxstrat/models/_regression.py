@@ -43,7 +43,7 @@ def poisson() -> Model:
 
     The log-likelihood leaves out log y!, which doesn't depend on θ.
     """
-    return _of_predictor(_poisson, Domain(scalar_labels, _negative))
+    return _of_predictor(_poisson, Domain(scalar_labels, negative_counts))
 
 
 def linear() -> Model:
@@ -79,7 +79,7 @@ def not_fractions(y: Array, name: str) -> Iterator[Check]:
     yield outside(y, (y < 0) | (y > 1), name, "0 or 1, or a fraction between them")
 
 
-def _negative(y: Array, name: str) -> Iterator[Check]:
+def negative_counts(y: Array, name: str) -> Iterator[Check]:
     yield outside(y, y < 0, name, "counts of 0 or more, not negative ones")
 
 
@@ -90,15 +90,16 @@ def _no_x(x: PyTree, name: str) -> None:
 
 def _of_predictor(log_prob: Callable[..., Any], y: Domain, smooth: bool = True) -> Model:
     whole = Partial(through_predictor, as_pytree(log_prob))
-    return built_in(whole, _zeros, Structure(predictor=True, smooth=smooth), COLUMNS, y)
+    structure = Structure(predictor=True, smooth=smooth, by_column=True)
+    return built_in(whole, zero_per_column, structure, COLUMNS, y)
 
 
-def _zeros(x: Array, y: PyTree) -> np.ndarray:
-    return np.zeros(x.shape[1:] or 1)
+def zero_per_column(x: Array | None, y: PyTree) -> np.ndarray:
+    return np.zeros(1 if x is None else x.shape[1:] or 1)
 
 
 def _zero_mean(x: None, y: Array) -> np.ndarray:
-    return _zeros(y, None)
+    return zero_per_column(y, None)
 
 
 def _probit(z: jax.Array, y: jax.Array) -> jax.Array:

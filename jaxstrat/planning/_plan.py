@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree, float64, is_traced, returned, tracing
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import invert, where_positive
+from jaxstrat._base.linalg import invert_any, where_positive
 from jaxstrat._base.programs import Compiled
 from jaxstrat._base.sums import sum_by
 from jaxstrat._fitting.entry import fit
@@ -116,7 +116,7 @@ def _gradient(pilot: Fit, target: int | Callable[[PyTree], Any]) -> Array:
 
 @Compiled
 def _variance(pilot: Fit, gradient: Array, rows: _Rows | None) -> PlannedVariance:
-    u, n, N = invert(pilot.J)[0] @ gradient, pilot.n, pilot._diagnostics.pool_size
+    u, n, N = gradient @ invert_any(pilot.J)[0], pilot.n, pilot._diagnostics.pool_size
     whole = u @ pilot.I @ u
     pool = 0.0 if N is None else jnp.maximum(u @ (pilot.I - pilot.H) @ u, 0.0) / N
     floor = 2 * whole * pilot._diagnostics.fitted_weights

@@ -15,6 +15,7 @@ from jaxstrat.models._model import Model
 from jaxstrat.simulation._labeling import read_labeling
 from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, objective, risk
 from jaxstrat.simulation._population import Population
+from jaxstrat.solvers._estimator import Local
 from jaxstrat.weighting._guess import Guess
 
 
@@ -88,7 +89,7 @@ def _limit(
     theta, weighted = flatten(params), objective(model, params, rows, q0 * ratio)
     mass, count = weighted.mass, jnp.ones_like(weighted.mass)
     guess = Guess.by_stratum(rows.per_pair(strata), len(strata), mass, count)
-    found = make_sandwich(theta, weighted, mass, count, guess, None)
+    found = make_sandwich(theta, Local(weighted, weighted, weighted.loss), mass, count, guess, None)
     sigma = gram(found.J_inverse @ found.residuals()[0].T, mass * rows.per_pair(ratio))
     scaled_excess_risk = jnp.sum(found.J * sigma) / 2
     return Limit(params, theta, found.J, found.H, found.I, sigma, scaled_excess_risk, excess)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree, flatten, namespace
 from jaxstrat._base.blocks import Rows
-from jaxstrat._base.errors import FitError
+from jaxstrat._base.errors import FitError, InputError
 from jaxstrat._base.programs import Compiled
 from jaxstrat._fitting.entry import fit_named_rows
 from jaxstrat._input.checks import run_checks
@@ -35,6 +35,11 @@ class Pairs(NamedTuple):
 
 def as_rows(model: Model, x: PyTree, labels: PyTree, eta: Array) -> Pairs:
     check_model(model)
+    if model._structure.form != "rows":
+        raise InputError(
+            "A Population's exact results need a smooth loss for each row, which equations, joint "
+            "models and quantiles lack. Simulate those with js.study."
+        )
     x, labels = model._x.read(x, "x"), model._y.read(labels, "labels")
     run_checks(chain(model._x.checks(x, "x"), model._y.checks(labels, "labels")), None, throw=True)
     cell, label = np.divmod(np.arange(eta.size), eta.shape[1])

@@ -7,16 +7,10 @@ from jax import lax
 from jaxstrat._base import tolerances
 from jaxstrat._base.conjugate_gradients import Linear
 from jaxstrat._base.linalg import where_positive
-from jaxstrat.models._objective import Objective
 
 # Conjugate gradients stop before a direction with under this share of the diagonal's curvature.
 FLAT = 0.5 / tolerances.MOST_INFLATION
 _PROBES = 8
-
-
-def hessian_product(objective: Objective, theta: jax.Array) -> Linear:
-    """v ↦ J·v at `theta`, summed over the rows."""
-    return lambda v: jax.jvp(objective.gradient, (theta,), (v,))[1]
 
 
 def curvature_scale(times_J: Linear, scale: jax.Array, rounds: int = 8) -> jax.Array:

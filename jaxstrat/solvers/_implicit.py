@@ -1,5 +1,7 @@
 """Derivatives of a minimizer, through its optimality condition and not through the loop."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -8,7 +10,7 @@ from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.conjugate_gradients import Linear, conjugate_gradients
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import FLAT, curvature_scale
-from jaxstrat.solvers._protocol import Solution, Solver
+from jaxstrat.solvers._protocol import Solution
 
 # The share of its right-hand side that an iterative solve aims to leave, and that it may leave.
 _AIM, _RESIDUAL = 1e-12, 1e-9
@@ -17,14 +19,20 @@ _ROUNDING, _MOST_RESIDUAL = 1e-14, 1e-4
 
 
 def minimize(
-    solver: Solver, objective: Objective, start: jax.Array, differentiable: bool
+    search: Callable[[jax.Array], Solution],
+    objective: Objective,
+    start: jax.Array,
+    differentiable: bool,
 ) -> Solution:
-    """Run the solver. An ordinary call can't be differentiated, and saves tracing the rule."""
+    """Run the `search` for the objective's minimum, and give the result a derivative.
+
+    An ordinary call can't be differentiated, and saves tracing the rule.
+    """
     if not differentiable:
-        return solver.minimize(objective, start)
+        return search(start)
 
     def solve(_: Linear, start: jax.Array) -> tuple[jax.Array, Solution]:
-        solution = solver.minimize(objective, start)
+        solution = search(start)
         # custom_root can't carry integers.
         return solution.theta, jax.tree.map(lambda a: jnp.asarray(a, jnp.float64), solution)
 

@@ -13,7 +13,7 @@ from jaxstrat._base.arrays import Carry
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._curvature import curvature_scale, hessian_product
+from jaxstrat.solvers._curvature import curvature_scale
 from jaxstrat.solvers._matrix_free import newton_cg, squared_scores
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
@@ -50,7 +50,7 @@ class LBFGS(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        scale = curvature_scale(hessian_product(objective, start), jnp.ones_like(start))
+        scale = curvature_scale(partial(objective.times_J, start), jnp.ones_like(start))
         near, steps = _descend(objective, start, scale, self.max_steps)
         newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
         if objective.hessian_allowed:

@@ -1,6 +1,7 @@
 """Newton's method from products J·v alone, in memory that grows with p and not with p²."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jaxstrat._base.branches import only_if
 from jaxstrat._base.conjugate_gradients import conjugate_gradients
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._curvature import FLAT, curvature_scale, hessian_product, random_signs
+from jaxstrat.solvers._curvature import FLAT, curvature_scale, random_signs
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution
@@ -61,7 +62,7 @@ def newton_cg(
 
     def iterate(last: _State) -> _State:
         theta, gradient = last.theta, objective.gradient(last.theta)
-        scale = curvature_scale(hessian_product(objective, theta), last.scale, rounds=1)
+        scale = curvature_scale(partial(objective.times_J, theta), last.scale, rounds=1)
         step, solved = _newton_step(objective, theta, gradient, scale, max_products)
         # A step of conjugate gradients has the curvature that it descends by.
         decrement = -gradient @ step
@@ -124,7 +125,7 @@ def _newton_step(
     If not, the step is down the gradient.
     """
     step = conjugate_gradients(
-        hessian_product(objective, theta),
+        partial(objective.times_J, theta),
         lambda v: v / scale,
         -gradient,
         tolerance=_RESIDUAL,

@@ -50,8 +50,8 @@ class Newton(Solver):
     def minimize(self, objective: Objective, start: jax.Array) -> Solution:
         least = max(2**14, 100 * len(start))
         every = max(_THIN, len(objective.mass) // (4 * least))
-        if len(objective.mass) >= every * least:
-            start = _warm_start(objective, every, start, self.max_steps)
+        if len(objective.mass) >= every * least and (thinned := objective.thinned(every)):
+            start = _warm_start(objective, thinned, start, self.max_steps)
         zero, no, none = jnp.zeros_like(start), jnp.array(False), jnp.int32(0)
         point = _Point(
             theta=start,
@@ -83,9 +83,11 @@ class Newton(Solver):
         return Solution(theta, status, steps, last_step, point.derivatives)
 
 
-def _warm_start(objective: Objective, every: int, start: jax.Array, max_steps: int) -> jax.Array:
+def _warm_start(
+    objective: Objective, thinned: Objective, start: jax.Array, max_steps: int
+) -> jax.Array:
     """The optimum on a subsample, then a few steps that take only the gradient from all rows."""
-    rough = Newton(max_steps, _ROUGH).minimize(objective.thinned(every), start)
+    rough = Newton(max_steps, _ROUGH).minimize(thinned, start)
     assert rough.derivatives is not None
     inverse, _ = invert(rough.derivatives.J)
 

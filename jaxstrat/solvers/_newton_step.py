@@ -1,5 +1,6 @@
 """The step −J⁻¹g, and a restrained one for where J isn't definite or can't be trusted that far."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,9 +10,7 @@ from jax import lax
 from jaxstrat._base.arrays import Carry
 from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.linalg import invert, where_positive
-from jaxstrat._base.sums import gram
 from jaxstrat.models._objective import Derivatives, Objective
-from jaxstrat.solvers._curvature import hessian_product
 
 # Past this damping, J isn't finite.
 _HOPELESS_DAMPING = 1e30
@@ -44,7 +43,7 @@ def usable_diagonal(derivatives: Derivatives) -> jax.Array:
 
 def newton_step(objective: Objective, theta: jax.Array, derivatives: Derivatives) -> Step:
     gradient, J, _ = derivatives
-    root, _ = hessian_root(J, hessian_product(objective, theta))
+    root, _ = hessian_root(J, partial(objective.times_J, theta))
     return Step(-root @ (gradient @ root), (root**2).sum(1) * (usable_diagonal(derivatives) > 0))
 
 
@@ -59,9 +58,7 @@ def restrained_step(
     """
     gradient, J, squares = derivatives
     reach, first, scale = restraint
-    M = objective.rows.sum(
-        lambda block, mass: gram(objective.loss.scores(theta, block), mass), objective.mass
-    )
+    M = objective.score_products(theta)
     sigma = jnp.minimum((gradient**2 / where_positive(squares)).sum(), 1.0) / reach
     matrix = J + jnp.where(jnp.isfinite(sigma * M).all(), sigma * M, 0.0)
     # Without this, a parameter that has little curvature rides far on the gains of the others.

@@ -5,7 +5,7 @@ it leaves, e = g − f, gives H.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -93,6 +93,16 @@ class Guess:
             return on_pool(block) - mean + coefficients.T
 
         return cls(mean_guess(mass).regression, own_share, scores - mean, pool, in_full)
+
+    def mixed(self, mixing: jax.Array | None) -> "Guess":
+        """The guess at `mixing` times the scores. A regression on them needs no telling."""
+        if mixing is None or self.offset is None or (given := self.on_pool) is None:
+            return self
+
+        def on_pool(block: PyTree, coefficients: jax.Array) -> jax.Array:
+            return mixing @ given(block, 0 * coefficients) + coefficients.T
+
+        return replace(self, offset=mixing @ self.offset, on_pool=on_pool)
 
     @property
     def fitted(self) -> bool:

@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.blocks import Rows
-from jaxstrat._base.conditioning import untangling_basis
 from jaxstrat._base.errors import listed
-from jaxstrat._base.linalg import generalized_inverse, invert
+from jaxstrat._base.linalg import generalized_inverse
 from jaxstrat._base.status import Flag, when
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import column_names
@@ -92,31 +91,29 @@ class _Predictions(Weighting):
         count, estimator = sample.count, sample.estimator
         assert estimator is not None
         base = sample.normalized(self.base_weights)
-        usable, theta, J, J_inverse = fit_pilot(estimator, base)
+        pilot = fit_pilot(estimator, base)
+        usable, theta, estimator = pilot.usable, pilot.theta, replace(estimator, loss=pilot.loss)
         tame = tamer(self.y_pred, estimator.y, count)
         y_pred, pool = tame(self.y_pred), (self.pool_x, tame(self.pool_y_pred))
         moved = jax.tree.map(lambda a, b: (a != b).any(), pool[1], self.pool_y_pred)
         flags = when(jnp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
         fixed = fixed_labels(estimator, theta, base * count)
         given = y_pred, fixed, pool, estimator, base, count, sample.pool_count
-        controls = _Controls(*given, J_inverse)
+        controls = _Controls(*given, pilot.metric)
         shift = controls.curvature_shift(theta)
 
         # Newton steps on the corrected mean score. The pool supplies a share of its curvature, and
         # with few labels for the parameters, steps by their J alone would diverge.
         def advance(theta: jax.Array, _: None) -> tuple[jax.Array, Any]:
             g, target, scores, own_share, gamma = controls.at(theta)
-            inverse, definite = invert(J + _pool_share(gamma) * shift)
-            inverse = jnp.where(definite & usable, inverse, J_inverse)
-            step = inverse @ (target + estimator.penalty * theta)
-            left = (target + estimator.penalty * theta) @ step
-            return theta - step, (left, (theta, g, target, scores, own_share, gamma))
+            onward, left = pilot.step(theta, target, _pool_share(gamma) * shift)
+            return onward, (left, (theta, g, target, scores, own_share, gamma))
 
         left, rounds = lax.scan(advance, theta, length=_ROUNDS)[1]
         # As a rule the last, but a step may have overshot.
         best = jnp.where(left[-1] < left[0], -1, 0)
         theta, g, target, scores, own_share, gamma = jax.tree.map(lambda a: a[best], rounds)
-        basis = untangling_basis(J, J_inverse)
+        basis = pilot.basis
         weights, missed = rake(basis.T @ g, target @ basis, base, count, sample.differentiable)
         weights = jnp.where(usable, weights, base)
 
@@ -148,7 +145,7 @@ class _Controls:
     base: jax.Array
     count: jax.Array
     pool_count: Array
-    J_inverse: jax.Array
+    metric: jax.Array
 
     def at(self, theta: jax.Array) -> tuple[jax.Array, ...]:
         """The scores g, their corrected mean, Σ γφ, each row's own share in it, and γ."""
@@ -164,12 +161,12 @@ class _Controls:
         pool_sum = pool.sum(lambda rows, c: self.phi(theta, rows) @ c, pool_count)
         g_mean, phi_mean = g @ mass, phi @ mass
         C = phi - phi_mean[..., None]
-        U = self.J_inverse @ C
+        U = self.metric @ C
 
         # A row's part in the variance goes with the square of its weight.
         omega = self.base**2 / (mass @ self.base)
         Gamma = jnp.einsum("mpb,kpb->mk", C * (omega * self.count), U)
-        size = jnp.einsum("mp,pq,mq->m", phi_mean, self.J_inverse, phi_mean)
+        size = jnp.einsum("mp,pq,mq->m", phi_mean, self.metric, phi_mean)
         varies = jnp.diagonal(Gamma) > tolerances.REDUNDANT**2 * size
         inverse = generalized_inverse(Gamma * varies * varies[:, None])
         gamma = inverse @ jnp.einsum("mpb,pb->m", U, (g - g_mean[:, None]) * (omega * self.count))

@@ -1,5 +1,7 @@
 """The weights nearest to given ones under which some features have given means."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -33,7 +35,8 @@ def rake(
     loss = Loss(Partial(through_predictor, Partial(_minus_exp)), Structure(True, True), target)
     # A dropped feature is zero, and the penalty holds its multiplier there.
     objective = Objective(loss, Rows((gaps.T, None), len(target)), mass, 1.0 - kept)
-    solution = minimize(Newton(), objective, jnp.zeros_like(target), differentiable)
+    search = partial(Newton().minimize, objective)
+    solution = minimize(search, objective, jnp.zeros_like(target), differentiable)
     solved = solution.status == Status.OK
     weights = base * jnp.exp(jnp.where(solved, solution.theta, 0.0) @ gaps)
     weights /= weights @ count

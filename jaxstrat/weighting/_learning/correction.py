@@ -15,8 +15,7 @@ from jax import lax
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.blocks import Rows
-from jaxstrat._base.conditioning import untangling_basis
-from jaxstrat._base.linalg import invert, where_positive
+from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.sums import look_up
 from jaxstrat.models._objective import Block
 from jaxstrat.weighting._guess import Guess, within_range_of
@@ -66,9 +65,9 @@ def corrected(
     estimator, count = sample.estimator, sample.count
     assert estimator is not None
     assert sample.pool_count is not None
-    loss, mass = estimator.loss, base * count
     pool_mass = sample.pool_count / sample.pool_count.sum()
     pilot, mix = fit_pilot(estimator, base), labels.mix(predictions.labeled)
+    loss, mass = pilot.loss, base * count
     pool_rows = Rows(pool, len(mix[1]) * len(pilot.theta))
     in_pool = jnp.zeros(len(repeats.labeled)).at[pool.kind].add(pool_mass)
 
@@ -95,26 +94,19 @@ def corrected(
             return loss.scores(theta, block), labels.scores(loss, theta, block[0], mix)
 
         g, guessed = estimator.rows.map(both, mix)
-        control = _best_control(g, guessed, pilot.J_inverse, repeats, base)
+        control = _best_control(g, guessed, pilot.metric, repeats, base)
         whole, within = pool_rows.sum(
             lambda block, m: (phi(theta, block) @ m, phi(theta, tested(block)) @ m), pool_mass
         )
         extrapolated = _trust_beyond(control.gamma * (whole - within), g, pilot, base, count)
         on_pool = within + extrapolated * (whole - within)
         target = (g - control.guess) @ mass + control.gamma * on_pool + in_pool @ control.by_kind
-        inverse, definite = invert(pilot.J + control.gamma * shift)
-        inverse = jnp.where(definite & pilot.usable, inverse, pilot.J_inverse)
-        return theta - inverse @ (target + estimator.penalty * theta), (
-            theta,
-            g,
-            target,
-            control,
-            extrapolated,
-        )
+        onward = pilot.step(theta, target, control.gamma * shift)[0]
+        return onward, (theta, g, target, control, extrapolated)
 
     rounds = lax.scan(advance, pilot.theta, length=_ROUNDS)[1]
     theta, g, target, control, extrapolated = jax.tree.map(lambda a: a[-1], rounds)
-    basis = untangling_basis(pilot.J, pilot.J_inverse)
+    basis = pilot.basis
     weights, missed = rake(basis.T @ g, target @ basis, base, count, sample.differentiable)
     used = pilot.usable & ~missed.any()
     weights, theta = jnp.where(used, weights, base), jnp.where(used, theta, pilot.theta)
@@ -138,8 +130,8 @@ def _trust_beyond(
 ) -> jax.Array:
     """How much to keep of the `move` that comes from the pool's rows beyond the labeled range."""
     centred = g - (g @ (base * count))[:, None]
-    alone = (centred * (pilot.J_inverse @ centred)).sum(0) @ (base**2 * count)
-    return 1 / (1 + move @ pilot.J_inverse @ move / where_positive(_PLAUSIBLE * alone))
+    alone = (centred * (pilot.metric @ centred)).sum(0) @ (base**2 * count)
+    return 1 / (1 + move @ pilot.metric @ move / where_positive(_PLAUSIBLE * alone))
 
 
 def _best_control(

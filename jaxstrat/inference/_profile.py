@@ -1,0 +1,81 @@
+"""Intervals under Firth's penalty, which follow the penalized loss itself.
+
+Near separation that loss is steep on one side of the estimate and nearly flat on the other. Each
+coefficient is pushed outwards while the others are refitted, by Venzon and Moolgavkar's steps,
+until the loss has risen as far as a quadratic would at so many standard errors.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._base import tolerances
+from jaxstrat._base.linalg import invert
+from jaxstrat._estimators.firth import Penalized
+from jaxstrat.inference._curve import Curve
+
+# The standard errors at which the profile is found, and the steps that are spent on each.
+_DISTANCES, _STEPS = (0.5, 1.0, 1.5, 2.0, 2.6, 3.3, 4.2, 5.5), 4
+# A step is cut short if the loss rises by more than this many times what was aimed for.
+_OVERSHOOT = 3.0
+
+
+class _Point(NamedTuple):
+    theta: jax.Array
+    rise: jax.Array
+    gradient: jax.Array
+    inverse: jax.Array  # of the curvature
+    trust: jax.Array  # the share of the next step to take
+
+
+def profile(
+    objective: Penalized, theta: jax.Array, J_inverse: jax.Array, cov: jax.Array, floor: jax.Array
+) -> Curve:
+    """For each coefficient. `floor` is a curvature that stands in for the penalty's own."""
+
+    def loss(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        penalty, J = objective.penalty_and_J(theta)
+        return objective.plain.value(theta) + penalty, J
+
+    @jax.jit
+    def visit(theta: jax.Array) -> _Point:
+        (value, J), gradient = jax.value_and_grad(loss, has_aux=True)(theta)
+        return _Point(theta, value, gradient, invert(J + floor)[0], jnp.ones(()))
+
+    start = visit(theta)
+
+    def follow(j: jax.Array, sign: jax.Array) -> Curve:
+        se = jnp.sqrt(cov[j, j])
+        unit = se**2 / J_inverse[j, j] / 2  # the rise at one standard error
+
+        def advance(here: _Point, distance: jax.Array) -> tuple[_Point, Curve]:
+            goal, back = unit * distance**2, here.inverse @ here.gradient
+            room = jnp.maximum(2 * (goal - here.rise) + here.gradient @ back, 0.0)
+            step = sign * jnp.sqrt(room / here.inverse[j, j]) * here.inverse[j] - back
+            there = visit(here.theta + here.trust * step)
+            there = there._replace(rise=there.rise - start.rise)
+            good = (there.rise < _OVERSHOOT * goal) & jnp.isfinite(
+                there.inverse @ there.gradient
+            ).all()
+            stayed = here._replace(trust=here.trust / _OVERSHOOT)
+            here = jax.tree.map(lambda a, b: jnp.where(good, a, b), there, stayed)
+            # What refitting the other coefficients would still gain.
+            back = here.inverse @ here.gradient
+            spare = (here.gradient @ back - back[j] ** 2 / here.inverse[j, j]) / 2
+            reached = jnp.sqrt(jnp.maximum(here.rise - spare, 0.0) / unit)
+            return here, Curve(reached * se, sign * (here.theta[j] - theta[j]))
+
+        first = start._replace(rise=jnp.zeros(()))
+        found = lax.scan(advance, first, jnp.repeat(jnp.array(_DISTANCES), _STEPS))[1]
+        return Curve(*(_growing(a[_STEPS - 1 :: _STEPS], se) for a in found))
+
+    both_sides = jax.vmap(follow, (None, 0))
+    return lax.map(lambda j: both_sides(j, jnp.array([-1.0, 1.0])), jnp.arange(len(theta)))
+
+
+def _growing(distances: jax.Array, se: jax.Array) -> jax.Array:
+    """Where a path has stalled, the curve goes on in proportion."""
+    least = lax.cummax(jnp.maximum(distances, tolerances.SHARE * se))
+    return least * (1 + tolerances.SHARE * jnp.arange(len(distances)))
