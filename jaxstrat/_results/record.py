@@ -94,7 +94,9 @@ class FitRecord:
         if self.cov is None:
             return None
         xp = namespace(self.cov)
-        return (xp.asarray(self.J) * xp.asarray(self.cov)).sum(axis=(-2, -1)) / 2
+        # Estimating equations have no loss, and so no risk.
+        unit = xp.where(xp.isnan(xp.asarray(self.loss)), np.nan, 0.5)
+        return unit * (xp.asarray(self.J) * xp.asarray(self.cov)).sum(axis=(-2, -1))
 
     @property
     def p_values(self) -> Array:

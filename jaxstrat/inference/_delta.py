@@ -130,7 +130,8 @@ def _p_values(estimate: Estimate) -> jax.Array:
 def from_tangent(value: Array, jacobian: Array, spread: Spread, J: Array) -> Estimate:
     """The estimate of a function that has this value and this derivative."""
     with float64():
-        spread = spread if spread.guard is None else spread._replace(J_inverse=_inverse(J))
+        if spread.guard is not None:
+            spread = spread._replace(J_inverse=_inverse(J, spread.cov))
         return returned(Estimate(value, jacobian, spread))
 
 
@@ -178,8 +179,11 @@ def _traced(f: Flat, size: int) -> tuple[Flat, bool]:
 
 
 @jax.jit
-def _inverse(J: jax.Array) -> jax.Array:
-    return jnp.nan_to_num(jnp.vectorize(invert, signature="(p,p)->(p,p),()")(J)[0])
+@partial(jnp.vectorize, signature="(p,p),(p,p)->(p,p)")
+def _inverse(J: jax.Array, cov: jax.Array) -> jax.Array:
+    """The covariance stands in if J is a Jacobian of equations, which has no such shape."""
+    inverse, definite = invert(J)
+    return jnp.nan_to_num(jnp.where(definite & (J == J.T).all(), inverse, cov))
 
 
 def _curve(f: Flat, theta: jax.Array, estimate: Estimate, batch: list[int]) -> Curve:
