@@ -131,8 +131,10 @@ class Averages:
         if target.sampling is None:
             return Answers(keys, estimate, gain(alone, estimate))
 
-        z = labeled_z = _deviations([values for values, _ in found], means, members, shares)
-        if target.is_pool:
+        z = _deviations([values for values, _ in found], means, members, shares)
+        if target.rows.table is target.labeled.table:
+            labeled_z = z[np.flatnonzero(target.labeled.mask[target.rows.mask])]
+        else:
             members = indicators(subgroups.codes(target.labeled), len(shares))
             labeled = [self._of_rows(quantity, target.labeled, members)[0] for quantity in wanted]
             labeled_z = _deviations(labeled, means, members, shares)
