@@ -63,6 +63,19 @@ def test_the_summary_is_the_formulas(run):
     assert run(*FIT)[1] == js.fit_formula(FORMULA, reviews(), strata="judge").summary() + "\n"
 
 
+def test_further_answers_follow_the_summary_and_join_the_json(run):
+    fit = js.fit_formula(FORMULA, reviews(), strata="judge")
+    flags = ["--exponentiate", "--marginal-effects", "--by", "judge", "--at", "length=0,100"]
+    stored = json.loads(run(*FIT, *flags, "--json")[1])
+    assert_clean(json.dumps(stored))
+    assert js.FormulaFit.from_dict(stored).to_dict() == stored
+    ratios, effects = (answer["rows"] for answer in stored["answers"].values())
+    assert ratios == fit.tidy(exponentiate=True).to_dict("records")
+    expected = fit.marginal_effects(by="judge", at={"length": [0, 100]})
+    np.testing.assert_allclose([row["upper"] for row in effects], expected.upper)
+    assert run(*FIT, *flags)[1].startswith(f"{fit}\n\nExponentiated coefficients:\n")
+
+
 def test_a_pool_in_another_format(run):
     reviews().dropna().to_excel("labels.xlsx", index=False)
     reviews()[["judge"]].to_parquet("pool.parquet")
@@ -115,6 +128,9 @@ def test_the_summary_prints_on_a_windows_1252_console(monkeypatch):
         ([], 2, "required"),
         ([*FIT, "--level", "95"], 2, "between 0 and 1"),
         ([*FIT, "--marginal", "pass=1,pass=2"], 2, "each name once"),
+        ([*FIT, "--by", "topic"], 2, "--by has no meaning without --marginal-effects"),
+        ([*FIT, "--penalty", "lasso"], 2, "a number or the word firth"),
+        ([*FIT, "--tau", "0.9"], 1, "--tau has no meaning unless --model"),
         ([*FIT, "--sep", "ab"], 2, "one character"),
         (["fit", "none.csv", FORMULA], 1, "Can't read none.csv"),
         (["fit", ".", FORMULA], 1, "Can't read"),
