@@ -68,7 +68,7 @@ class Smoother(Estimator):
         )
         _, change, atom = self._next(weights, tuning, theta)
         flags = when(atom | (change.min() < -_SETTLED), Flag.TIED_LABELS)
-        return Local(by_row, self._sum_of(self.loss, weights), by_row.loss, flags=flags)
+        return Local(by_row, self.objective(weights, tuning), by_row.loss, flags=flags)
 
     @property
     def _tau(self) -> Array:

@@ -13,7 +13,7 @@ from jaxstrat._base.status import Flag, when
 from jaxstrat._estimators.firth import Penalized
 from jaxstrat.inference._kinks import is_kinked
 from jaxstrat.inference._pool import pool_noise
-from jaxstrat.inference._profile import profile
+from jaxstrat.inference._profile import by_rise, by_slope
 from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
 from jaxstrat.inference._sandwich import Sandwich
 
@@ -67,8 +67,10 @@ def assess(
         no_scores, no_variance = (a & (jnp.diagonal(added) == 0) for a in (no_scores, no_variance))
         if guard is not None:
             guard = guard.with_profile(
-                profile(whole, sandwich.theta, sandwich.J_inverse, cov, implied / n)
+                by_rise(whole, sandwich.theta, sandwich.J_inverse, cov, implied / n)
             )
+    elif guard is not None and whole.loss.structure.form == "quantile":
+        guard = guard.with_profile(by_slope(whole, sandwich.theta, sandwich.J_inverse, cov))
     no_interval, degenerate = no_scores | no_variance, no_scores.all()
     flags |= when(no_interval.any(), Flag.NO_INTERVAL)
     if found.leverage is not None:

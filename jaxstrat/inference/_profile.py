@@ -1,10 +1,10 @@
-"""Intervals under Firth's penalty, which follow the penalized loss itself.
+"""Intervals that follow the objective itself, where it is far from a quadratic.
 
-Near separation that loss is steep on one side of the estimate and nearly flat on the other. Each
-coefficient is pushed outwards while the others are refitted, by Venzon and Moolgavkar's steps,
-until the loss has risen as far as a quadratic would at so many standard errors.
+Each coefficient is pushed outwards while the others are refitted. The result says how far it got,
+beside how far it would have got by then on a quadratic.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -15,11 +15,17 @@ from jaxstrat._base import tolerances
 from jaxstrat._base.linalg import invert
 from jaxstrat._estimators.firth import Penalized
 from jaxstrat.inference._curve import Curve
+from jaxstrat.models._objective import Objective
 
 # The standard errors at which the profile is found, and the steps that are spent on each.
 _DISTANCES, _STEPS = (0.5, 1.0, 1.5, 2.0, 2.6, 3.3, 4.2, 5.5), 4
 # A step is cut short if the loss rises by more than this many times what was aimed for.
 _OVERSHOOT = 3.0
+# The standard errors at which a slope is taken, and the share of a Newton step that refits the
+# other coefficients after each.
+_PUSHES, _REFIT = (0.4, 0.8, 1.2, 1.6, 2.0, 2.5, 3.0, 3.6, 4.5, 6.0, 9.0, 16.0, 40.0), 0.7
+# Beyond the last label the slope stops growing. A margin is then this many symmetric ones.
+_FLATTEST = 8.0
 
 
 class _Point(NamedTuple):
@@ -30,10 +36,13 @@ class _Point(NamedTuple):
     trust: jax.Array  # the share of the next step to take
 
 
-def profile(
+def by_rise(
     objective: Penalized, theta: jax.Array, J_inverse: jax.Array, cov: jax.Array, floor: jax.Array
 ) -> Curve:
-    """For each coefficient. `floor` is a curvature that stands in for the penalty's own."""
+    """Under Firth's penalty, the loss is steep on one side and nearly flat on the other.
+
+    The steps are Venzon and Moolgavkar's. `floor` stands in for the penalty's own curvature.
+    """
 
     def loss(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         penalty, J = objective.penalty_and_J(theta)
@@ -71,8 +80,34 @@ def profile(
         found = lax.scan(advance, first, jnp.repeat(jnp.array(_DISTANCES), _STEPS))[1]
         return Curve(*(_growing(a[_STEPS - 1 :: _STEPS], se) for a in found))
 
+    return _each_side(follow, len(theta))
+
+
+def by_slope(objective: Objective, theta: jax.Array, J_inverse: jax.Array, cov: jax.Array) -> Curve:
+    """A quantile's J is a density, and noisy. It cancels out of a test of the slope.
+
+    For a plain quantile, this gives Woodruff's interval.
+    """
+    gradient = jax.jit(objective.gradient)
+    start = gradient(theta)
+
+    def follow(j: jax.Array, sign: jax.Array) -> Curve:
+        se, along = jnp.sqrt(cov[j, j]), J_inverse[j] / J_inverse[j, j]
+
+        def visit(aside: jax.Array, distance: jax.Array) -> tuple[jax.Array, jax.Array]:
+            back = J_inverse @ (gradient(theta + aside + sign * distance * along) - start)
+            return aside - _REFIT * (back - back[j] * along), sign * back[j]
+
+        distances = se * jnp.array(_PUSHES)
+        reached = lax.scan(visit, 0 * theta, distances)[1]
+        return Curve(_growing(jnp.maximum(reached, distances / _FLATTEST), se), distances)
+
+    return _each_side(follow, len(theta))
+
+
+def _each_side(follow: Callable[[jax.Array, jax.Array], Curve], size: int) -> Curve:
     both_sides = jax.vmap(follow, (None, 0))
-    return lax.map(lambda j: both_sides(j, jnp.array([-1.0, 1.0])), jnp.arange(len(theta)))
+    return lax.map(lambda j: both_sides(j, jnp.array([-1.0, 1.0])), jnp.arange(size))
 
 
 def _growing(distances: jax.Array, se: jax.Array) -> jax.Array:
