@@ -21,16 +21,17 @@ from jaxstrat._base.linalg import symmetric, whiten
 _DOUBTFUL = 1e9
 
 
-def hessian_root(J: jax.Array, times_J: Linear) -> tuple[jax.Array, jax.Array]:
+def hessian_root(J: jax.Array, times_J: Linear | None) -> tuple[jax.Array, jax.Array]:
     """R with RRᵀ = J⁻¹, and whether J is positive definite. If it isn't, R is 0.
 
-    `times_J` must sum J·v over the rows.
+    `times_J` must sum J·v over the rows. Without it, R is not refined, and compiles sooner.
     """
     fixed = lax.stop_gradient(J)
     root = whiten(fixed, jnp.eye(len(J)))
-    doubtful = _is_doubtful(_inflation(fixed, root))
-    root = only_if(doubtful, lambda R: whiten(jax.vmap(times_J)(R.T) @ R, R), root)
-    root = lax.stop_gradient(root)
+    if times_J is not None:
+        doubtful = _is_doubtful(_inflation(fixed, root))
+        root = only_if(doubtful, lambda R: whiten(jax.vmap(times_J)(R.T) @ R, R), root)
+        root = lax.stop_gradient(root)
     definite = (_inflation(fixed, root) < tolerances.MOST_INFLATION).all()
     return _as_root_of(J, jnp.where(definite, root, 0.0)), definite
 

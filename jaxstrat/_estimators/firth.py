@@ -32,6 +32,10 @@ class Penalized(Objective):
     def score_products(self, theta: jax.Array) -> jax.Array:
         return self.plain.score_products(theta)
 
+    def times_J(self, theta: jax.Array, v: jax.Array) -> jax.Array:
+        """Only nearly collinear columns need this, and steps without the penalty's part will do."""
+        return self.plain.times_J(theta, v)
+
     def value(self, theta: jax.Array) -> jax.Array:
         return self.plain.value(theta) + self.penalty_and_J(theta)[0]
 
@@ -48,7 +52,7 @@ class Penalized(Objective):
 
     def penalty_and_J(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         J = self.plain.derivatives(theta).J
-        root, definite = hessian_root(J, partial(self.plain.times_J, theta))
+        root, definite = hessian_root(J, None)
         factor = jnp.where(self.on, jnp.where(definite, -0.5 / self.n, jnp.nan), 0.0)
         return factor * _log_determinant(J, root), J
 

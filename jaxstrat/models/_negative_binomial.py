@@ -40,10 +40,7 @@ def _log_rising(y: jax.Array, r: jax.Array) -> jax.Array:
     """log Γ(y + r) − log Γ(r) − y log r, which keeps its digits as r grows and it tends to 0."""
     s = r + _SHIFT
     shifted = (y + s - 0.5) * jnp.log1p(y / s) - y + _remainder(y + s) - _remainder(s)
-    steps = 1 + y / r
-    for k in range(1, _SHIFT):
-        steps *= 1 + y / (r + k)
-    return shifted + y * jnp.log1p(_SHIFT / r) - jnp.log(steps)
+    return shifted + y * jnp.log1p(_SHIFT / r) - jnp.log1p(y / (r + np.arange(_SHIFT))).sum()
 
 
 def _remainder(t: jax.Array) -> jax.Array:
