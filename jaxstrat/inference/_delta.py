@@ -18,11 +18,14 @@ from jaxstrat._base.arrays import (
     tracing,
     unflattener,
 )
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.forward_mode import with_forward_mode
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._curve import LEVELS, Curve, Flat, follow, is_linear
 from jaxstrat.inference._intervals import Spread, ends, symmetric_margins
+
+# A function with no slope is constant if it stays the same this many standard errors away.
+_REACH = 4.0
 
 
 @jax.tree_util.register_dataclass
@@ -93,7 +96,8 @@ def delta_method(
     def tangent(params: PyTree) -> tuple[jax.Array, ...]:
         theta = jnp.asarray(flatten(params))
         value = shaped(theta)
-        return theta, value, (jax.jacrev if value.size < p else jax.jacfwd)(flat)(theta)
+        forward = traceable and value.size >= p
+        return theta, value, (jax.jacfwd if forward else jax.jacrev)(flat)(theta)
 
     with float64():
         _check_indices(f, like)
@@ -105,6 +109,14 @@ def delta_method(
                 "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, "
                 "and with jnp.where in place of `if`."
             ) from error
+        if not traceable:
+            warn(
+                "`f` reads the parameters' values, by `if`, max(), .item() or the like. Its "
+                "interval ignores its curvature, and takes a number from .item() as exact. Write "
+                "it with jnp.where or jnp.maximum."
+            )
+        if not batch and not tracing():
+            jacobian = _unknown_where_flat(flat, theta, jacobian, spread)
         if spread.guard is None:
             return returned(Estimate(value, jacobian, spread))
         estimate = returned(Estimate(value, jacobian, spread._replace(J_inverse=_inverse(J))))
@@ -119,6 +131,22 @@ def _traced(f: Flat, size: int) -> tuple[Flat, bool]:
         return with_forward_mode(f, jnp.zeros(size)), True
     except jax.errors.ConcretizationTypeError:
         return f, False
+
+
+def _unknown_where_flat(f: Flat, theta: jax.Array, jacobian: Array, spread: Spread) -> Array:
+    """NaN for an output that has no slope but isn't constant, in place of a width of 0."""
+    flat = ~np.asarray(jacobian).any(1)
+    if not flat.any():
+        return jacobian
+    steps, value = np.nan_to_num(_REACH * spread.cov / spread.se[:, None]), f(theta)
+    flat &= np.any([abs(f(theta + step) - value) > 0 for step in (*steps, *-steps)], axis=0)
+    if flat.any():
+        warn(
+            f"Output {flat.argmax()} of `f` changes with the parameters but has no slope at the "
+            "estimate, as after a comparison, rounding or clipping, so it has no interval. "
+            "Estimate the smooth quantity, and apply that step to the ends of its interval."
+        )
+    return jnp.where(flat[:, None], jnp.nan, jacobian)
 
 
 @jax.jit

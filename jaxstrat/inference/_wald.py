@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxstrat._base.arrays import Array, float64, returned, tracing
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._curve import Curve
 from jaxstrat.inference._delta import Estimate
@@ -21,6 +21,8 @@ _MANY = 1e6
 # The share by which the covariance is shrunk, for each restriction per unit. Less lets tests reject
 # too often when the errors have short tails, and more costs power.
 _SHRINKAGE = 3.0
+# A function crosses 0 if it gets beyond it by this share of its value, which rounding would not.
+_BEYOND = 1e-6
 
 
 @jax.tree_util.register_dataclass
@@ -52,7 +54,18 @@ def wald_test(estimate: Estimate) -> WaldTest:
     known = not tracing() and not batch and np.isfinite(estimate.cov @ value).all()
     if known and np.isnan(statistic):
         raise InputError(_redundant(k))
+    if known and estimate._curve is not None and not _crosses_zero(value, estimate._curve).all():
+        warn(
+            "`f` seems never to cross 0, like a square, an absolute value or a norm, so the "
+            "p-value is unreliable. Test the signed quantities in it, each as an entry of `f`."
+        )
     return WaldTest(statistic, np.full(statistic.shape, k), p_value)
+
+
+def _crosses_zero(value: Array, curve: Curve) -> Array:
+    """The paths can step over a lone point at which a function is 0, so it may still reach it."""
+    down, up = (1 + _BEYOND) * abs(value) < curve.bent[..., -1].T
+    return (down & (value >= 0)) | (up & (value <= 0))
 
 
 def _redundant(k: int) -> str:
@@ -73,13 +86,11 @@ def _of_one(
     if spread.guard is not None:
         if curve is not None:
             down, up = curve.straighten(jnp.stack([jnp.abs(value)] * 2, axis=-1)).T
-            value = jnp.where(value > 0, down, -up)
+            value = jnp.where(_crosses_zero(value, curve), jnp.where(value > 0, down, -up), value)
         reached = _reached(value @ inverse @ rows, value @ inverse @ value, spread)
         p_value = _hotelling_tail(reached**2, k, dof)
         if k > 1 and (units := spread.guard.units) is not None:
             p_value = jnp.maximum(p_value, _with_steadier_cov(value, cov, rows, spread, units))
-        # The function can't reach 0 at all.
-        p_value = jnp.where(jnp.isinf(value).any(), 0.0, p_value)
     return jnp.where(definite, statistic, jnp.nan), jnp.where(definite, p_value, jnp.nan)
 
 

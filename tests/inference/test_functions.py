@@ -98,3 +98,24 @@ def test_a_test_agrees_with_the_interval_of_a_separated_coefficient(survey):
     assert fit.wald_test(lambda t: t[2]).statistic > 30
     assert fit.wald_test(lambda t: t[2]).p_value > 0.05
     assert fit.wald_test(lambda t: t[1:] - jnp.array([fit.coef[1], 0])).p_value > 0.05
+
+
+@pytest.mark.parametrize("size", [jnp.abs, jnp.square, lambda d: jnp.hypot(d, d / 2)])
+def test_a_function_that_only_touches_zero_is_not_rejected_for_that(fit, size):
+    near = fit.coef[1] - 0.6 * fit.se[1]
+    with pytest.warns(js.JaxstratWarning, match="never to cross 0"):
+        assert fit.wald_test(lambda t: size(t[1] - near)).p_value > 0.5
+
+
+def test_a_function_that_is_flat_at_the_estimate_has_no_interval(fit):
+    above = fit.coef[1] + fit.se[1]
+    with pytest.warns(js.JaxstratWarning, match="Output 1 .* no slope"):
+        found = fit.estimate(lambda t: (0.0, jnp.maximum(t[1], above), t[1] > above, t[1]))
+    assert_allclose(found.se, [0, np.nan, np.nan, fit.se[1]])
+    assert_allclose(found.conf_int(), [[0, 0], *[[np.nan] * 2] * 2, fit.conf_int()[1]])
+
+
+@pytest.mark.parametrize("f", [lambda t: t[0] / max(t[1], 0.1), lambda t: t[1].item() * t[0]])
+def test_a_function_that_reads_values_is_warned_of(fit, f):
+    with pytest.warns(js.JaxstratWarning, match="reads the parameters' values"):
+        fit.estimate(f)
