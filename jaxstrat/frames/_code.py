@@ -5,7 +5,7 @@ import builtins
 import keyword
 import re
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jaxstrat.frames._transforms import LIBRARY
 
@@ -45,11 +45,11 @@ def is_keyword_column(word: str | None, columns: Collection[str]) -> bool:
     return word in columns and keyword.iskeyword(word or "") and word not in _GRAMMAR
 
 
-def translate(code: str, columns: Collection[str]) -> tuple[str, list[Use]]:
-    """Code that `Expression` can run, and the columns that it reads as `_rows_[0]` and so on."""
+def translate(code: str, columns: Collection[str]) -> tuple[str, list[Use], list[tuple[Use, Any]]]:
+    """An `Expression`'s `code`, `uses` and `compared`. The code reads `_rows_[0]` and so on."""
     tree = ast.parse(code)
     finder = _Columns(tree, columns)
-    return ast.unparse(_Operations().visit(finder.visit(tree))), finder.uses
+    return ast.unparse(_Operations().visit(finder.visit(tree))), finder.uses, finder.compared
 
 
 def _template(code: str, *parts: ast.AST) -> ast.Call:
@@ -66,6 +66,7 @@ class _Columns(ast.NodeTransformer):
     def __init__(self, tree: ast.AST, columns: Collection[str]) -> None:
         self.columns = columns
         self.uses: list[Use] = []
+        self.compared: list[tuple[Use, Any]] = []
         nodes = list(ast.walk(tree))
         self.parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         self.bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -114,7 +115,21 @@ class _Columns(ast.NodeTransformer):
                     use = Use(name, "text")
         if use not in self.uses:
             self.uses.append(use)
+        self.compared += [(use, value) for value in self._sought(node)]
         return ast.parse(f"_rows_[{self.uses.index(use)}]", mode="eval").body
+
+    def _sought(self, column: ast.AST) -> list[Any]:
+        """The constants that a column is tested for being equal to."""
+        others: list[ast.expr] = []
+        match parent := self.parents[column]:
+            case ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):
+                others = [left, right]
+            case ast.Attribute(attr="isin" | "eq" | "ne"):
+                others = getattr(self.parents[parent], "args", [])
+            case ast.Call(func=ast.Attribute(attr="isin"), args=arguments):
+                others = arguments
+        items = [item for other in others for item in getattr(other, "elts", [other])]
+        return [item.value for item in items if isinstance(item, ast.Constant)]
 
 
 def _is_text(node: ast.AST | None) -> bool:

@@ -34,6 +34,7 @@ class Expression:
         text: The factor as the formula has it.
         uses: The columns that it reads.
         code: What is run, or None for a bare column.
+        compared: Each constant that a column is tested for being equal to.
         states: By the number of the call, the centre, knots and so on of each transform.
         statistics: By the number of the call, each result that sums up the rows, like `x.mean()`.
     """
@@ -41,6 +42,7 @@ class Expression:
     text: str
     uses: list[Use]
     code: str | None = None
+    compared: list[tuple[Use, Any]] = field(default_factory=list)
     states: dict[int, dict[str, Any]] = field(default_factory=dict)
     statistics: dict[int, Any] = field(default_factory=dict)
 

@@ -85,8 +85,8 @@ def _expression(factor: Factor, table: Table) -> Expression:
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         name = _code.restore(factor.expr, "")
         return Expression(name, [_code.Use(name)])
-    code, uses = _code.translate(factor.expr, table.names)
-    return Expression(_code.restore(factor.expr), uses, code)
+    code, uses, compared = _code.translate(factor.expr, table.names)
+    return Expression(_code.restore(factor.expr), uses, code, compared)
 
 
 def _outcome(tree: Any, formula: str, table: Table) -> Expression:
@@ -123,6 +123,9 @@ def _count_terms(node: Any, dot: int, notes: Notes) -> int:
     if not isinstance(node, ASTNode):
         return 1
     symbol, counts = node.operator.symbol, [_count_terms(arg, dot, notes) for arg in node.args]
+    match symbol, *node.args:
+        case ":" | "*", Token() as first, Token() as second if first.token == second.token:
+            _point_out_own_cross(first, symbol, _code.restore(second.token), "2", notes)
     if symbol == ".":
         count = dot
     elif symbol == ":":
@@ -133,17 +136,21 @@ def _count_terms(node: Any, dot: int, notes: Notes) -> int:
         if counts[0] ** min(int(power), 20) > _MAX_PRODUCTS or int(power) > MAX_COLUMNS:
             raise _too_wide(f"The power {power} in the formula forms too many products")
         if isinstance(base := next(iter(node.args)), Token):
-            term = _code.restore(base.token)
-            notes.caveats.append(
-                f"In a formula, {term}{symbol}{power} crosses {term} with itself, which gives "
-                f"{term} again. For the power, write I({term}**{power})."
-            )
+            _point_out_own_cross(base, symbol, power, power, notes)
         count = sum(math.comb(counts[0], k) for k in range(1, int(power) + 1))
     else:
         count = counts[0] if symbol in ("-", "~") and len(counts) > 1 else sum(counts)
     if count > MAX_COLUMNS:
         raise _too_wide(f"The formula expands to {count:,} terms or more")
     return count
+
+
+def _point_out_own_cross(base: Token, symbol: str, right: str, power: str, notes: Notes) -> None:
+    term = _code.restore(base.token)
+    notes.caveats.append(
+        f"In a formula, {term}{symbol}{right} crosses {term} with itself, which gives "
+        f"{term} again. For the power, write I({term}**{power})."
+    )
 
 
 def check_width(

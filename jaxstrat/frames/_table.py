@@ -209,6 +209,16 @@ class Column:
             )
         return self.per_row(parsed, np.nan)
 
+    @cached_property
+    def decimals(self) -> np.ndarray | None:
+        """Floats of under 64 bits as they print, or else None. Widened, their 0.7 is below 0.7."""
+        dtype = getattr(self.series.dtype, "subtype", self.series.dtype)  # of a sparse column
+        if self.series.dtype.kind != "f" or (size := dtype.itemsize) >= 8:
+            return None
+        wide, rows = np.unique(self.numbers(), return_inverse=True)
+        printed = wide.astype(f"f{size}").astype(str).astype(np.float64)
+        return np.where(wide == np.floor(wide), wide, printed)[rows]
+
     def _decimal(self) -> str:
         """The decimal mark of the column's text: what most values prove, or else the table's."""
         _, values, texts = self.distinct

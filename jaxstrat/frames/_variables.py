@@ -73,6 +73,8 @@ class Variable:
         column = table.column(self.name)
         if isinstance(self.dtype, pd.CategoricalDtype):
             return (column.written if self.as_written else column).categories(self.dtype.categories)
+        if column.decimals is not None:
+            return column.decimals
         return column.numbers(f", or write C({self.name}) if the column holds categories")
 
     def take(self, table: Table, rows: np.ndarray) -> Any:
@@ -154,6 +156,22 @@ def _refuse_disguised_numbers(column: Column, categories: pd.Categorical) -> Non
         )
 
 
+def _point_out_absent_levels(
+    expression: Expression, variables: Mapping[Use, Variable], notes: Notes
+) -> None:
+    """A misspelt level is equal to no row, which a term such as `k.isin([...])` would not show."""
+    for use, value in expression.compared:
+        variable = variables[use]
+        if not isinstance(variable.dtype, pd.CategoricalDtype):
+            continue
+        levels = variable.dtype.categories
+        if value not in [(variable.stored or {}).get(level, level) for level in levels]:
+            notes.caveats.append(
+                f"{quote(expression.text)} compares column {quote(use.name)} with {value!r}, which "
+                f"no row holds. Its levels are {listing(levels)}."
+            )
+
+
 def infer_all(
     expressions: Collection[Expression], table: Table, notes: Notes
 ) -> dict[Use, Variable]:
@@ -169,6 +187,8 @@ def infer_all(
             and not table.column(use.name).spelling.holds_codes
         )
         variables[use] = Variable.infer(plain if is_plain else use, table, notes)
+    for expression in expressions:
+        _point_out_absent_levels(expression, variables, notes)
     for bare in (expression for expression in expressions if expression.code is None):
         _point_out_text_with_a_slope(table.column(bare.uses[0].name), notes)
     return variables

@@ -195,3 +195,31 @@ def test_a_declared_level_keeps_its_place_in_the_order(unfitted):
     assert columns_at(fit, {"size": ["huge"]}) == 1
     with pytest.raises(js.InputError, match="'tiny' as its 'size', which is ordered"):
         columns_at(fit, {"size": ["tiny"]})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "Float32", "float32[pyarrow]"])
+def test_narrow_floats_meet_a_threshold_as_they_print(dtype):
+    tenths = OLD.user % 10
+    rows = OLD.assign(p=(tenths / 10).astype(dtype))
+    fit = js.fit_formula("y ~ I(1 * (p >= 0.7)) + I(1 * (p > 0.3))", rows, model="linear")
+    np.testing.assert_array_equal(columns_at(fit, rows), np.c_[tenths >= 7, tenths > 3])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ I(size.isin(['small', 'Large']))",
+        "y ~ I((size == 'small') | ('lage' == size))",
+        "y ~ I(x + z * (k == 3))",
+        "I(np.isin(size, ['small', 'Large'])) ~ x",
+    ],
+)
+def test_a_comparison_with_a_level_that_no_row_has_is_warned_of(formula):
+    with pytest.warns(js.JaxstratWarning, match="which no row holds"):
+        js.fit_formula(formula, OLD, model="linear")
+
+
+@pytest.mark.parametrize("term", ["x*x", "x + x:x"])
+def test_a_column_times_itself_is_warned_of(term):
+    with pytest.warns(js.JaxstratWarning, match=r"write I\(x\*\*2\)"):
+        js.fit_formula(f"y ~ {term}", OLD, model="linear")
