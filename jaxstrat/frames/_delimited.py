@@ -202,6 +202,7 @@ def _check_widths(data: bytes, sep: str, width: int, name: str, first: int, note
                 f"A quotation mark in row {first + read} of {name} is not closed, and would "
                 "swallow the rows below. Remove it, or close it."
             ) from None
+        _point_out_swallowed_rows(data, sep, width, name, first, notes)
     _refuse_long_rows(widths > width, name, first)
     if (short := (widths > 0) & (widths < width)).any():
         notes.caveats.append(
@@ -209,6 +210,26 @@ def _check_widths(data: bytes, sep: str, width: int, name: str, first: int, note
             f"{first + np.argmax(short)}. The last columns were taken to be the empty ones: "
             "check that no value has moved to the left."
         )
+
+
+def _point_out_swallowed_rows(
+    data: bytes, sep: str, width: int, name: str, first: int, notes: Notes
+) -> None:
+    """Two stray quotation marks, such as ditto marks, make one cell of all that lies between."""
+    lines, reader, start = data.split(b"\n"), _split(io.BytesIO(data), sep), 0
+    for number, _ in enumerate(reader, first):
+        spanned, start = lines[start : reader.line_num], reader.line_num
+        if len(spanned) < 2:
+            continue
+        rows = [list(map(label, line.decode().split(sep))) for line in spanned if line.strip()]
+        if all(len(row) == width for row in rows) and any(
+            all(map(decimal_marks, column)) for column in zip(*rows, strict=True)
+        ):
+            notes.caveats.append(
+                f"A quotation mark in row {number} of {name} makes one row of {len(rows):,} lines "
+                "that each look like a row. If they are, remove the mark."
+            )
+            return
 
 
 def _refuse_long_rows(too_long: Any, name: str, first: int) -> None:

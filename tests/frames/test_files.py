@@ -327,3 +327,14 @@ def test_an_na_in_the_pool_file_does_not_rename_its_strata(save, tmp_path, decim
 def test_a_column_that_proves_its_decimal_point_is_numbers_beside_decimal_commas(save):
     fit = coefficients("y ~ C(z)", save(with_levels(["0.5", "1.250"], sep=";", decimal=",")))
     assert fit == {"Intercept": 0, "C(z)[T.1.25]": 1}
+
+
+@pytest.mark.parametrize("notes", [['"', '"', "c"], ['"big', "b", '5"']])
+def test_rows_between_two_stray_quotation_marks_are_warned_of(save, notes):
+    text = "y,note\n0,a\n" + "".join(f"{i},{note}\n" for i, note in enumerate(notes)) + "5,e\n"
+    with pytest.warns(js.JaxstratWarning, match="quotation mark in row 3 .* look like a row"):
+        js.read_table(save(text))
+
+
+def test_a_cell_of_several_lines_is_not_taken_for_rows(save):
+    assert len(js.read_table(save('y,note\n0,a\n1,"Hello\nwell, goodbye"\n2,c\n'))) == 3
