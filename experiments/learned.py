@@ -39,7 +39,7 @@ def main() -> None:
     sizes, lines = report.size(SIZES, {"curved, 2 features": [100]}), []
     for name in report.progress(sizes, "the learned weighting"):
         rows = POPULATIONS[name]()
-        lines += [[name, n, *measure(rows, n, report.size(1000, 40))] for n in sizes[name]]
+        lines += [[name, n, *measure(rows, n, report.size(600, 40))] for n in sizes[name]]
     measures = ["bound", "learned", "coverage", "of the labels alone", "gain, reported ÷ real"]
     report.table("learned", ["population", "n", *measures, "failed"], lines)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import invert, symmetric
+from jaxstrat._base.linalg import invert, is_indefinite, symmetric
 from jaxstrat._base.status import Flag, when
 from jaxstrat.inference._kinks import is_kinked
 from jaxstrat.inference._pool import pool_noise
@@ -42,6 +42,12 @@ def assess(
         name = type(covariance).__name__
         raise InputError(f"{name} gave a `cov` of shape {jnp.shape(found.cov)}, not {p, p}.")
     cov, guard, flags = found.cov, found.guard, found.flags | when(n < 2 * p, Flag.FEW_LABELS)
+    if sandwich.guess.paired is not None:
+        # Where this is negative it is small, and it is left out if no covariance would remain.
+        paired = sandwich.J_inverse @ sandwich.guess.paired @ sandwich.J_inverse
+        paired *= ~is_indefinite(cov + paired)
+        cov += paired
+        guard = guard and guard._replace(variance=guard.variance + jnp.diagonal(paired))
     if sandwich.pool_size is not None:
         own, shared, untested, third = pool_noise(sandwich, pool_count)
         from_pool = covariance.cautious * jnp.outer(untested, untested)

@@ -42,6 +42,8 @@ class Guess:
     # has those, `base`. The pool then supplies a share of the curvature, which no row can lever.
     base: jax.Array | None = None
     pool_curvature: Array = 0.0
+    # Where rows are in each other's guesses, the summed covariances of their weighted residuals.
+    paired: jax.Array | None = None
 
     @classmethod
     def by_stratum(

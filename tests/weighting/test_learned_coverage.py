@@ -7,6 +7,7 @@ import pytest
 from jax.tree_util import Partial
 
 import jaxstrat as js
+from jaxstrat.weighting._learning.repeats import Repeats
 
 n, N, DRAWS, ROWS = 150, 1000, 200, 50_000
 rng = np.random.default_rng(0)
@@ -76,3 +77,18 @@ def test_counts_in_groups_that_were_labeled_unevenly(many_replicates):
     hidden = (rng.uniform(size=(DRAWS, N // 5)) + np.arange(N // 5) % 2 / 4)[:, groups]
     y = rng.poisson(4 + 12 * hidden + rng.uniform(-1, 1, (DRAWS, N // 5))[:, groups])
     assert_gains_and_covers(*js.replicate(one, hidden, y), np.log(4 + 12 * 0.625))
+
+
+def test_repeated_rows_add_what_each_gives_to_the_others_guess():
+    kind, s, b = np.array([0, 0, 1, 1, 1, 1, 2, 3, 3, 3]), 0.3, 0.1
+    v, expected = np.random.default_rng(3).normal(size=(10, 2)) + 1, np.zeros((2, 2))
+
+    def guess(i, *without):
+        others = (kind == kind[i]) & ~np.isin(np.arange(10), [i, *without])
+        return v[others].sum(0) / (others.sum() + s)
+
+    for i, j in zip(*np.nonzero((kind == kind[:, None]) & ~np.eye(10, dtype=bool)), strict=True):
+        expected += b**2 * np.outer(guess(i) - guess(i, j), guess(j) - guess(j, i))
+    with jax.enable_x64(True):
+        repeats = Repeats.of(kind, np.ones(10), np.ones(10), None)
+        np.testing.assert_allclose(repeats.between_pairs(v.T, s, np.full(10, b)), expected)

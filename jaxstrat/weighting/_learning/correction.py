@@ -52,6 +52,7 @@ class Control(NamedTuple):
     guess: jax.Array  # for the labeled rows
     by_kind: jax.Array  # what repeats add for a row of the pool
     own_share: jax.Array
+    paired: jax.Array
     removed: jax.Array  # the share of the variance
 
 
@@ -127,6 +128,7 @@ def corrected(
     own_share = used * base + control.own_share
     guess = Guess.given(control.guess, own_share, weights, count, pool, on_pool)
     guess = replace(guess, tested=tested, base=base, pool_curvature=control.gamma)
+    guess = replace(guess, paired=control.paired)
     report = LearnedReport(
         _explained(labels, predictions, repeats, base), control.gamma, control.removed, used
     )
@@ -175,6 +177,7 @@ def _best_control(
         gamma * guessed + repeats.of_others(left, shrinkage),
         repeats.on_pool(left, shrinkage),
         (gamma > 0) * (gamma < 1) * base**2 * own[best] / len(v),
+        repeats.between_pairs(left, shrinkage, base),
         jnp.where(total > 0, 1 - errors[best] / where_positive(total), 0.0),
     )
 

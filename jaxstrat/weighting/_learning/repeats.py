@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import look_up, sum_by
+from jaxstrat._base.sums import gram, look_up, sum_by
 
 # How many labels of 0 a mean is shrunk with. The first choice makes no use of repeats.
 SHRINKAGES = np.array([np.inf, 30.0, 10.0, 3.0, 1.0, 0.3])
@@ -59,6 +59,26 @@ class Repeats:
         sums, total = self._sums(values)
         left_out = self._sums(self.of_others(values, shrinkage))[0].T / where_positive(total)
         return (self.labeled * left_out + (1 - self.labeled) * sums.T / (total + shrinkage)).T
+
+    def between_pairs(self, values: jax.Array, shrinkage: jax.Array, base: jax.Array) -> jax.Array:
+        """Σ bᵢbⱼ Cov(eᵢ, eⱼ) over the pairs of one kind, each of which is in the other's guess.
+
+        A pair's part is the product of what each adds to the other's guess. In a kind of k labels,
+        that sums to multiples of their squared mean and of their scatter about it.
+        """
+        sums, total = self._sums(values)
+        count, size = self.count * (self.weight > 0), len(self.labeled)
+        k, mean = sum_by(self.kind, count, size), sums.T / where_positive(total)
+        used = (k >= 2) & jnp.isfinite(shrinkage)
+        k = jnp.where(used, k, 2.0)
+        s = jnp.where(jnp.isfinite(shrinkage), shrinkage, 1.0) * k / where_positive(total)
+        factor = used * (sum_by(self.kind, base * count, size) / k / (k - 1 + s)) ** 2
+        beta = 1 / (k - 2 + s)
+        of_scatter = factor * (2 * (k - 2) * beta * (1 + beta) - 1)
+        deviations = values - look_up(mean.T, self.kind).T
+        return gram(mean, factor * k * (k - 1) * (s * beta) ** 2) + gram(
+            deviations, count * look_up(of_scatter, self.kind)
+        )
 
     def _sums(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
         mass, size = self.weight * self.count, len(self.labeled)
