@@ -42,6 +42,8 @@ class Guess:
     # has those, `base`. The pool then supplies a share of the curvature, which no row can lever.
     base: jax.Array | None = None
     pool_curvature: Array = 0.0
+    # Where rows are in each other's guesses, the summed covariances of their weighted residuals.
+    paired: jax.Array | None = None
 
     @classmethod
     def by_stratum(
@@ -102,7 +104,8 @@ class Guess:
         def on_pool(block: PyTree, coefficients: jax.Array) -> jax.Array:
             return mixing @ given(block, 0 * coefficients) + coefficients.T
 
-        return replace(self, offset=mixing @ self.offset, on_pool=on_pool)
+        paired = None if self.paired is None else mixing @ self.paired @ mixing.T
+        return replace(self, offset=mixing @ self.offset, on_pool=on_pool, paired=paired)
 
     @property
     def fitted(self) -> bool:
