@@ -15,9 +15,11 @@ from jaxstrat.inference._delta import Estimate
 from jaxstrat.inference._wald import WaldTest
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._asymptotics import Limit, asymptotics
+from jaxstrat.simulation._performance import Performance
 from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.simulation._simulate import Simulation, simulate
+from jaxstrat.simulation._study import Study, study
 from jaxstrat.solvers._lbfgs import LBFGS
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._calibration import calibrate
@@ -50,10 +52,12 @@ __all__ = [
     "Limit",
     "Model",
     "Newton",
+    "Performance",
     "Population",
     "Simulation",
     "Status",
     "StrataReport",
+    "Study",
     "WaldTest",
     "Weighting",
     "__version__",
@@ -77,6 +81,7 @@ __all__ = [
     "scores",
     "simulate",
     "solvers",
+    "study",
     "tables",
     "weighting",
 ]

@@ -1,1 +1,1 @@
-"""Finite populations, their exact limits, and fits in bulk."""
+"""Finite populations, their exact limits, fits in bulk, and simulation studies."""

@@ -17,7 +17,7 @@ def run_all(run: Callable[[int], int], starts: range, threads: int, total: int) 
         while not stop.is_set() and (start := next(pending, None)) is not None:
             done[worker] += run(start)
 
-    bar = _progress_bar(total)
+    bar = progress_bar(total)
     with ThreadPoolExecutor(threads) as pool:
         try:
             running = {pool.submit(work, worker) for worker in range(threads)}
@@ -33,7 +33,7 @@ def run_all(run: Callable[[int], int], starts: range, threads: int, total: int) 
                 bar.close()
 
 
-def _progress_bar(total: int) -> Any:
+def progress_bar(total: int) -> Any:
     if sys.stderr is None or not sys.stderr.isatty() or jax.process_index():
         return None
     from tqdm import tqdm

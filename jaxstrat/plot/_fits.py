@@ -1,0 +1,105 @@
+"""Figures of fits: their intervals, and their strata."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstrat._base.errors import InputError
+from jaxstrat.plot._drawing import given_or_new, legend, require_mapping, side_by_side, style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMED_STRATA = 20
+
+
+def intervals(
+    fits: Mapping[str, Any],
+    *,
+    level: float = 0.95,
+    terms: Sequence[str] | None = None,
+    truth: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the coefficients and intervals of several fits side by side, one row per coefficient.
+
+    Args:
+        fits: A name for the legend -> a `Fit` or `FormulaFit`. Coefficients are matched by name.
+        level: The intervals' confidence level.
+        terms: The names of the coefficients to draw, top to bottom. By default, all.
+        truth: Reference values, one per row drawn.
+        ax: The axes to draw on. By default, those of a new figure.
+    """
+    require_mapping(fits, "fits", '{"with strata": fit}')
+    for name, fit in fits.items():
+        _require_single(fit, f"fits[{name!r}]")
+    known = list(dict.fromkeys(term for fit in fits.values() for term in fit.names))
+    terms = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    if unknown := [term for term in terms if term not in known]:
+        raise InputError(f"No fit has a coefficient {unknown[0]!r}. Choose from {known}.")
+    if truth is not None and np.size(truth) != len(terms):
+        raise InputError(f"`truth` has {np.size(truth)} values for {len(terms)} coefficients.")
+
+    ax = given_or_new(ax)
+    offsets, _ = side_by_side(len(fits), span=0.6)
+    for i, (name, fit) in enumerate(fits.items()):
+        names = list(fit.names)
+        drawn = [term for term in terms if term in names]
+        own = [names.index(term) for term in drawn]
+        y = np.array([terms.index(term) for term in drawn]) + offsets[i]
+        lower, upper = np.asarray(fit.conf_int(level))[own].T
+        label = name if fit.ok else f"{name} (failed)"
+        ax.hlines(y, lower, upper, color=f"C{i}")
+        ax.plot(np.asarray(fit.coef)[own], y, linestyle="none", label=label, **style(i))
+    if truth is not None:
+        y = np.arange(len(terms))
+        ax.vlines(np.ravel(truth), y - 0.4, y + 0.4, color="black", lw=1, label="reference")
+    ax.set_yticks(range(len(terms)), terms, parse_math=False)
+    ax.set_ylim(len(terms) - 0.5, -0.5 - 0.12 * len(terms))  # with room for the legend
+    ax.set_xlabel(f"estimate and {100 * level:g}% interval")
+    legend(ax, loc="upper right", ncols=3)
+    return ax
+
+
+def strata(fit: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw each stratum's share of the labels against its share of the target.
+
+    A stratum above the diagonal was labeled more often than its share, and is weighted down.
+    Merged strata are crosses. Strata are named where there are at most 20.
+
+    Args:
+        fit: A `Fit` or `FormulaFit` that was weighted by strata.
+        ax: The axes to draw on. By default, those of a new figure.
+    """
+    _require_single(fit, "fit")
+    report = fit.strata
+    if report is None:
+        raise InputError("This fit has no strata to draw. Fit it with strata first.")
+    target, merged = np.asarray(report.share), np.asarray(report.merged, dtype=bool)
+    labeled = np.asarray(report.count) / np.sum(report.count)
+
+    ax = given_or_new(ax)
+    top = 1.15 * max(target.max(), labeled.max())
+    ax.plot([0, top], [0, top], color="0.6", lw=1, linestyle="--", label="labeled in proportion")
+    for rows, label, marker, color in (~merged, "kept", "o", "C0"), (merged, "merged", "x", "C3"):
+        if rows.any():
+            ax.scatter(
+                target[rows], labeled[rows], marker=marker, color=color, label=label, clip_on=False
+            )
+    if len(target) <= _MOST_NAMED_STRATA:
+        for name, x, y in zip(report.labels, target, labeled, strict=True):
+            ax.annotate(
+                str(name), (x, y), (4, 4), textcoords="offset points", size=8, parse_math=False
+            )
+    ax.set(xlim=(0, top), ylim=(0, top), xlabel="share of the target", ylabel="share of the labels")
+    legend(ax)
+    return ax
+
+
+def _require_single(fit: Any, name: str) -> None:
+    if np.ndim(getattr(fit, "coef", 0)) != 1:
+        raise InputError(f"`{name}` must be one fit, not a batch of them or another object.")

@@ -1,0 +1,138 @@
+"""What a study keeps of one estimator on one data set: a few numbers for each term."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+
+from jaxstrat._base.arrays import Array, PyTree, flatten, same_tree
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.containers import as_floats, as_params
+from jaxstrat._results.fit import Fit
+from jaxstrat.inference._delta import Estimate
+from jaxstrat.inference._intervals import ends, symmetric_margins
+from jaxstrat.inference._student import two_sided_quantile
+from jaxstrat.models._arguments import num_params, parameter_names
+
+_OWN_KEYS = ("estimate", "se", "conf_int")
+_UNNAMED = re.compile(r"theta(\[[\d,]+\]|\.\d+)?")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Flat arrays, with one entry for each of `names`. What an estimator doesn't give is None."""
+
+    names: tuple[str, ...] = field(metadata={"static": True})
+    truth: Array
+    estimate: Array
+    se: Array = None
+    interval: Array = None
+    status: Array = None
+    flags: Array = None
+
+
+def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> Outcome:
+    """From whatever the estimator called `name` returned. `truth` has been through `read_truth`."""
+    if isinstance(getattr(result, "fit", None), Fit):  # a FormulaFit
+        result = result.fit
+    if isinstance(result, Fit):
+        if result.coef.ndim != 1:
+            raise InputError(f"The estimator {name!r} must return one fit, not a batch of them.")
+        interval = None if result.cov is None else result.conf_int(level)
+        flat = _flat_truth(truth, result.params, result.names, name)
+        return Outcome(
+            result.names, flat, result.coef, result.se, interval, result.status, result.flags
+        )
+
+    if isinstance(result, Estimate):
+        given = {"estimate": result.value, "se": result.se, "conf_int": result.conf_int(level)}
+    elif isinstance(result, Mapping) and "estimate" in result:
+        given = dict(result)
+    else:
+        given = {"estimate": result}
+    estimate, se, interval = _read_own(given, level, name)
+    names = parameter_names(estimate)
+    return Outcome(
+        names, _flat_truth(truth, estimate, names, name), flatten(estimate), se, interval
+    )
+
+
+def read_truth(truth: Any) -> PyTree:
+    """A pytree of floats. A Series becomes a dict if it is indexed by names."""
+    if hasattr(truth, "keys") and all(isinstance(key, str) for key in truth.keys()):  # noqa: SIM118
+        truth = dict(truth)
+    truth = as_params(truth, "truth")
+    if not num_params(truth):
+        raise InputError("`truth` holds no numbers. Give the value that each estimate aims at.")
+    return truth
+
+
+def with_shared_names(outcomes: list[Outcome]) -> list[Outcome]:
+    """Of estimators that aim at one truth, those that don't name its terms take another's names."""
+
+    def named(outcome: Outcome) -> bool:
+        return not all(map(_UNNAMED.fullmatch, outcome.names))
+
+    names = next(filter(named, outcomes), outcomes[0]).names
+    return [outcome if named(outcome) else replace(outcome, names=names) for outcome in outcomes]
+
+
+def _read_own(given: dict[str, Any], level: float, name: str) -> tuple[PyTree, Array, Array]:
+    """The estimate, and flat standard errors and intervals, from a dict with `_OWN_KEYS`."""
+    if unknown := [key for key in given if key not in _OWN_KEYS]:
+        raise InputError(
+            f'The estimator {name!r} returned a dict with the keys "estimate" and {unknown[0]!r}. '
+            'Beside "estimate" it may hold only "se" and "conf_int".'
+        )
+    try:
+        estimate = as_params(given["estimate"], "estimate")
+        p = num_params(estimate)
+    except InputError:
+        p = 0
+    if not p:
+        raise InputError(
+            f"The estimator {name!r} returned {type(given['estimate']).__name__}, which is not an "
+            "estimate. Return a js.Fit, a js.Estimate, numbers in an array or a pytree, or a dict "
+            'with the keys "estimate", "se" and "conf_int".'
+        )
+    se, interval = given.get("se"), given.get("conf_int")
+    if se is not None:
+        se = _flat_like(as_params(se, "se"), estimate, f'The "se" of the estimator {name!r}')
+    if interval is not None:
+        interval = as_floats(interval, "conf_int")
+        if interval.shape[-1:] != (2,) or interval.size != 2 * p:
+            raise InputError(
+                f'The "conf_int" of the estimator {name!r} has shape {interval.shape}, but needs '
+                f"{(p, 2)}: the lower and upper end for each entry of the estimate."
+            )
+        interval = interval.reshape(p, 2)
+    elif se is not None:
+        interval = ends(flatten(estimate), symmetric_margins(se, two_sided_quantile(level, None)))
+    return estimate, se, interval
+
+
+def _flat_truth(truth: PyTree, estimate: PyTree, names: tuple[str, ...], name: str) -> Array:
+    if isinstance(truth, dict) and set(truth) == set(names) and num_params(truth) == len(names):
+        return flatten([truth[term] for term in names])
+    return _flat_like(truth, estimate, f"For the estimator {name!r}, `truth`")
+
+
+def _flat_like(values: PyTree, estimate: PyTree, subject: str) -> Array:
+    """`values` in the order of the flat estimate. Nothing is broadcast, which could hide a slip."""
+    p, shapes = num_params(estimate), [leaf.shape for leaf in jax.tree.leaves(values)]
+    alike = same_tree(values, estimate) and shapes == [a.shape for a in jax.tree.leaves(estimate)]
+    vector = hasattr(values, "shape") and values.ndim <= 1 and values.size == p
+    numbers = type(values) is tuple and shapes == [()] * p
+    if alike or vector or numbers:
+        return flatten(values)
+    raise InputError(
+        f"{subject} has shape {_shapes(values)}. It must be shaped like the estimate, "
+        f"{_shapes(estimate)}, or be a vector of length {p}."
+    )
+
+
+def _shapes(tree: PyTree) -> str:
+    return str(jax.tree.map(lambda leaf: leaf.shape, tree))
