@@ -26,11 +26,12 @@ def log_prob(theta, x, y):
     return y * (theta @ x) - jax.nn.softplus(theta @ x)
 
 
-def one(key):
-    x = jax.random.normal(key, (100, 3))
-    return js.fit(
-        js.Model(log_prob, np.zeros(2)), x[:, :2], x[:, 0] > x[:, 2], covariance=None
-    ).coef
+def draw(key):
+    return jax.random.normal(key, (100, 3))
+
+
+def one(x):
+    return js.fit(js.Model(log_prob, np.zeros(2)), x[:, :2], x[:, 0] > x[:, 2], covariance=None)
 
 
 rng = np.random.default_rng(0)
@@ -52,9 +53,10 @@ population = js.Population(
 simulated = js.simulate(
     js.models.logistic(), population, n=200, replicates=21, key=jax.random.key(1), covariance=None
 )
+study = js.study(draw, {"one": one}, truth=[1.7, 0], replicates=37, key=jax.random.key(0))
 np.savez(
     out,
-    replicates=js.replicate(one, jax.random.split(jax.random.key(0), 37)),
+    replicates=study["one"].estimates,
     simulated=simulated["stratified"].coef,
     intervals=fit.conf_int(),
     weights=fit.weights,
