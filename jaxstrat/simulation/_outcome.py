@@ -54,7 +54,7 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> Outcome
     else:
         given = {"estimate": result}
     estimate, se, interval = _read_own(given, level, name)
-    names = parameter_names(estimate)
+    names = _series_names(given["estimate"]) or parameter_names(estimate)
     return Outcome(
         names, _flat_truth(truth, estimate, names, name), flatten(estimate), se, interval
     )
@@ -62,7 +62,7 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> Outcome
 
 def read_truth(truth: Any) -> PyTree:
     """A pytree of floats. A Series becomes a dict if it is indexed by names."""
-    if hasattr(truth, "keys") and all(isinstance(key, str) for key in truth.keys()):  # noqa: SIM118
+    if _series_names(truth):
         truth = dict(truth)
     truth = as_params(truth, "truth")
     if not num_params(truth):
@@ -78,6 +78,12 @@ def with_shared_names(outcomes: list[Outcome]) -> list[Outcome]:
 
     names = next(filter(named, outcomes), outcomes[0]).names
     return [outcome if named(outcome) else replace(outcome, names=names) for outcome in outcomes]
+
+
+def _series_names(value: Any) -> tuple[str, ...]:
+    """The index of a pandas Series, if it is text."""
+    index = tuple(value.index) if hasattr(value, "iloc") and value.ndim == 1 else ()
+    return index if all(isinstance(name, str) for name in index) else ()
 
 
 def _read_own(given: dict[str, Any], level: float, name: str) -> tuple[PyTree, Array, Array]:
@@ -117,10 +123,12 @@ def _read_own(given: dict[str, Any], level: float, name: str) -> tuple[PyTree, A
 def _flat_truth(truth: PyTree, estimate: PyTree, names: tuple[str, ...], name: str) -> Array:
     if isinstance(truth, dict) and set(truth) == set(names) and num_params(truth) == len(names):
         return flatten([truth[term] for term in names])
-    return _flat_like(truth, estimate, f"For the estimator {name!r}, `truth`")
+    hint = " A dict's keys may also name all the terms, or all the estimators."
+    subject = f"For the estimator {name!r}, `truth`"
+    return _flat_like(truth, estimate, subject, hint * isinstance(truth, dict))
 
 
-def _flat_like(values: PyTree, estimate: PyTree, subject: str) -> Array:
+def _flat_like(values: PyTree, estimate: PyTree, subject: str, hint: str = "") -> Array:
     """`values` in the order of the flat estimate. Nothing is broadcast, which could hide a slip."""
     p, shapes = num_params(estimate), [leaf.shape for leaf in jax.tree.leaves(values)]
     alike = same_tree(values, estimate) and shapes == [a.shape for a in jax.tree.leaves(estimate)]
@@ -130,7 +138,7 @@ def _flat_like(values: PyTree, estimate: PyTree, subject: str) -> Array:
         return flatten(values)
     raise InputError(
         f"{subject} has shape {_shapes(values)}. It must be shaped like the estimate, "
-        f"{_shapes(estimate)}, or be a vector of length {p}."
+        f"{_shapes(estimate)}, or be a vector of length {p}.{hint}"
     )
 
 
