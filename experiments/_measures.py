@@ -24,3 +24,8 @@ def paired_ratio(values: np.ndarray, baseline: np.ndarray, digits: int = 2) -> s
     """The ratio of two means over the same draws."""
     ratio = values.mean() / baseline.mean()
     return f"{ratio:.{digits}f} ± {sem(values - ratio * baseline) / baseline.mean():.{digits}f}"
+
+
+def coverage(performance: Any) -> str:
+    """The mean over the terms, and the lowest."""
+    return f"{performance.coverage.mean():.1%} ({performance.coverage.min():.1%})"

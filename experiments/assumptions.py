@@ -4,70 +4,64 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from _report import Report
+from jax.tree_util import Partial
 
 import jaxstrat as js
 
 N, LABELS = 2000, 300
 # A judge scores every row, and flags the top fifth. The true rate is a half.
 CUT = 0.8416212336
+# How many times as often flagged rows and events are labeled, and what the ratio assumes of flags.
+PLAIN = {"flagged": 1, "events": 1, "assumed": 5, "copies": 1, "leftover": False, "trained": False}
+UNEVEN = "flagged rows are labeled 5 times as often", dict(flagged=5)
 CASES = [
-    ("strata", "none"),
-    ("strata", "flagged rows are labeled 5 times as often"),
-    ("strata", "events are labeled twice as often"),
-    ("strata", "the pool is what is left after uneven labeling"),
-    ("strata", "rows come in fives, and `groups` is left out"),
-    ("importance", "flagged rows are labeled 5 times as often"),
-    ("importance", "the same, but the ratio assumes 3 times"),
-    ("raking", "none"),
-    ("raking", "flagged rows are labeled 5 times as often"),
-    ("predictions", "none"),
-    ("predictions", "flagged rows are labeled 5 times as often"),
-    ("predictions", "the predictor was trained on the labeled rows"),
+    ("strata", "none", {}),
+    ("strata", *UNEVEN),
+    ("strata", "events are labeled twice as often", dict(events=2)),
+    ("strata", "the pool is what is left after uneven labeling", dict(flagged=5, leftover=True)),
+    ("strata", "rows come in fives, and `groups` is left out", dict(copies=5, leftover=True)),
+    ("importance", *UNEVEN),
+    ("importance", "the same, but the ratio assumes 3 times", dict(flagged=5, assumed=3)),
+    ("raking", "none", {}),
+    ("raking", *UNEVEN),
+    ("predictions", "none", {}),
+    ("predictions", *UNEVEN),
+    ("predictions", "the predictor was trained on the labeled rows", dict(trained=True)),
 ]
 
 
-def draw(twist: str, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Scores and labels of the labeled rows, followed by those of the pool."""
-    score, noise = rng.normal(size=(2, size, N))
-    y = 1.0 * (score + 0.6 * noise > 0)
-    if "fives" in twist:
-        return score[:, : N // 5].repeat(5, 1), y[:, : N // 5].repeat(5, 1)
-    uneven = any(word in twist for word in ("flagged", "uneven", "the same"))
-    rate = 1 + 4 * (score > CUT) * uneven + y * ("events" in twist)
+def draw(twist: dict, key: jax.Array) -> tuple[jax.Array, ...]:
+    """The labels, their rows' scores, the pool's scores, and the assumed ratio."""
+    score, noise, fresh, toss = jax.random.normal(key, (4, N))
+    y = score + 0.6 * noise > 0
+    rate = jnp.where(score > CUT, twist["flagged"], 1) * jnp.where(y, twist["events"], 1)
     # The first rows to win a toss at their rate are labeled.
-    lost = rng.random(rate.shape) > rate / rate.max()
-    order = np.argsort(lost, axis=1, kind="stable")
-    score, y = (np.take_along_axis(a, order, 1) for a in (score, y))
-    if "left" not in twist:
-        score[:, LABELS:] = rng.normal(size=(size, N - LABELS))
-    if "trained" in twist:
-        score[:, :LABELS] += 2 * y[:, :LABELS] - 0.5
-    return score, y
+    order = jnp.argsort(jax.scipy.special.ndtr(toss) > rate / rate.max())
+    labeled, rest = jnp.split(order[jnp.arange(N) // twist["copies"]], [LABELS])
+    own = score[labeled] + twist["trained"] * (2 * y[labeled] - 0.5)
+    pool = jnp.where(twist["leftover"], score[rest], fresh[LABELS:])
+    return y[labeled], own, pool, jnp.where(own > CUT, 1 / twist["assumed"], 1)
 
 
-def one(kind: str, own: np.ndarray, y: jax.Array, pool: jax.Array, times: float) -> jax.Array:
+def fit(kind: str, data: tuple[jax.Array, ...]) -> js.Fit:
+    y, own, pool, ratio = data
     weighting = {
         "strata": lambda: js.post_stratify(own > CUT, pool=pool > CUT, num_strata=2),
-        "importance": lambda: js.importance_weights(jnp.where(own > CUT, 1 / times, 1)),
+        "importance": lambda: js.importance_weights(ratio),
         "raking": lambda: js.calibrate(own, pool=pool),
         "predictions": lambda: js.prediction_powered(own, pool_x=None, pool_y_pred=pool),
     }[kind]()
-    fit = js.fit(js.models.mean(), None, y, weighting)
-    return jnp.append(fit.conf_int()[0], fit.coef)
+    return js.fit(js.models.mean(), None, y, weighting)
 
 
 def main() -> None:
-    report, rng, rows = Report(__doc__), np.random.default_rng(0), []
-    size, programs = report.size(2000, 8), {kind: partial(one, kind) for kind, _ in CASES}
-    for kind, twist in report.progress(CASES[: report.size(None, 3)], "assumptions"):
-        score, y = draw(twist, size, rng)
-        given = score[:, :LABELS], y[:, :LABELS], score[:, LABELS:]
-        times = np.full(size, 3.0 if "3 times" in twist else 5.0)
-        low, high, rate = js.replicate(programs[kind], *given, times).T
-        covers = np.mean((low <= 0.5) & (high >= 0.5))
-        rows.append([kind, twist, f"{np.nanmean(rate) - 0.5:+.3f}", f"{covers:.1%}"])
+    report, rows = Report(__doc__), []
+    study = partial(js.study, truth=0.5, replicates=report.size(2000, 8), key=jax.random.key(0))
+    fits = {kind: partial(fit, kind) for kind, *_ in CASES}
+    for kind, name, twist in report.progress(CASES[: report.size(None, 3)], "assumptions"):
+        found = study(Partial(draw, PLAIN | twist), {kind: fits[kind]})[kind]
+        rows.append([kind, name, f"{found.bias[0]:+z.3f}", f"{found.coverage[0]:.1%}"])
     report.table("assumptions", ["weighting", "twist", "bias", "95% intervals cover"], rows)
 
 

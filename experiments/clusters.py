@@ -4,10 +4,11 @@ The features are independent standard normals. The label depends on the first tw
 boundary that logistic regression can't draw, or in the last row through a straight one.
 """
 
-import warnings
+from functools import partial
 
+import jax
 import numpy as np
-from _measures import paired_ratio
+from _measures import coverage, paired_ratio
 from _report import Report
 from scipy.special import expit
 
@@ -23,6 +24,19 @@ def draw(rng: np.random.Generator, n: int, d: int, bend: float) -> tuple[np.ndar
     return x, expit(8 * (x[:, 1] + 0.5 * x[:, 2] + bend * (x[:, 2] ** 2 - 1)))
 
 
+def labeled(d: int, bend: float, key: jax.Array) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(jax.random.key_data(key).tolist())
+    x, eta = draw(rng, LABELS, d, bend)
+    return x, rng.random(LABELS) < eta
+
+
+def fit(clusters: js.Clusters | None, data: tuple[np.ndarray, np.ndarray]) -> js.Fit:
+    if clusters is None:
+        return js.fit(MODEL, *data)
+    features = data[0][:, 1 : 1 + clusters.centers.shape[1]]
+    return js.fit(MODEL, *data, js.cluster_stratify(features, pool=clusters))
+
+
 def study(d: int, bend: float, pool_size: int, replicates: int) -> list[list[str]]:
     rng = np.random.default_rng(0)
     x, eta = draw(rng, 4 * pool_size, d, bend)
@@ -30,38 +44,20 @@ def study(d: int, bend: float, pool_size: int, replicates: int) -> list[list[str
     fitted, bayes_error = expit(x @ target), np.minimum(eta, 1 - eta).mean()
     J = x.T * (fitted * (1 - fitted)) @ x / len(x)
     pool = draw(rng, pool_size, d, bend)[0]
-    clusters = {m: js.Clusters(pool[:, 1 : m + 1], CLUSTERS) for m in dict.fromkeys([d, 2])}
-
-    fits: dict[int | None, list[js.Fit]] = {m: [] for m in [None, *clusters]}
-    for _ in range(replicates):
-        x, eta = draw(rng, LABELS, d, bend)
-        y = rng.random(LABELS) < eta
-        for m, found in fits.items():
-            weighting = js.cluster_stratify(x[:, 1 : m + 1], pool=clusters[m]) if m else None
-            found.append(js.fit(MODEL, x, y, weighting))
-
-    errors = {m: np.array([fit.coef for fit in found]) - target for m, found in fits.items()}
-    excess = {m: (e @ J * e).sum(1) / 2 for m, e in errors.items()}
-    rows = []
-    for m in clusters:
-        low, high = np.array([fit.conf_int() for fit in fits[m]]).transpose(2, 0, 1)
-        covered = ((low <= target) & (target <= high)).mean(0)
-        rows.append(
-            [
-                f"{'wrong' if bend else 'right'}, {bayes_error:.0%}",
-                str(d),
-                "all" if m == d else "the 2 that matter",
-                paired_ratio(excess[m], excess[None]),
-                f"{covered.mean():.1%} ({covered.min():.1%})",
-            ]
-        )
-    return rows
+    used = {"all": d} | ({"the 2 that matter": 2} if d > 2 else {})
+    fits = {k: partial(fit, js.Clusters(pool[:, 1 : m + 1], CLUSTERS)) for k, m in used.items()}
+    options = {"truth": target, "replicates": replicates, "key": jax.random.key(0), "jit": False}
+    found = js.study(partial(labeled, d, bend), fits | {"alone": partial(fit, None)}, **options)
+    excess = {name: (each.errors @ J * each.errors).sum(1) / 2 for name, each in found.items()}
+    setting = f"{'wrong' if bend else 'right'}, {bayes_error:.0%}", str(d)
+    return [
+        [*setting, name, paired_ratio(excess[name], excess["alone"]), coverage(found[name])]
+        for name in used
+    ]
 
 
 def main() -> None:
     report = Report(__doc__)
-    # Among thousands of fair samples, a few look unevenly labeled.
-    warnings.filterwarnings("ignore", "Some strata", js.JaxstratWarning)
     settings = report.size(
         [(2, 1.0), (3, 1.0), (5, 1.0), (10, 1.0), (20, 1.0), (2, 0.0)], [(2, 1.0)]
     )

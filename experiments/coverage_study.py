@@ -1,14 +1,13 @@
 """Do the default intervals cover, for every weighting and model, right or wrong?"""
 
+from collections import namedtuple
 from functools import partial
-from itertools import product
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from _report import Report
-from scipy.special import expit, ndtr, softmax
+from jax.tree_util import Partial
 
 import jaxstrat as js
 
@@ -21,40 +20,46 @@ MODELS = {
 }
 WEIGHTINGS = ("none", "importance", "strata", "strata, pool", "clusters", "raking", "predictions")
 SIZES, POOL, SHIFT = (100, 300, 1000), 3000, 0.4
+Rows = namedtuple("Rows", "x y guess stratum")
 
 
-class Rows(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    guess: np.ndarray
-    stratum: np.ndarray
-
-
-def label(name: str, z: np.ndarray, noise: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def label(name: str, z: jax.Array, noise: jax.Array, spread: jax.Array) -> jax.Array:
     """The model's own distribution at the predictor z, as a rising function of normal noise."""
     if name in ("mean", "linear"):
         return z + noise * spread
-    u = ndtr(noise)
+    u = jax.scipy.special.ndtr(noise)
     if name == "logistic":
-        return 1.0 * (u > expit(-z))
+        return 1.0 * (u > jax.nn.sigmoid(-z))
     if name == "softmax":
-        return (u > softmax([-z, 0 * z, z], axis=0).cumsum(axis=0)[:2]).sum(axis=0)
-    rate = np.exp(0.5 * z)
-    y, k, mass = np.zeros_like(z), 0, np.exp(-rate)
-    while (beyond := (u := u - mass) > 1e-12).any():
-        y, k, mass = y + beyond, k + 1, mass * rate / (k + 1)
-    return y
+        return (u > jax.nn.softmax(jnp.stack([-z, 0 * z, z]), axis=0).cumsum(axis=0)[:2]).sum(0)
+    rate = jnp.exp(0.5 * z)
+
+    def count_on(state: tuple) -> tuple:
+        y, k, mass, left = state
+        return y + (left > 1e-12), k + 1, mass * rate / k, left - mass * rate / k
+
+    start = 0 * z, 1, jnp.exp(-rate), u - jnp.exp(-rate)
+    return jax.lax.while_loop(lambda state: (state[3] > 1e-12).any(), count_on, start)[0]
 
 
-def draw(name: str, wrong: bool, shape: tuple, rng: np.random.Generator, shift: float = 0) -> Rows:
+@partial(jax.jit, static_argnums=(0, 1))
+def draw(name: str, size: int, wrong: bool, key: jax.Array, shift: float = 0) -> Rows:
     """x is 1, a normal and a uniform. The judge sees most of the label's noise, and is biased."""
-    x1, noise, other = rng.standard_normal((3, *shape))
-    x1, x2 = x1 + shift, rng.uniform(-1, 1, shape)
-    z = 0.8 * x1 - 0.5 * x2 + wrong * (0.6 * np.minimum(x1**2, 4) - 0.6 + 0.5 * x1 * x2)
+    keys = jax.random.split(key)
+    x1, noise, other = jax.random.normal(keys[0], (3, size))
+    x1, x2 = x1 + shift, 2 * jax.random.uniform(keys[1], (size,)) - 1
+    z = 0.8 * x1 - 0.5 * x2 + wrong * (0.6 * jnp.minimum(x1**2, 4) - 0.6 + 0.5 * x1 * x2)
     spread = 1 + wrong * 0.5 * x2
     guess = label(name, 0.9 * z + 0.2, 0.9 * noise + 0.19**0.5 * other, spread)
-    stratum = 2 * np.digitize(guess, [0.5, 1.5]) + (x1 > 0)
-    return Rows(np.stack([x1**0, x1, x2], axis=-1), label(name, z, noise, spread), guess, stratum)
+    stratum = 2 * (1 * (guess >= 0.5) + (guess >= 1.5)) + (x1 > 0)
+    return Rows(jnp.stack([x1**0, x1, x2], axis=-1), label(name, z, noise, spread), guess, stratum)
+
+
+def sample(name: str, wrong: bool, n: int, marginal: jax.Array, key: jax.Array) -> tuple:
+    """The first n rows are labeled. All sizes share a program, through counts of 0."""
+    keys = jax.random.split(key)
+    pool, shifted = draw(name, POOL, wrong, keys[0]), draw(name, SIZES[-1], wrong, keys[1], SHIFT)
+    return pool, shifted, jnp.arange(SIZES[-1]) < n, marginal
 
 
 def features(name: str, x: jax.Array) -> jax.Array | None:
@@ -65,11 +70,9 @@ def phi(rows: Rows) -> jax.Array:
     return jnp.column_stack([rows.x[:, 1:], rows.guess[:, None] * rows.x])
 
 
-def one(
-    name: str, kind: str, clusters: js.Clusters, pool: Rows, n: int, marginal: jax.Array
-) -> tuple:
-    """One fit to the first n rows. All sizes share a program, through counts of 0."""
-    rows = Rows(*(column[: SIZES[-1]] for column in pool))
+def fit(name: str, kind: str, clusters: js.Clusters, data: tuple) -> js.Fit:
+    pool, shifted, counts, marginal = data
+    rows = shifted if kind == "importance" else Rows(*(column[: SIZES[-1]] for column in pool))
     weighting = {
         "none": lambda: None,
         "importance": lambda: js.importance_weights(jnp.exp(-SHIFT * rows.x[:, 1])),
@@ -81,34 +84,25 @@ def one(
             rows.guess, pool_x=features(name, pool.x), pool_y_pred=pool.guess
         ),
     }[kind]()
-    counts = jnp.arange(SIZES[-1]) < n
-    fit = js.fit(MODELS[name], features(name, rows.x), rows.y, weighting, counts=counts)
-    return fit.coef, fit.conf_int(), fit.ok
+    return js.fit(MODELS[name], features(name, rows.x), rows.y, weighting, counts=counts)
 
 
-def study(name: str, wrong: bool, programs: dict, report: Report) -> dict:
-    """For each weighting and n: coverage by coefficient, width, squared error and failures."""
-    rng, replicates = np.random.default_rng(0), report.size(2000, 8)
-    # The target is the model's best fit to a very large sample.
-    large = draw(name, wrong, (report.size(4_000_000, 2000),), rng)
+def studies(name: str, wrong: bool, samples: partial, fits: dict, report: Report) -> list[js.Study]:
+    """One at each size. The target is the model's best fit to a very large sample."""
+    keys, size = jax.random.split(jax.random.key(0)), report.size(4_000_000, 2000)
+    with jax.enable_x64(True):
+        large = jax.device_get(draw(name, size, wrong, keys[0]))
     truth = js.fit(MODELS[name], features(name, large.x), large.y, covariance=None).coef
-    marginal = np.tile(np.bincount(large.stratum, minlength=6), (replicates, 1))
-    fair = draw(name, wrong, (replicates, POOL), rng)
-    shifted = draw(name, wrong, (replicates, SIZES[-1]), rng, SHIFT)
-    results = {}
-    for kind, n in report.progress(product(programs, SIZES), f"{name}, wrong: {wrong}"):
-        rows = shifted if kind == "importance" else fair
-        coef, ends, ok = js.replicate(programs[kind], rows, np.full(replicates, n), marginal)
-        low, high = ends[ok, :, 0], ends[ok, :, 1]
-        per_fit = (low <= truth) & (truth <= high), high - low, (coef[ok] - truth) ** 2
-        results[kind, n] = (*np.mean(per_fit, axis=1), 1 - ok.mean())
-    return results
+    run = partial(js.study, truth=truth, replicates=report.size(2000, 8), key=keys[1])
+    marginal = np.bincount(large.stratum, minlength=6)
+    return [run(Partial(samples, wrong, n, marginal), fits) for n in report.progress(SIZES, name)]
 
 
-def cell(result: tuple, alone: tuple) -> str:
-    covers, width, error, failed = result
-    ratios = f"{np.mean(width / alone[1]):.2f} / {np.mean(error / alone[2]):.2f}"
-    return f"{covers.mean() * 100:.1f} ({covers.min() * 100:.1f}) / {ratios} / {failed * 100:.1f}"
+def cell(study: js.Study, kind: str) -> str:
+    found = study[kind]
+    covers = f"{found.coverage.mean() * 100:.1f} ({found.coverage.min() * 100:.1f})"
+    width, error = found.width / study["none"].width, study.mse_ratio(kind, "none")[0]
+    return f"{covers} / {width.mean():.2f} / {error.mean():.2f} / {found.failed * 100:.1f}"
 
 
 def main() -> None:
@@ -117,14 +111,12 @@ def main() -> None:
     names, kinds = report.size((list(MODELS), WEIGHTINGS), (["mean"], ("none", "strata")))
     table, cells = [], {n: [] for n in SIZES}
     for name in names:
-        programs = {kind: partial(one, name, kind, clusters) for kind in kinds}
-        for wrong in (False, True):
-            results = study(name, wrong, programs, report)
-            for kind in kinds:
-                row = [cell(results[kind, n], results["none", n]) for n in SIZES]
-                table.append([name, "wrong" if wrong else "right", kind, *row])
-            for (_, n), (covers, _, _, failed) in results.items():
-                cells[n].append((covers.mean(), covers.min(), failed))
+        samples, fits = partial(sample, name), {k: partial(fit, name, k, clusters) for k in kinds}
+        for state in ("right", "wrong"):
+            found = studies(name, state == "wrong", samples, fits, report)
+            table += [[name, state, kind, *(cell(each, kind) for each in found)] for kind in kinds]
+            for n, each in zip(SIZES, found, strict=True):
+                cells[n] += [(f.coverage.mean(), f.coverage.min(), f.failed) for f in each.values()]
     report.table("coverage", ["model", "it is", "weighting", *(f"n = {n}" for n in SIZES)], table)
     overview = []
     for n in SIZES:

@@ -6,11 +6,14 @@ the target, and the labeled rows are drawn from them with replacement.
 
 import runpy
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from _measures import coverage
 from _report import ROOT, Report
+from jax.tree_util import Partial
 from scipy.special import expit
 
 import jaxstrat as js
@@ -61,32 +64,27 @@ def example_cases(rng: np.random.Generator, size: int) -> Iterator[Case]:
         yield Case(f"{name}.py", example["model"], x, y, example["strata"](x), penalty, quantity)
 
 
+def draw(population: tuple[Any, Any, jax.Array], key: jax.Array) -> tuple[Any, Any, jax.Array]:
+    rows = jax.random.randint(key, LABELS, 0, len(population[2]))
+    return jax.tree.map(lambda column: column[rows], population)
+
+
+def estimate(case: Case, stratify: bool, data: tuple[Any, Any, jax.Array]) -> js.Fit | js.Estimate:
+    x, y, strata = data
+    weighting = js.post_stratify(strata, marginal=np.bincount(case.strata)) if stratify else None
+    fit = js.fit(case.model, x, y, weighting, penalty=case.penalty)
+    return fit if case.quantity is None else fit.estimate(case.quantity)
+
+
 def measure(case: Case, replicates: int) -> list[str]:
     best = js.fit(case.model, case.x, case.y, penalty=case.penalty, covariance=None)
-    target = best.coef if case.quantity is None else np.asarray(case.quantity(best.params))
-    shares = np.bincount(case.strata)
-
-    def one(x: Any, y: Any, strata: jax.Array) -> list[tuple[jax.Array, ...]]:
-        results = []
-        for weighting in (None, js.post_stratify(strata, marginal=shares)):
-            fit = js.fit(case.model, x, y, weighting, penalty=case.penalty)
-            if case.quantity is None:
-                results.append((fit.ok, fit.coef, fit.conf_int()))
-            else:
-                estimate = fit.estimate(case.quantity)
-                results.append((fit.ok, estimate.value, estimate.conf_int()))
-        return results
-
-    rows = np.random.default_rng(1).integers(len(case.strata), size=(replicates, LABELS))
-    runs = js.replicate(one, *jax.tree.map(lambda a: a[rows], (case.x, case.y, case.strata)))
-    ok = runs[0][0] & runs[1][0]
-    cells, errors = [], []
-    for _, value, interval in runs:
-        covered = ((interval[ok, :, 0] <= target) & (target <= interval[ok, :, 1])).mean(0)
-        cells.append(f"{covered.mean():.1%} ({covered.min():.1%})")
-        errors.append(((value[ok] - target) ** 2).mean(0))
-    ratio = (errors[1] / errors[0]).mean()
-    return [case.name, str(len(target)), *cells, f"{ratio:.2f}", f"{1 - ok.mean():.1%}"]
+    target = best.coef if case.quantity is None else case.quantity(best.params)
+    sample = Partial(draw, (case.x, case.y, case.strata))
+    fits = {"alone": partial(estimate, case, False), "strata": partial(estimate, case, True)}
+    found = js.study(sample, fits, truth=target, replicates=replicates, key=jax.random.key(1))
+    ratio, failed = found.mse_ratio("strata", "alone")[0], max(f.failed for f in found.values())
+    covers = map(coverage, found.values())
+    return [case.name, str(len(target)), *covers, f"{ratio.mean():.2f}", f"{failed:.1%}"]
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ def each_process_once(monkeypatch):
         ("coverage_study.py", "coverage", 4),
         ("planning.py", "planning", 1),
         ("assumptions.py", "assumptions", 3),
+        ("hard_problems.py", "hard-problems", 1),
         ("benchmarks/speed.py", "speed", 2),
         ("benchmarks/scale.py", "scale", 3),
     ],
