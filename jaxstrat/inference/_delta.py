@@ -19,13 +19,16 @@ from jaxstrat._base.arrays import (
     tracing,
     unflattener,
 )
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.forward_mode import with_forward_mode
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._curve import LEVELS, Curve, Flat, follow, is_linear
 from jaxstrat.inference._intervals import Spread, ends
-from jaxstrat.inference._p_values import dual_p_values
+from jaxstrat.inference._p_values import NEVER_ZERO, crosses_zero, dual_p_values
 from jaxstrat.inference._simultaneous import simultaneous_quantile
+
+# A function with no slope is constant if it stays the same this many standard errors away.
+_REACH = 4.0
 
 
 @jax.tree_util.register_dataclass
@@ -63,8 +66,14 @@ class Estimate:
     @property
     def p_values(self) -> Array:
         """For each entry being 0: p < α just when the interval at level 1 − α leaves out 0."""
+        batch, curve = self._jacobian.shape[:-2], self._curve
+        if curve is not None and not batch and not tracing():
+            tangent = Curve(curve.straight, curve.straight)
+            value = self.value.ravel()
+            if (crosses_zero(value, tangent) & ~crosses_zero(value, curve)).any():
+                warn(NEVER_ZERO)
         with float64():
-            return returned(over_batch(_p_values, self._jacobian.shape[:-2])(self))
+            return returned(over_batch(_p_values, batch)(self))
 
     @property
     def guarded(self) -> Array:
@@ -152,7 +161,8 @@ def delta_method(
     def tangent(params: PyTree) -> tuple[jax.Array, ...]:
         theta = jnp.asarray(flatten(params))
         value = shaped(theta)
-        return theta, value, (jax.jacrev if value.size < p else jax.jacfwd)(flat)(theta)
+        forward = traceable and value.size >= p
+        return theta, value, (jax.jacfwd if forward else jax.jacrev)(flat)(theta)
 
     with float64():
         _check_indices(f, like)
@@ -164,6 +174,14 @@ def delta_method(
                 "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, "
                 "and with jnp.where in place of `if`."
             ) from error
+        if not traceable:
+            warn(
+                "`f` reads the parameters' values, by `if`, max(), .item() or the like. Its "
+                "interval ignores its curvature, and takes a number from .item() as exact. Write "
+                "it with jnp.where or jnp.maximum."
+            )
+        if not batch and not tracing():
+            jacobian = _unknown_where_flat(flat, theta, jacobian, spread)
         estimate = from_tangent(value, jacobian, spread, J)
         if spread.guard is None or not traceable or is_linear(flat, p):
             return estimate
@@ -176,6 +194,22 @@ def _traced(f: Flat, size: int) -> tuple[Flat, bool]:
         return with_forward_mode(f, jnp.zeros(size)), True
     except jax.errors.ConcretizationTypeError:
         return f, False
+
+
+def _unknown_where_flat(f: Flat, theta: jax.Array, jacobian: Array, spread: Spread) -> Array:
+    """NaN for an output that has no slope but isn't constant, in place of a width of 0."""
+    flat = ~np.asarray(jacobian).any(1)
+    if not flat.any():
+        return jacobian
+    steps, value = np.nan_to_num(_REACH * spread.cov / spread.se[:, None]), f(theta)
+    flat &= np.any([abs(f(theta + step) - value) > 0 for step in (*steps, *-steps)], axis=0)
+    if flat.any():
+        warn(
+            f"Output {flat.argmax()} of `f` changes with the parameters but has no slope at the "
+            "estimate, as after a comparison, rounding or clipping, so it has no interval. "
+            "Estimate the smooth quantity, and apply that step to the ends of its interval."
+        )
+    return jnp.where(flat[:, None], jnp.nan, jacobian)
 
 
 @jax.jit

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat.inference._curve import Curve
 from jaxstrat.inference._intervals import Spread
 from jaxstrat.inference._student import f_tail
 
@@ -18,6 +19,19 @@ from jaxstrat.inference._student import f_tail
 _LOG_RANGE, _HALVINGS = 40.0, 60
 # Each output's search works on arrays of p numbers. This many numbers are worked on at once.
 _AT_ONCE = 2**20
+# A function crosses 0 if it gets beyond it by this share of its value, which rounding would not.
+_BEYOND = 1e-6
+
+NEVER_ZERO = (
+    "`f` seems never to cross 0, like a square, an absolute value or a norm, so the p-value is "
+    "unreliable. Test the signed quantities in it, each as an entry of `f`."
+)
+
+
+def crosses_zero(value: Array, curve: Curve) -> Array:
+    """The paths can step over a lone point at which a function is 0, so it may still reach it."""
+    down, up = (1 + _BEYOND) * abs(value) < curve.bent[..., -1].T
+    return (down & (value >= 0)) | (up & (value <= 0))
 
 
 def reached(margin: Callable[[jax.Array], jax.Array], distance: jax.Array) -> jax.Array:

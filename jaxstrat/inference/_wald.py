@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.arrays import Array, float64, over_batch, returned, tracing
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.linalg import invert
 from jaxstrat.inference._curve import Curve
 from jaxstrat.inference._delta import Estimate
 from jaxstrat.inference._intervals import Spread
-from jaxstrat.inference._p_values import reached
+from jaxstrat.inference._p_values import NEVER_ZERO, crosses_zero, reached
 from jaxstrat.inference._student import f_tail
 
 # The share by which the covariance is shrunk, for each restriction per unit. Less lets tests reject
@@ -46,6 +46,8 @@ def wald_test(estimate: Estimate) -> WaldTest:
     known = not tracing() and not batch and np.isfinite(estimate.cov @ value).all()
     if known and np.isnan(statistic):
         raise InputError(_redundant(k))
+    if known and estimate._curve is not None and not crosses_zero(value, estimate._curve).all():
+        warn(NEVER_ZERO)
     return WaldTest(statistic, np.full(statistic.shape, k), p_value)
 
 
@@ -67,15 +69,13 @@ def _of_one(
     if spread.guard is not None:
         if curve is not None:
             down, up = curve.straighten(jnp.stack([jnp.abs(value)] * 2, axis=-1)).T
-            value = jnp.where(value > 0, down, -up)
+            value = jnp.where(crosses_zero(value, curve), jnp.where(value > 0, down, -up), value)
         # This combination of the restrictions speaks most against the hypothesis.
         row, distance = value @ inverse @ rows, value @ inverse @ value
         quantile = reached(lambda q: spread.combined_margins(row[None], q)[0, 0], distance)
         p_value = _hotelling_tail(quantile**2, k, dof)
         if k > 1 and (units := spread.guard.units) is not None:
             p_value = jnp.maximum(p_value, _with_steadier_cov(value, cov, rows, spread, units))
-        # The function can't reach 0 at all.
-        p_value = jnp.where(jnp.isinf(value).any(), 0.0, p_value)
     return jnp.where(definite, statistic, jnp.nan), jnp.where(definite, p_value, jnp.nan)
 
 

@@ -52,6 +52,8 @@ def test_a_p_value_is_where_the_default_interval_reaches_zero(fit):
     one = moved(fit, [1.0, -2.0, 4.0])
     curved = one.estimate(lambda t: jnp.exp(t) - 1)
     assert_dual(curved, curved.value)
+    with pytest.warns(js.JaxstratWarning, match="never to cross 0"):
+        assert one.estimate(jnp.exp).p_values.shape == (3,)
 
 
 def test_margins_may_be_narrower_than_the_symmetric_ones(fit):
