@@ -101,8 +101,8 @@ def test_effects_through_transforms_have_the_variance_of_stacked_equations():
     assert_allclose([found.estimate[0], found.std_error[0]], [theta[4], se], rtol=1e-7)
 
 
-# A logistic model with a term for each topic predicts, on average, just each topic's mean label.
 def test_average_predictions_with_groups_are_the_clustered_means():
+    """A logistic model with a term for each topic predicts, on average, each topic's mean label."""
     data = table().dropna()
     found = plain(FORMULA, data, groups="team").average_predictions(by="topic")
     for row in found.itertuples():
@@ -178,7 +178,8 @@ def test_a_fit_keeps_its_own_table_and_a_pickle_has_none(fit):
     own = js.fit_formula(FORMULA, data, strata="judge")
     data.loc[:, "length"] = 0.0
     pd.testing.assert_frame_equal(copy.deepcopy(own).marginal_effects(), fit.marginal_effects())
-    assert b"confidential" not in (written := pickle.dumps(own))
+    written = pickle.dumps(own)
+    assert b"confidential" not in written
     reopened = pickle.loads(written)
     with pytest.raises(js.InputError, match=r"pickled.*`data`"):
         reopened.marginal_effects()

@@ -1,4 +1,4 @@
-"""p-values and simultaneous intervals. Stored fits serve where they can, since they need no solve."""
+"""p-values and simultaneous intervals. Stored fits serve where they can: they need no solve."""
 
 import json
 from dataclasses import replace
