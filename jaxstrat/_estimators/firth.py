@@ -1,7 +1,6 @@
 """Firth's penalty, −log det J / 2n, which keeps an estimate finite under separation."""
 
 from dataclasses import dataclass, field
-from functools import partial
 
 import jax
 import jax.numpy as jnp

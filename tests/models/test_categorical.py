@@ -103,3 +103,16 @@ def test_a_class_with_no_label_names_the_parameter_that_diverges():
 def test_ordinal_refuses_an_intercept():
     with pytest.raises(js.FitError, match=r"coef\[0\].*first_cut"):
         js.fit(js.models.ordinal(4), ONES_X[:, :2], Y, covariance="plugin")
+
+
+def test_a_users_model_with_classes_gets_the_intervals_of_the_built_in_one():
+    def log_prob(theta, x, y):
+        return jax.nn.log_softmax(jax.numpy.append(0.0, theta @ x))[y]
+
+    rng = np.random.default_rng(0)
+    x, y = np.c_[np.ones(200), rng.normal(size=200)], rng.choice(3, 200, p=[0.6, 0.05, 0.35])
+    own = js.Model(log_prob, np.zeros((2, 2)), classes=3)
+    intervals = (js.fit(model, x, 1.0 * y).conf_int() for model in (own, js.models.softmax(3)))
+    np.testing.assert_allclose(*intervals, rtol=1e-7)
+    with pytest.raises(js.InputError, match="classes numbered from 0 to 2"):
+        js.fit(own, x, y + 1)
