@@ -1,4 +1,4 @@
-"""Do the intervals cover for equations, Cox, quantiles, Firth's penalty and the negative binomial?"""
+"""Do intervals cover for equations, Cox, quantiles, Firth's penalty and the negative binomial?"""
 
 import runpy
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The talk's open question, with Firth's penalty: what is gained where most samples are separated?"""
+"""The talk's open question, with Firth's penalty: what is gained where samples are separated?"""
 
 from functools import partial
 from typing import Any

@@ -104,7 +104,7 @@ def test_what_cannot_be_solved_is_refused():
     useless = IV.x | {"instruments": np.ones((300, 2))}
     with pytest.raises(js.FitError, match="don't determine theta"):
         js.fit(IV.model, useless, IV.y, covariance="plugin")
-    with pytest.raises(js.InputError, match="parameters, 2, but returned 3.*first stage"):
+    with pytest.raises(js.InputError, match=r"parameters, 2, but returned 3.*first stage"):
         js.fit(IV.model, IV.x | {"instruments": np.c_[Z, Z[:, 1] ** 2]}, IV.y)
     for penalty, message in (0.1, "Write it into `psi`"), ("firth", "needs a likelihood"):
         with pytest.raises(js.InputError, match=message):

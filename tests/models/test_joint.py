@@ -34,7 +34,7 @@ def test_cox_equals_coxph(name, model, options):
 
 def test_cox_equals_svycoxph_under_post_stratification():
     weighting = js.post_stratify(data.stratum, marginal=R["shares"], base_weights=data.weight)
-    fit = js.fit(COX, x + [2000, 0], y, weighting, covariance="plugin")
+    fit = js.fit(COX, x + np.array([2000, 0]), y, weighting, covariance="plugin")
     theirs = R["post_stratified"]
     assert_allclose([fit.coef, fit.se * (240 / 239) ** 0.5], [theirs["coef"], theirs["se"]], 1e-7)
 
