@@ -43,8 +43,13 @@ class Rows:
         # All the rows, if they make a single block.
         self.whole = _rows_last(data) if self._length <= self._block else None
 
+    @property
+    def like_a_block(self) -> PyTree:
+        """The shapes and types of a block of one row."""
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct((*a.shape[1:], 1), a.dtype), self.data)
+
     def narrowed(self, width: int) -> "Rows":
-        """The same rows in smaller blocks, for work that makes many numbers a row."""
+        """The same rows in other blocks, for work that makes `width` numbers a row."""
         return Rows(self.data, width, self._shards, least=5)
 
     def thinned(self, every: int) -> "Rows":

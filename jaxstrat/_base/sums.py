@@ -1,5 +1,7 @@
 """Weighted sums over rows: of outer products, and by code."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +16,11 @@ def gram(columns: jax.Array, mass: jax.Array) -> jax.Array:
     return jnp.einsum("ib,jb->ij", columns * mass, columns)
 
 
+def row_dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Σ ab over the first axis. A short sum is unrolled, to run along the rows with its terms."""
+    return reduce(jnp.add, list(a * b)) if len(a) <= _SMALL else (a * b).sum(0)
+
+
 class Products:
     """`gram` of the same columns for several masses.
 
@@ -23,7 +30,7 @@ class Products:
 
     def __init__(self, columns: jax.Array) -> None:
         p, rows = columns.shape
-        self._columns, self._squares, self._pairs = columns, columns**2, None
+        self._columns, self.squares, self._pairs = columns, columns**2, None
         if 1 < p <= _SMALL and rows * p * p <= 2 * fast_memory():
             j, k = np.triu_indices(p, 1)
             self._pairs = jnp.concatenate([columns[i] * columns[i + 1 :] for i in range(p - 1)])
@@ -32,7 +39,7 @@ class Products:
             self._where[j, k] = self._where[k, j] = p + np.arange(len(j))
 
     def diagonal(self, mass: jax.Array) -> jax.Array:
-        return self._squares @ mass
+        return self.squares @ mass
 
     def gram(self, mass: jax.Array) -> jax.Array:
         if self._pairs is None:

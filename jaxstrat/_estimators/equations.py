@@ -17,7 +17,8 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import invert_any, symmetric, where_positive, whiten
 from jaxstrat._base.meshes import check_not_varying
 from jaxstrat._base.status import Status
-from jaxstrat._base.sums import Products, gram
+from jaxstrat._base.sums import gram
+from jaxstrat.models._indices.indexed import Design
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Block, Derivatives, Loss, Objective, evaluate
 from jaxstrat.solvers._estimator import Estimator, Local
@@ -54,6 +55,9 @@ class Scores(Loss):
     def _psi(self, theta: jax.Array, block: Block) -> jax.Array:
         return jax.vmap(self._one, (None, -1), -1)(theta, block)
 
+    def indexed(self, block: Block) -> None:
+        return None
+
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         return jnp.where(jnp.isfinite(self._psi(theta, block)).all(0), 0.0, jnp.nan)
 
@@ -72,7 +76,7 @@ class Scores(Loss):
         return self.values(theta, block) @ mass, self._mix(self._psi(theta, block) @ mass)
 
     def derivatives(
-        self, theta: jax.Array, block: Block, mass: jax.Array, products: Products | None
+        self, theta: jax.Array, block: Block, mass: jax.Array, design: Design | None
     ) -> Derivatives:
         g = self.scores(theta, block)
         J = self._mix(jax.jacfwd(lambda t: self._psi(t, block) @ mass)(theta))

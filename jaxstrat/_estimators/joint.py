@@ -15,7 +15,8 @@ from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import invert, symmetric, where_positive
 from jaxstrat._base.status import Flag, when
-from jaxstrat._base.sums import Products, gram
+from jaxstrat._base.sums import gram
+from jaxstrat.models._indices.indexed import Design
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Block, Derivatives, Loss, Objective, evaluate
 from jaxstrat.solvers._estimator import Estimator, Local
@@ -67,6 +68,9 @@ class JointLoss(Loss):
         data = jax.tree.map(_append, self.data, block)
         return self.total(theta, jnp.concatenate([self.mass * (1 - mass.sum()), mass]), data)
 
+    def indexed(self, block: Block) -> None:
+        return None
+
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         return jnp.zeros(jax.tree.leaves(block)[0].shape[-1])
 
@@ -76,7 +80,7 @@ class JointLoss(Loss):
         return change + jax.grad(self.total)(theta, self.mass, self.data)[:, None]
 
     def derivatives(
-        self, theta: jax.Array, block: Block, mass: jax.Array, products: Products | None
+        self, theta: jax.Array, block: Block, mass: jax.Array, design: Design | None
     ) -> Derivatives:
         hessian = partial(jax.hessian(self._joined), theta, block)
         J, change = jax.jvp(hessian, (0 * mass,), (mass,))

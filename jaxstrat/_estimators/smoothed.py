@@ -118,6 +118,7 @@ def _narrow_score_wide_curvature(
     tau: Array, h: Bandwidth, centre: jax.Array, theta: jax.Array, x: Array, y: jax.Array
 ) -> jax.Array:
     x = features(x, y)
-    u = (centre @ x - y) / h.at(x)
+    fitted, at_centre = theta @ x, centre @ x
+    u = (at_centre - y) / h.at(x)
     tilt = jax.nn.sigmoid(u / _NARROW) - jax.nn.sigmoid(u / _WIDE)
-    return _smooth(tau, y - theta @ x, _WIDE * h.at(x)) - tilt * ((theta - centre) @ x)
+    return _smooth(tau, y - fitted, _WIDE * h.at(x)) - tilt * (fitted - at_centre)

@@ -23,7 +23,6 @@ from jaxstrat.inference._pool import pool_effects
 from jaxstrat.inference._protocol import Covariance, Groups
 from jaxstrat.inference._sandwich import Sandwich, make_sandwich
 from jaxstrat.models._model import Structure
-from jaxstrat.models._predictor import as_predictor
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.solvers._protocol import Solution, Solver
 from jaxstrat.solvers._stopping import is_saddle
@@ -137,13 +136,10 @@ def weigh(
 
 def _estimator(arrays: Arrays, settings: Settings) -> Estimator:
     x, y, start = arrays.x, arrays.y, flatten(arrays.start)
-    log_prob, structure = arrays.log_prob, settings.structure
-    recognizable = structure.form == "rows" and not structure.predictor
-    if recognizable and (found := as_predictor(log_prob, arrays.start, x, y)):
-        log_prob, structure = found, structure._replace(predictor=True)
+    structure = settings.structure
     hessian = settings.covariance is not None or settings.solver.needs_hessian
     rows = Rows((x, y), len(start) if hessian else 1, settings.shards)
-    loss = make_loss(log_prob, structure, arrays.start, (x, y), arrays.count)
+    loss = make_loss(arrays.log_prob, structure, arrays.start, (x, y), arrays.count)
     given = loss, rows, x, y, arrays.count, arrays.penalty, start, settings.solver, hessian
     plain = ESTIMATORS[structure.form](*given, settings.differentiable)
     return Firth(*given, settings.differentiable, plain) if settings.firth else plain

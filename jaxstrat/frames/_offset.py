@@ -18,8 +18,8 @@ from jaxstrat.models._model import Model, as_pytree, built_in
 def with_offset(model: Model) -> Model:
     """`model` must see x through one vector: its parameters, or their `coef`."""
     log_prob = Partial(_with_unit_coefficient, as_pytree(model.log_prob))
-    structure = model._structure._replace(predictor=False)
-    return built_in(log_prob, partial(_start, model.init_fn), structure, model._x, model._y)
+    start = partial(_start, model.init_fn)
+    return built_in(log_prob, start, model._structure, model._x, model._y)
 
 
 def linear_predictor(params: PyTree, x: Array) -> jax.Array:

@@ -1,14 +1,19 @@
 """What each row of a block does to the estimate, with its own label and with others."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.sums import row_dot
+from jaxstrat._base.unrolling import SHORT
+from jaxstrat.models._indices.columns import Slopes, times
 from jaxstrat.models._objective import Block, Loss
-from jaxstrat.models._other_labels import Others, at_labels, scores_at
+from jaxstrat.models._other_labels import Others, at_labels
 
 
 class Effects(NamedTuple):
@@ -23,44 +28,77 @@ class Effects(NamedTuple):
 def effects(
     loss: Loss, theta: jax.Array, J_inverse: jax.Array, block: Block, others: Others | None
 ) -> Effects:
-    if loss.structure.predictor:
-        return _through_predictor(loss, theta, J_inverse, block, others)
-    g = loss.scores(theta, block)
-    u, moves = J_inverse @ g, None
-    g_h, u_h = g, u
-    if others is not None:
-        g_other = scores_at(loss, theta, block[0], others.labels, g.shape[1])
-        u_other = [J_inverse @ other for other in g_other]
-        moves = _extremes(
-            [share * (u - other) for share, other in zip(others.share, u_other, strict=True)]
+    indexed = loss.indexed(block)
+    if indexed is None or indexed.columns_read_label:
+        return _from_slopes(
+            partial(loss.scores, theta),
+            lambda g: J_inverse @ g,
+            lambda g, u: (row_dot(u, g), row_dot(u, loss.hessian_times(theta, block, u))),
+            block,
+            others,
         )
+
+    # Every score of a row is a combination of its columns, so one product with J⁻¹ serves them all.
+    design = indexed.design(block)
+    V, (s, h) = design.columns.through(J_inverse), indexed.derivatives(design.at(theta), block)
+
+    def slopes(block: Block) -> Slopes:
+        return indexed.slopes(indexed.design(block).at(theta), block)
+
+    def forms(s: Slopes, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+        t = design.columns.of_each(u)
+        return sum(map(row_dot, t, s)), sum(map(row_dot, t, times(h, t)))
+
+    if indexed.size > 1:
+        return _from_slopes(slopes, partial(_combined, V), forms, block, others)
+    # With one index, all of them point along one line.
+    v, slope, curvature, moves = V[0][0], s[0][0], h[0][0][0, 0], None
+    if others is not None:
+        (at_others,) = at_labels(slopes, block[0], others.labels, len(slope))
+        changes = others.share[:, None] * (slope - at_others[:, 0])
+        moves = _extremes([changes.min(0) * v, changes.max(0) * v])
+    length = design.columns.of_each(v)[0][0]
+    return Effects(slope * v, curvature * length, v**2 * jnp.maximum(curvature, 0.0), moves)
+
+
+def _from_slopes(
+    slopes: Callable[[Block], PyTree],
+    effect: Callable[[PyTree], jax.Array],
+    forms: Callable[[PyTree, jax.Array], tuple[jax.Array, jax.Array]],
+    block: Block,
+    others: Others | None,
+) -> Effects:
+    """`slopes` stand for the scores g, and have the `effect` u. The `forms` are uᵀg and uᵀ∇²ℓu."""
+    s = slopes(block)
+    u, moves = effect(s), None
+    s_h, u_h = s, u
+    if others is not None:
+        s_other = at_labels(slopes, block[0], others.labels, u.shape[1])
+
+        def move(other: PyTree, share: jax.Array) -> jax.Array:
+            return effect(jax.tree.map(lambda a, b: share * (a - b), s, other))
+
+        moves = _extremes(jax.vmap(move)(s_other, others.share))
         # A row that is fitted exactly has no score, but another label's points the same way.
-        exact = _dot(g, u) == 0
-        g_h = jnp.where(exact, g_other[0] - g_other[-1], g)
-        u_h = jnp.where(exact, u_other[0] - u_other[-1], u)
-    length = where_positive(_dot(u_h, g_h))
-    curvature = _dot(u_h, loss.hessian_times(theta, block, u_h)) / length
+        exact = forms(s, u)[0] == 0
+        s_h = jax.tree.map(lambda a, b: jnp.where(exact, b[0] - b[-1], a), s, s_other)
+        u_h = effect(s_h)
+    length, curvature = forms(s_h, u_h)
+    length = where_positive(length)
+    curvature /= length
     return Effects(u, curvature, u_h**2 / length * jnp.maximum(curvature, 0.0), moves)
 
 
-def _through_predictor(
-    loss: Loss, theta: jax.Array, J_inverse: jax.Array, block: Block, others: Others | None
-) -> Effects:
-    """Every score of a row is a multiple of its x, so one product with J⁻¹ serves them all."""
-    x = block[0]
-    v, (slope, curvature) = J_inverse @ x, loss.in_predictor(theta, block)
-    moves = None
-    if others is not None:
-        slopes = at_labels(lambda b: loss.in_predictor(theta, b)[0], x, others.labels, len(slope))
-        changes = others.share[:, None] * (slope - slopes)
-        moves = _extremes([changes.min(0) * v, changes.max(0) * v])
-    return Effects(slope * v, curvature * _dot(x, v), v**2 * jnp.maximum(curvature, 0.0), moves)
+def _combined(V: list[jax.Array], s: Slopes) -> jax.Array:
+    parts = [
+        v[0] * a[0] if len(a) == 1 else jnp.einsum("kpn,kn->pn", v, a)
+        for v, a in zip(V, s, strict=True)
+    ]
+    return reduce(jnp.add, parts)
 
 
-def _extremes(moves: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    return reduce(jnp.minimum, moves), reduce(jnp.maximum, moves)
-
-
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    """Row by row. A short sum is unrolled, so that it runs along the rows with its terms."""
-    return reduce(jnp.add, list(a * b)) if len(a) <= 8 else (a * b).sum(0)
+def _extremes(moves: Array) -> tuple[jax.Array, jax.Array]:
+    """Over a first axis, which is unrolled if it is short."""
+    if len(moves) > SHORT:
+        return moves.min(0), moves.max(0)
+    return reduce(jnp.minimum, list(moves)), reduce(jnp.maximum, list(moves))

@@ -83,7 +83,7 @@ def make_sandwich(
 
     def first_pass(block: Block, w: Array, z: Array, z_mass: Array) -> tuple[Derivatives, Array]:
         moments = regression.moments(z, loss.scores(theta, block) * z_mass)
-        return loss.derivatives(theta, block, w, objective.products), moments
+        return loss.derivatives(theta, block, w, objective.design), moments
 
     sums, moments = objective.rows.sum(first_pass, objective.mass, regression.rows, regression.mass)
     g_bar, coefficients = sums.gradient, regression.solve(moments)

@@ -38,8 +38,6 @@ class Domain(NamedTuple):
 class Structure(NamedTuple):
     """What the numerics may assume of a built-in model."""
 
-    # log_prob is Partial(through_predictor, f), with f(z, y) and z = θ·x.
-    predictor: bool = False
     # The loss has no kinks, and is finite at any finite θ.
     smooth: bool = False
     # The labels are 0 .. classes − 1.
@@ -63,10 +61,6 @@ class Structure(NamedTuple):
 @cache
 def class_labels(k: int) -> Domain:
     return Domain(partial(read_classes, k), partial(out_of_range, k=k, things="classes"))
-
-
-def through_predictor(log_prob: Callable[..., Any], theta: Any, x: Any, y: Any) -> Any:
-    return log_prob(theta @ x, y)
 
 
 def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:

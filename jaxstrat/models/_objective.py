@@ -1,20 +1,25 @@
 """The loss of each row, the weighted objective, and their automatic derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr
 
 from jaxstrat._base.arrays import PyTree, unflattener
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.forward_mode import with_forward_mode
+from jaxstrat._base.jaxprs import call, simplified
 from jaxstrat._base.linalg import symmetric
 from jaxstrat._base.meshes import check_not_varying
-from jaxstrat._base.sums import Products, gram
+from jaxstrat._base.special import faster
+from jaxstrat._base.sums import gram
+from jaxstrat.models._indices.columns import times
+from jaxstrat.models._indices.indexed import Design, Indexed, find_indices
 from jaxstrat.models._model import Structure
 
 # A block of rows (x, y), with the row axis last.
@@ -33,20 +38,42 @@ class Loss:
     """ℓ = −log_prob as a function of the flat parameters θ, over a block of rows."""
 
     def __init__(self, log_prob: Callable[..., Any], structure: Structure, like: PyTree) -> None:
-        self.structure = structure
+        self.structure, self.log_prob = structure, log_prob
         self.unflatten = unflattener(like)
-        self.log_prob = log_prob
-        self._one = jax.jit(self._of_one_row)  # so that the user's function is traced once
+        self._theta = jax.ShapeDtypeStruct((sum(a.size for a in jax.tree.leaves(like)),), float)
+        self._traced: dict[Hashable, tuple[ClosedJaxpr, Indexed | None]] = {}
+        self._one = jax.jit(self._of_one_row)
 
-    def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
+    def _trace(self, row: Block) -> tuple[ClosedJaxpr, Indexed | None]:
+        """The user's function is traced once for each type of row."""
+
         def loss(theta: jax.Array, row: Block) -> jax.Array:
             return -_scalar(evaluate(self.log_prob, self.unflatten(theta), *row), row)
 
-        return self.differentiable(loss, theta, row)
+        leaves, structure = jax.tree.flatten(row)
+        types = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        if (key := (structure, *types)) not in self._traced:
+            row = jax.tree.unflatten(structure, types)
+            program = simplified(jax.make_jaxpr(loss)(self._theta, row))
+            self._traced[key] = program, find_indices(program, row, self.differentiable)
+        return self._traced[key]
+
+    def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
+        program, indexed = self._trace(row)
+        if indexed is not None:
+            return indexed.value(theta, row)
+        arguments = jax.tree.leaves((theta, row))
+        return self.differentiable(lambda *a: call(program, a, faster)[0], *arguments)
 
     def differentiable(self, loss: Callable[..., jax.Array], *arguments: PyTree) -> jax.Array:
         """A user's function may have only reverse mode. The built-in ones have both."""
         return (loss if self.structure.smooth else with_forward_mode(loss, *arguments))(*arguments)
+
+    def indexed(self, block: Block) -> Indexed | None:
+        """The loss as a function of a few linear indices, if it is one."""
+        return self._trace(
+            jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[:-1], a.dtype), block)
+        )[1]
 
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         """ℓᵢ, of shape (rows,)."""
@@ -54,8 +81,9 @@ class Loss:
 
     def scores(self, theta: jax.Array, block: Block) -> jax.Array:
         """gᵢ = ∇ℓᵢ, of shape (p, rows)."""
-        if self.structure.predictor:
-            return self.in_predictor(theta, block)[0] * block[0]
+        if indexed := self.indexed(block):
+            design = indexed.design(block)
+            return design.columns.spread(indexed.slopes(design.at(theta), block))
         return jax.vmap(jax.grad(self._one), (None, -1), -1)(theta, block)
 
     def hessian_times(self, theta: jax.Array, block: Block, u: jax.Array) -> jax.Array:
@@ -64,8 +92,10 @@ class Loss:
         def one(row: Block, u: jax.Array) -> jax.Array:
             return jax.jvp(lambda t: jax.grad(self._one)(t, row), (theta,), (u,))[1]
 
-        if self.structure.predictor:
-            return self.in_predictor(theta, block)[1] * (block[0] * u).sum(0) * block[0]
+        if indexed := self.indexed(block):
+            design = indexed.design(block)
+            _, h = indexed.derivatives(design.at(theta), block)
+            return design.columns.spread(times(h, design.columns.of_each(u)))
         return jax.vmap(one, -1, -1)(block, u)
 
     def value_and_gradient(
@@ -75,31 +105,18 @@ class Loss:
         return jax.value_and_grad(lambda t: self.values(t, block) @ mass)(theta)
 
     def derivatives(
-        self, theta: jax.Array, block: Block, mass: jax.Array, products: Products | None
+        self, theta: jax.Array, block: Block, mass: jax.Array, design: Design | None
     ) -> Derivatives:
-        """`products` are those of this block's x, if they have been made already."""
-        if self.structure.predictor:
-            slope, curvature = self.in_predictor(theta, block)
-            x, xx = block[0], products or Products(block[0])
+        """`design` is this block's, if it has been made already."""
+        if indexed := self.indexed(block):
+            design = design or indexed.design(block)
+            (s, h), columns = indexed.derivatives(design.at(theta), block), design.columns
             return Derivatives(
-                x @ (mass * slope), xx.gram(mass * curvature), xx.diagonal(mass * slope**2)
+                columns.total(s, mass), columns.gram(h, mass), columns.squares(s, mass)
             )
         g = self.scores(theta, block)
         J = jax.hessian(lambda t: self.values(t, block) @ mass)(theta)
         return Derivatives(g @ mass, symmetric(J), g**2 @ mass)
-
-    def in_predictor(self, theta: jax.Array, block: Block) -> tuple[jax.Array, jax.Array]:
-        """The first two derivatives of ℓ in z = θ·x."""
-        (log_prob,) = self.log_prob.args  # type: ignore[attr-defined]
-
-        def loss(z: jax.Array, y: PyTree) -> jax.Array:
-            return -_scalar(log_prob(z, y), y)
-
-        def one(z: jax.Array, y: PyTree) -> tuple[jax.Array, jax.Array]:
-            slope = jax.grad(lambda z: self.differentiable(loss, z, y))
-            return jax.jvp(slope, (z,), (jnp.ones_like(z),))
-
-        return jax.vmap(one, -1)(theta @ block[0], block[1])
 
 
 @dataclass
@@ -114,8 +131,8 @@ class Objective:
 
     def __post_init__(self) -> None:
         # Made here, outside the solver's loop.
-        block = self.rows.whole if self.loss.structure.predictor else None
-        self.products = None if block is None else Products(block[0])
+        self.indexed, block = self.loss.indexed(self.rows.like_a_block), self.rows.whole
+        self.design = None if self.indexed is None or block is None else self.indexed.design(block)
 
     def risk(self, theta: jax.Array) -> jax.Array:
         """Σ wℓ, without the penalty."""
@@ -139,8 +156,9 @@ class Objective:
         return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
 
     def derivatives(self, theta: jax.Array) -> Derivatives:
-        plain = self.rows.sum(
-            lambda block, mass: self.loss.derivatives(theta, block, mass, self.products), self.mass
+        sparse = self.design is None and self.indexed is not None and self.indexed.sparse_width
+        plain = (self.rows.narrowed(sparse) if sparse else self.rows).sum(
+            lambda block, mass: self.loss.derivatives(theta, block, mass, self.design), self.mass
         )
         return self.penalized(plain, theta)
 

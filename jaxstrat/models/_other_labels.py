@@ -70,17 +70,16 @@ def commonest_labels(y: jax.Array, mass: jax.Array, losses: jax.Array) -> jax.Ar
     return labels[jnp.stack([first, take(left.at[first].set(False))])].reshape(2, *y.shape[1:])
 
 
-def at_labels(f: Callable[[Block], jax.Array], x: PyTree, labels: PyTree, rows: int) -> jax.Array:
+def at_labels(f: Callable[[Block], PyTree], x: PyTree, labels: PyTree, rows: int) -> PyTree:
     """f of a block if every row had each of the labels, on a new first axis.
 
     Where a row can't take a label, so that f isn't finite, the result is 0.
     """
 
-    def at(label: PyTree) -> jax.Array:
+    def at(label: PyTree) -> PyTree:
         return f((x, jax.tree.map(lambda a: jnp.repeat(a[..., None], rows, -1), label)))
 
-    values = jax.vmap(at)(labels)
-    return jnp.where(jnp.isfinite(values), values, 0.0)
+    return jax.tree.map(lambda a: jnp.where(jnp.isfinite(a), a, 0.0), jax.vmap(at)(labels))
 
 
 def scores_at(loss: Loss, theta: jax.Array, x: PyTree, labels: PyTree, rows: int) -> jax.Array:

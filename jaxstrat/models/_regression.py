@@ -12,7 +12,7 @@ from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import as_matrix, one_per_row, to_float
-from jaxstrat.models._model import Domain, Model, Structure, as_pytree, built_in, through_predictor
+from jaxstrat.models._model import Domain, Model, Structure, as_pytree, built_in
 
 COLUMNS = Domain(as_matrix)
 
@@ -20,8 +20,7 @@ COLUMNS = Domain(as_matrix)
 def linear_predictor(log_prob: Callable[[jax.Array, PyTree], Any]) -> Model:
     """A model whose `log_prob(z, y)` sees the parameters only through z = θ·x.
 
-    There is one coefficient per column of `x`, starting at 0. It fits faster than the same
-    function written for `Model`.
+    There is one coefficient per column of `x`, starting at 0.
     """
     if not callable(log_prob):
         raise InputError(f"`log_prob` must be a function of (z, y), not {log_prob!r}.")
@@ -89,9 +88,13 @@ def _no_x(x: PyTree, name: str) -> None:
 
 
 def _of_predictor(log_prob: Callable[..., Any], y: Domain, smooth: bool = True) -> Model:
-    whole = Partial(through_predictor, as_pytree(log_prob))
-    structure = Structure(predictor=True, smooth=smooth, by_column=True)
+    whole = Partial(_through_predictor, as_pytree(log_prob))
+    structure = Structure(smooth=smooth, by_column=True)
     return built_in(whole, zero_per_column, structure, COLUMNS, y)
+
+
+def _through_predictor(log_prob: Callable[..., Any], theta: Any, x: Any, y: Any) -> Any:
+    return log_prob(theta @ x, y)
 
 
 def zero_per_column(x: Array | None, y: PyTree) -> np.ndarray:

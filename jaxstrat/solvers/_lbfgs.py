@@ -12,7 +12,7 @@ from jax import lax
 from jaxstrat._base.arrays import Carry
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
-from jaxstrat.models._objective import Objective
+from jaxstrat.models._objective import Block, Objective
 from jaxstrat.solvers._curvature import curvature_scale
 from jaxstrat.solvers._matrix_free import newton_cg, squared_scores
 from jaxstrat.solvers._newton import Newton
@@ -128,10 +128,16 @@ def _has_failed(solution: Solution) -> jax.Array:
 
 
 def _is_on_a_plateau(objective: Objective, solution: Solution) -> jax.Array:
-    """Whether an unpenalized linear predictor has left some row with no slope and no curvature."""
-    if not objective.loss.structure.predictor:
+    """Whether an unpenalized single index has left some row with no slope and no curvature."""
+    indexed = objective.indexed
+    if indexed is None or indexed.size > 1:
         return jnp.array(False)
-    slope, curvature = objective.rows.map(partial(objective.loss.in_predictor, solution.theta))
+
+    def of_block(block: Block) -> list[jax.Array]:
+        found = indexed.derivatives(indexed.design(block).at(solution.theta), block)
+        return [part.ravel() for part in jax.tree.leaves(found)]
+
+    slope, curvature = objective.rows.map(of_block)
     spent = jnp.abs(slope) + jnp.abs(curvature) <= _SPENT * (curvature @ objective.mass)
     unexplained = solution.status != int(Status.SEPARATED)
     return (spent & (objective.mass > 0)).any() & ~objective.penalty.any() & unexplained

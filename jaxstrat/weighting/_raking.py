@@ -5,11 +5,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.tree_util import Partial
 
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.status import Status
-from jaxstrat.models._model import Structure, through_predictor
+from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Loss, Objective
 from jaxstrat.solvers._implicit import minimize
 from jaxstrat.solvers._newton import Newton
@@ -32,7 +31,7 @@ def rake(
     scaling = lax.stop_gradient(standardize(features, mass))
     kept = scaling.factor > 0
     gaps = (features - target[:, None]) * scaling.factor[:, None]
-    loss = Loss(Partial(through_predictor, Partial(_minus_exp)), Structure(True, True), target)
+    loss = Loss(_minus_exp, Structure(smooth=True), target)
     # A dropped feature is zero, and the penalty holds its multiplier there.
     objective = Objective(loss, Rows((gaps.T, None), len(target)), mass, 1.0 - kept)
     search = partial(Newton().minimize, objective)
@@ -49,5 +48,5 @@ def rake(
     return jnp.where(missed.any(), base, weights), missed
 
 
-def _minus_exp(z: jax.Array, _: None) -> jax.Array:
-    return -jnp.exp(z)
+def _minus_exp(multipliers: jax.Array, gaps: jax.Array, _: None) -> jax.Array:
+    return -jnp.exp(multipliers @ gaps)

@@ -1,0 +1,148 @@
+"""A model's linear indices give the derivatives that `jax.hessian` gives, however it is spelled."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.scipy.special import gammaln
+from jax.tree_util import Partial
+from numpy.testing import assert_allclose
+
+import jaxstrat as js
+from jaxstrat.models._model import Structure
+from jaxstrat.models._objective import Loss
+
+RNG, N, P = np.random.default_rng(0), 7, 40
+THETA, MASS, DIRECTIONS = RNG.normal(size=P) / 3, RNG.random(N), RNG.normal(size=(P, N))
+X = {"v": RNG.normal(size=(P, N)), "code": RNG.integers(0, 3, (2, N)), "far": RNG.integers(0, P, N)}
+BLOCK, MATRIX = (X, RNG.integers(0, 3, N)), RNG.normal(size=(4, 4))
+
+# Each is one number that is linear in θ, or linear and shifted.
+LINEAR = {
+    "dot": lambda t, x, y: t @ x["v"],
+    "sum": lambda t, x, y: (x["v"] * t).sum(),
+    "mean": lambda t, x, y: (t[:4] / 2 * x["v"][:4]).mean() - 1,
+    "intercept": lambda t, x, y: t[0] + x["v"][1:4] @ t[1:4],
+    "appended": lambda t, x, y: jnp.append(t[5:8], 1.0) @ jnp.append(1.0, x["v"][:3]),
+    "loop": lambda t, x, y: sum(a * x["v"][j] for j, a in enumerate(t[3:6])),
+    "einsum": lambda t, x, y: jnp.einsum("i,ij,j", x["v"][:2], t[:6].reshape(3, 2).T, x["v"][:3]),
+    "batched": lambda t, x, y: jnp.einsum("ij,ij->i", t[:6].reshape(3, 2), MATRIX[:3, :2]).sum(),
+    "basis": lambda t, x, y: (MATRIX @ t[8:12]) @ x["v"][:4],
+    "twice": lambda t, x, y: t[:3] @ x["v"][:3] - t[2::-1] @ x["v"][3:6],
+    "divided": lambda t, x, y: -(t[:2] / (2 + x["v"][:2] ** 2)).sum(),
+    "shared": lambda t, x, y: t[-1],
+    "strided": lambda t, x, y: jnp.tile(t[1:9:4], 2) @ jnp.split(x["v"], 10)[1],
+    "picked": lambda t, x, y: t[np.array([9, 2, 2])] @ x["v"][:3],
+    "level": lambda t, x, y: t[10:13][x["code"][0]] + t[13] * x["v"][0],
+    "by label": lambda t, x, y: t[:6].reshape(3, 2)[y] @ x["v"][:2],
+    "pair": lambda t, x, y: (s := jnp.append(0.0, t))[x["far"]] - s[x["code"][1]],
+    "masked": lambda t, x, y: jnp.where(x["v"][:3] > 0, t[:3] * x["v"][3:6], 0.5).sum(),
+    "padded": lambda t, x, y: jnp.pad(t[:2], 1, constant_values=2.0) @ x["v"][:4],
+    "filled": lambda t, x, y: jnp.take(t[:2], x["code"], fill_value=3.0).sum(),
+    "residual": lambda t, x, y: (t[:3] @ x["v"][:3] - y) + t[3],
+}
+# These only look so.
+BENT = {
+    "product": lambda t, x, y: t[0] * (t[1:3] @ x["v"][:2]),
+    "quadratic": lambda t, x, y: t[:3] @ t[:3],
+    "ratio": lambda t, x, y: x["v"][0] / (2 + t[4]),
+    "chosen by θ": lambda t, x, y: jnp.where(t[0] > 0, t[1], 2 * t[2]) * x["v"][0],
+    "indexed by θ": lambda t, x, y: t[:3][t[3:6].argmax()] * x["v"][1],
+    "stopped": lambda t, x, y: jax.lax.stop_gradient(t[:2]) @ x["v"][:2] + t[0],
+    "rounded": lambda t, x, y: (10 * t[:2]).astype(int) @ x["v"][:2] + t[1],
+    "transformed": lambda t, x, y: jnp.exp(t[:2]) @ x["v"][:2],
+    "classes": lambda t, x, y: jax.nn.log_softmax(t[:6].reshape(3, 2) @ x["v"][:2] + t[6:9])[y],
+    "layer": lambda t, x, y: jnp.tanh(t[:28].reshape(7, 4) @ x["v"][:4] + t[28:35]) @ x["v"][:7],
+    "choices": lambda t, x, y: jax.nn.logsumexp(x["v"][:12].reshape(3, 4) @ t[:4]),
+    "own rule": lambda t, x, y: logaddexp(t[:2] @ x["v"][:2], 0.0),
+}
+JOINS = {
+    "added": lambda a, b, y: jnp.sin(a + 2 * b),
+    "bernoulli": lambda a, b, y: y * a - jax.nn.softplus(a) + jnp.cos(b),
+    "normal": lambda a, b, y: ((y - a) / jnp.exp(b / 9)) ** 2 + b,
+    "gamma": lambda a, b, y: gammaln(y + jnp.exp(a / 9)) * jnp.log(1 + b**2),
+    "mixture": lambda a, b, y: jax.nn.logsumexp(jnp.logaddexp(jnp.stack([a, 0.0, a * b]), b)),
+    "branch": lambda a, b, y: jax.lax.cond(y > 0, jnp.multiply, lambda a, b: b**3, a, b),
+}
+
+
+@jax.custom_jvp
+def logaddexp(a, b):
+    """It has the name of JAX's, and a rule that is not its derivative."""
+    return 2 * a + b
+
+
+logaddexp.defjvps(lambda change, _, a, b: change * jnp.cos(a), None)
+
+
+def indices_of(log_prob):
+    """Check all that the fit asks of a loss against JAX's own derivatives."""
+    loss = Loss(log_prob, Structure(), THETA)
+
+    def of_row(row):
+        def one(theta):
+            return -log_prob(theta, *row)
+
+        return one(THETA), jax.grad(one)(THETA), jax.hessian(one)(THETA)
+
+    @jax.jit
+    def both(theta, block):
+        value, g, H = jax.vmap(of_row, -1, -1)(block)
+        plain = value, g, (H * DIRECTIONS).sum(1), g @ MASS, H @ MASS, g**2 @ MASS
+        times = loss.hessian_times(theta, block, DIRECTIONS)
+        found = loss.values(theta, block), loss.scores(theta, block), times
+        return (*found, *loss.derivatives(theta, block, MASS, None)), plain
+
+    for found, plain in zip(*both(THETA, BLOCK), strict=True):
+        assert np.isfinite(plain).all()
+        assert_allclose(found, plain, rtol=1e-9, atol=1e-12)
+    return getattr(loss.indexed(BLOCK), "size", None)
+
+
+def traced(f):
+    return lambda t, x, y: f(jnp.asarray(t), x, y)
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_every_linear_spelling_has_one_index(x64, name):
+    def log_prob(*row):
+        return row[2] * LINEAR[name](*row) - jax.nn.softplus(LINEAR[name](*row))
+
+    assert indices_of(traced(log_prob)) == 1
+
+
+@pytest.mark.parametrize("name", BENT)
+def test_what_only_looks_linear_keeps_its_own_derivatives(x64, name):
+    indices_of(traced(lambda *row: jnp.sin(BENT[name](*row))))
+
+
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from([*LINEAR, *BENT]), min_size=3, max_size=3),
+    st.lists(st.sampled_from(list(JOINS)), min_size=2, max_size=2),
+)
+def test_randomly_composed_models(names, joins):
+    def log_prob(t, x, y):
+        a, b, c = ((LINEAR | BENT)[name](t, x, y) for name in names)
+        return JOINS[joins[0]](JOINS[joins[1]](a, b, y), c - a, y)
+
+    with jax.enable_x64(True):
+        indices_of(traced(log_prob))
+
+
+def test_gradients_reach_the_arguments_of_a_partial(x64, survey):
+    def scaled(a, theta, x, y):
+        return -((y - theta @ x / a) ** 2)
+
+    def slope(a):
+        model = js.Model(Partial(scaled, a), np.zeros(3))
+        return js.fit(model, survey.x, survey.real, covariance=None).coef[1]
+
+    assert_allclose(jax.jit(jax.grad(slope))(2.0), np.linalg.lstsq(survey.x, survey.real)[0][1])
+
+
+def test_shapes_that_do_not_match_are_named(survey):
+    with pytest.raises(js.InputError, match=r"parameters of shape \[4\].*x of shape \[3\]"):
+        js.fit(js.Model(lambda t, x, y: y * (t @ x), np.zeros(4)), survey.x, survey.real)
