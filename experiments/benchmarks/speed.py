@@ -1,27 +1,14 @@
 """How fast is the default call, beside a peer on the same data in the same run?"""
 
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import statsmodels.api as sm
+from _races import HEADER, PEER_SHARE, Race, numbers, run
 from _report import Report
 
 import jaxstrat as js
-
-
-class Race(NamedTuple):
-    """Each side returns its coefficients and standard errors."""
-
-    work: str
-    peer: str
-    ours: Callable[[], Any]
-    theirs: Callable[[], Any]
-    calls: int = 1
-    # The largest gap allowed between the two sides' coefficients, in standard errors.
-    agree: float = 1e-4
 
 
 def log_prob(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
@@ -29,9 +16,8 @@ def log_prob(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     return y * z - jax.nn.softplus(z)
 
 
-def general_log_prob(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-    """The same, in a form that jaxstrat doesn't take for a linear predictor."""
-    z = (theta * x).sum()
+def other_log_prob(params: dict[str, jax.Array], x: jax.Array, y: jax.Array) -> jax.Array:
+    z = params["intercept"] + (params["slopes"] * x[1:]).sum()
     return y * z - jax.nn.softplus(z)
 
 
@@ -39,7 +25,7 @@ def models(p: int) -> dict[str, js.Model]:
     return {
         "user-written": js.Model(log_prob, np.zeros(p)),
         "built in": js.models.logistic(),
-        "general path": js.Model(general_log_prob, np.zeros(p)),
+        "dict parameters": js.Model(other_log_prob, {"intercept": 0.0, "slopes": np.zeros(p - 1)}),
     }
 
 
@@ -67,22 +53,22 @@ def by_jaxstrat(model: js.Model, x: Any, y: Any, strata: Any, q: np.ndarray) -> 
     return js.fit(model, x, y, js.post_stratify(strata, marginal=q))
 
 
-def numbers(fit: js.Fit) -> tuple:
-    return fit.coef, fit.se, fit.conf_int()
-
-
 def many_small(size: int) -> list[Race]:
     x, y, strata, q = data((size, 500), 5, 10)
 
     def loop() -> tuple:
-        return tuple(np.stack([by_statsmodels(*a, q) for a in zip(x, y, strata, strict=True)], 1))
+        few = (a[: size // PEER_SHARE] for a in (x, y, strata))
+        return tuple(np.stack([by_statsmodels(*a, q) for a in zip(*few, strict=True)], 1))
 
     def race(name: str, model: js.Model) -> Race:
         def one(x: jax.Array, y: jax.Array, strata: jax.Array) -> js.Fit:
             return by_jaxstrat(model, x, y, strata, q)
 
+        def ours() -> tuple:
+            return numbers(js.replicate(one, x, y, strata))
+
         work = f"{size:,} data sets of 500 × 5, {name}"
-        return Race(work, "statsmodels", lambda: numbers(js.replicate(one, x, y, strata)), loop)
+        return Race(work, "statsmodels", ours, loop, peer_share=PEER_SHARE)
 
     return [race(*item) for item in models(5).items()]
 
@@ -140,41 +126,6 @@ def predictions(calls: int) -> list[Race]:
     return [Race(work, "ppi_py", ours, ppi, calls, agree=1.0)]
 
 
-def timed(f: Callable[[], Any], calls: int = 1) -> tuple[float, Any]:
-    start = time.perf_counter()
-    for _ in range(calls):
-        result = f()
-    return (time.perf_counter() - start) / calls, result
-
-
-def readable(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
-
-
-def run(race: Race, rounds: int) -> list[str]:
-    first, (coef, se, _) = timed(race.ours)
-    their_first, (their_coef, their_se) = timed(race.theirs)
-    # The peers ignore the strata in their covariance, so the standard errors are only close.
-    gap, ratio = np.abs((coef - their_coef) / se).max(), np.median(se / their_se)
-    if not (gap < race.agree and 0.85 < ratio < 1.15):
-        raise SystemExit(f"{race.work}: the answers differ by {gap} se, and the se by {ratio}")
-    # The two take turns, so that a busy spell on the machine falls on both. A slow peer runs less.
-    ours, theirs = [], []
-    for turn in range(rounds):
-        ours.append(timed(race.ours, race.calls)[0])
-        if their_first < 5 or race.calls > 1 or turn % 2:
-            theirs.append(timed(race.theirs, race.calls)[0])
-    ours, theirs = np.median(ours), np.median(theirs)
-    return [
-        race.work,
-        readable(ours),
-        f"{race.peer} {readable(theirs)}",
-        f"**{theirs / ours:.1f}**",
-        f"{first - ours:.1f} s",
-        f"{gap:.0e}",
-    ]
-
-
 def main() -> None:
     report = Report(__doc__)
     makers = [(many_small, 4096), (one_large, 500_000), (one_small, 300), (predictions, 20)]
@@ -183,8 +134,7 @@ def main() -> None:
         for make, size in report.progress(report.size(makers, [(one_small, 1)]), "speed")
         for race in make(size)
     ]
-    header = ["work", "jaxstrat", "peer", "times as fast", "compiling", "gap in se"]
-    report.table("speed", header, rows)
+    report.table("speed", HEADER, rows)
 
 
 if __name__ == "__main__":
