@@ -13,6 +13,8 @@ MOST_INFLATION = 2e14
 REDUNDANT = 1e-10
 # A negative eigenvalue of such a matrix that rounding, amplified by inversion, can't explain.
 INDEFINITE = 1e-7
+# A difference between two mirrored entries of such a matrix that rounding can't explain.
+ASYMMETRY = 1e-6
 # What rounding can leave of a sum over many rows that should cancel.
 SUM = 1e-12
 # The same for shares of the target, which have been through several sums and divisions.

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import (
     Array,
     PyTree,
@@ -217,7 +218,9 @@ def _unknown_where_flat(f: Flat, theta: jax.Array, jacobian: Array, spread: Spre
 def _inverse(J: jax.Array, cov: jax.Array) -> jax.Array:
     """The covariance stands in if J is a Jacobian of equations, which has no such shape."""
     inverse, definite = invert(J)
-    return jnp.nan_to_num(jnp.where(definite & (J == J.T).all(), inverse, cov))
+    size = jnp.sqrt(jnp.abs(jnp.diagonal(J)))
+    hessian = definite & (jnp.abs(J - J.T) <= tolerances.ASYMMETRY * size * size[:, None]).all()
+    return jnp.nan_to_num(jnp.where(hessian, inverse, cov))
 
 
 def _curve(f: Flat, theta: jax.Array, estimate: Estimate, batch: list[int]) -> Curve:

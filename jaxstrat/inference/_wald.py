@@ -88,6 +88,8 @@ def _with_steadier_cov(
     statistic is now a weighted sum of squares, and Box's approximation gives its distribution.
     """
     k, shape = len(value), rows @ spread.J_inverse @ rows.T
+    # Where the covariance stands in for J⁻¹, shrinking towards it would do nothing.
+    shape = jnp.where((spread.J_inverse == spread.cov).all(), jnp.diag(jnp.diagonal(cov)), shape)
     share = jnp.minimum(_SHRINKAGE * (k - 1) / units, 1.0)
     inverse = invert((1 - share) * cov + share * shape * (invert(shape)[0] * cov).sum() / k)[0]
     ratio = inverse @ cov

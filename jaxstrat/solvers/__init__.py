@@ -4,7 +4,7 @@ The names here are for writing another solver, as docs/extending.md shows.
 """
 
 from jaxstrat.models._objective import Derivatives, Objective
-from jaxstrat.solvers._estimator import Estimator
+from jaxstrat.solvers._estimator import Estimator, Local
 from jaxstrat.solvers._protocol import Solution, Solver
 
-__all__ = ["Derivatives", "Estimator", "Objective", "Solution", "Solver"]
+__all__ = ["Derivatives", "Estimator", "Local", "Objective", "Solution", "Solver"]

@@ -1,8 +1,10 @@
 """Monte Carlo checks of coverage. With 2,000 replicates, 95% has a standard error of 0.5%."""
 
 import few_disagreements
+import jax
 import numpy as np
 import pytest
+from jax.tree_util import Partial
 from oracles import coverage, curved_sample, curved_truth
 
 import jaxstrat as js
@@ -66,23 +68,29 @@ def test_a_grouped_pool(kind):
     assert np.all((covers >= 0.925) & (covers <= 0.98))
 
 
+def both_intervals(draw, truth, replicates):
+    intervals, key = few_disagreements.INTERVALS, jax.random.key(0)
+    return js.study(draw, intervals, truth=truth, replicates=replicates, key=key).values()
+
+
+def coverage_of_a_rate(cells, n, sources):
+    draw, truth = Partial(few_disagreements.rate, cells, n, sources), cells @ [0, 1, 0, 1]
+    return [found.coverage[0] for found in both_intervals(draw, truth, 4096)]
+
+
 @pytest.mark.parametrize("n", [100, 300])
 @pytest.mark.usefixtures("many_replicates")
 def test_a_rate_under_every_judge(n):
-    rng, results = np.random.default_rng(0), []
-    for judge in few_disagreements.JUDGES:
-        cells = few_disagreements.table_of(*judge)
-        results.append(few_disagreements.rate(rng.multinomial(n, cells, 4096), judge[0], cells))
-    symmetric, default = np.array(results).T[:2]
+    tables = [few_disagreements.table_of(*judge) for judge in few_disagreements.JUDGES]
+    symmetric, default = np.array([coverage_of_a_rate(c, n, np.tile(c, (2, 1))) for c in tables]).T
     assert default.min() >= 0.92
     assert default.mean() <= 0.98
     assert symmetric.min() < 0.85
 
 
 def test_a_rare_outcome_with_half_the_labels_on_flagged_rows():
-    rng, cells = np.random.default_rng(0), few_disagreements.table_of(0.03, 0.5, 0.005 / 0.97)
-    counts = np.hstack([rng.multinomial(150, c / c.sum(), 4096) for c in cells.reshape(2, 2)])
-    symmetric, default = few_disagreements.rate(counts, 0.03, cells)[:2]
+    cells = few_disagreements.table_of(0.03, 0.5, 0.005 / 0.97)
+    symmetric, default = coverage_of_a_rate(cells, 300, cells * [[1, 1, 0, 0], [0, 0, 1, 1]])
     assert symmetric < 0.7
     assert default >= 0.92
 
@@ -107,8 +115,6 @@ def test_the_guard_equals_its_formula_for_a_rate():
 
 
 def test_ordinary_logistic_intervals_widen_by_at_most_five_percent():
-    rng = np.random.default_rng(0)
-    x = np.insert(rng.normal(size=(200, 300, 2)), 0, 1.0, axis=2)
-    y = rng.logistic(size=(200, 300)) < x @ [-0.5, 1.0, -0.5]
-    width = np.diff(js.replicate(few_disagreements.logistic_intervals, x, y)).mean(axis=0)
-    assert np.all(width[1] <= 1.05 * width[0])
+    draw = Partial(few_disagreements.logistic)
+    symmetric, default = both_intervals(draw, few_disagreements.THETA, 200)
+    assert np.all(default.width <= 1.05 * symmetric.width)

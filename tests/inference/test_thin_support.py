@@ -50,11 +50,16 @@ def test_ordinary_problems_are_neither_flagged_nor_widened(name):
     assert 0.02 <= found["test"].mean() <= 0.07
 
 
-def test_many_restrictions_under_errors_with_short_tails():
+def normal_equations_reversed(theta, x, y):
+    return x[::-1] * (y - x @ theta)
+
+
+@pytest.mark.parametrize("model", [LINEAR, js.Equations(normal_equations_reversed, np.zeros(30))])
+def test_many_restrictions_under_errors_with_short_tails(model):
     """The hardest case for a test with the sandwich: χ² rejects nearly half the time."""
 
     def one(x, y):
-        fit = js.fit(LINEAR, x, y)
+        fit = js.fit(model, x, y)
         return fit.wald_test(lambda t: t[1:]), fit.wald_test(lambda t: t[1:] - 0.12).p_value
 
     rng = np.random.default_rng(0)

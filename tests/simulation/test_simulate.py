@@ -59,16 +59,9 @@ def test_under_shift_n_times_the_weights_tends_to_the_ratio():
         np.testing.assert_array_less(abs((q1 / q0)[cell] / found - 1), 4.5 / np.sqrt(n * q0[cell]))
 
 
-def counts_of_pairs(theta, x, y):
-    """Its supervised fit is the sample's share of each pair of a cell and a label."""
-    return -((theta - (np.arange(120) == 2 * x + y)) ** 2).sum()
-
-
 def test_a_replicate_is_the_ordinary_fit_to_its_rows():
-    numbered = js.Population(np.arange(60), CURVED.marginal, [0, 1], CURVED.conditional)
-    model, key = js.Model(counts_of_pairs, np.zeros(120)), jax.random.key(0)
-    shares = js.simulate(model, numbered, n=360, replicates=1, key=key, covariance=None)
-    table = np.round(360 * shares["supervised"].coef[0]).astype(int)
+    key, joint = jax.random.key(0), CURVED.marginal[:, None] * CURVED.conditional
+    table = np.random.default_rng(jax.random.key_data(key).tolist()).multinomial(360, joint.ravel())
     run = simulate(CURVED, n=360, strata=bins(7), key=key)["stratified"]
 
     cell, y = np.divmod(np.repeat(np.arange(120), table), 2)
@@ -86,17 +79,12 @@ def test_the_estimators_see_the_same_draws_and_the_key_decides_them():
     assert not np.isin(other.coef, runs["supervised"].coef).any()
 
 
-def test_more_replicates_than_are_held_at_once_extend_the_same_draws():
-    """At most 2²⁴ counts are held, which is 4,096 tables of this population."""
-    labels, key = np.random.default_rng(0).normal(size=4096), jax.random.key(0)
-    population = js.Population(None, [1], labels, np.ones((1, 4096)))
-    few, many = (
-        js.simulate(js.models.mean(), population, n=5, replicates=size, key=key, covariance=None)
-        for size in (4, 4100)
-    )
-    for name, run in many.items():
-        np.testing.assert_allclose(run.coef[:4], few[name].coef, atol=1e-9)
-        assert len(np.unique(run.coef.round(12))) == 4100
+def test_more_replicates_than_are_held_at_once_extend_the_same_draws(monkeypatch):
+    few = simulate(CURVED, n=10**6)
+    monkeypatch.setattr("jaxstrat.simulation._simulate._BATCH", REPLICATES * 120)
+    for name, run in simulate(CURVED, n=10**6, replicates=2 * REPLICATES).items():
+        np.testing.assert_allclose(run.coef[:REPLICATES], few[name].coef, atol=1e-9)
+        assert len(np.unique(run.coef.round(12), axis=0)) == 2 * REPLICATES
 
 
 def test_failed_fits_are_counted_and_left_out_of_the_coverage():
