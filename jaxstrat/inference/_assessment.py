@@ -76,6 +76,8 @@ def assess(
                 by_rise(whole, sandwich.theta, sandwich.J_inverse, cov, implied / n)
             )
     elif guard is not None and whole.loss.structure.form == "quantile":
+        # However far a label moves, its score only changes sign, so none can be missed.
+        guard = guard._replace(variance=0 * guard.variance, reach=0 * guard.reach)
         guard = guard.with_profile(by_slope(whole, sandwich.theta, sandwich.J_inverse, cov))
     no_interval, degenerate = no_scores | no_variance, no_scores.all()
     flags |= when(no_interval.any(), Flag.NO_INTERVAL)

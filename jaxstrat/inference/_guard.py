@@ -68,9 +68,8 @@ class Guard(NamedTuple):
     bent: Array = None
 
     def with_profile(self, curve: Curve) -> "Guard":
-        """The penalty stands for the labels that weren't seen, and the profile shows the skew."""
-        none = {"variance": 0 * self.variance, "third": 0 * self.third, "reach": 0 * self.reach}
-        return self._replace(**none, **curve._asdict())
+        """The profile shows the skew, in place of the third moment."""
+        return self._replace(third=0 * self.third, **curve._asdict())
 
     @property
     def skewness(self) -> Array:
@@ -112,5 +111,7 @@ class Guard(NamedTuple):
     def _for_unseen_labels(self, z: Array) -> Array:
         xp, delta = namespace(self, z), self.reach
         v = self.variance[..., None] + delta**2 / 2
+        if self.bent is not None:
+            return z * xp.sqrt(v)
         third = xp.stack([-self.third, self.third], axis=-1) + delta**3
         return z * xp.sqrt(v) + (2 * z**2 + 1) / 12 * third / xp.where(v > 0, v, 1)
