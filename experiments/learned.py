@@ -18,6 +18,8 @@ SIZES = {
     "visits to the doctor": [300],
     "a flight's airport": [300],
 }
+# With only three coefficients, a draw is cheap and says little.
+DRAWS = {"curved, 2 features": 4000}
 
 
 def measure(rows: Rows, n: int, draws: int) -> list[str]:
@@ -38,8 +40,8 @@ def main() -> None:
     report = Report(__doc__)
     sizes, lines = report.size(SIZES, {"curved, 2 features": [100]}), []
     for name in report.progress(sizes, "the learned weighting"):
-        rows = POPULATIONS[name]()
-        lines += [[name, n, *measure(rows, n, report.size(600, 40))] for n in sizes[name]]
+        rows, draws = POPULATIONS[name](), report.size(DRAWS.get(name, 600), 40)
+        lines += [[name, n, *measure(rows, n, draws)] for n in sizes[name]]
     measures = ["bound", "learned", "coverage", "of the labels alone", "gain, reported ÷ real"]
     report.table("learned", ["population", "n", *measures, "failed"], lines)
 
