@@ -1,5 +1,7 @@
 """How does the learned weighting compare with cross-PPI, on the same draws?"""
 
+from functools import partial
+
 import numpy as np
 import ppi_py
 from _learning_populations import POPULATIONS, Rows
@@ -30,7 +32,9 @@ def cross_ppi(kind: str, x: np.ndarray, table: np.ndarray, y: np.ndarray) -> np.
         predicted = predicted.clip(y.min(), y.max())
         own[fold == k] = predicted[:n][fold == k]
         others.append(predicted[n:])
-    method = ppi_py.crossppi_logistic_ci if kind == "logistic" else ppi_py.crossppi_ols_ci
+    # ppi_py 0.2.3 fails on its own default for these options.
+    logistic = partial(ppi_py.crossppi_logistic_ci, optimizer_options={})
+    method = logistic if kind == "logistic" else ppi_py.crossppi_ols_ci
     return np.column_stack(method(x[:n], y, own, x[n:], np.column_stack(others), alpha=0.05))
 
 

@@ -97,6 +97,13 @@ def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     assert found.report.explained == pytest.approx(1)
 
 
+def test_an_outside_learner_with_labeled_rows_that_take_several_blocks(monkeypatch):
+    monkeypatch.setattr("jaxstrat._base.blocks.fast_memory", lambda: 1)
+    found = fit(f=Y + 0.0, rows=slice(500), learner=LastColumn(), options={"covariance": None})
+    whole = js.fit(LOGISTIC, X, Y)
+    np.testing.assert_allclose(found.coef, whole.coef, atol=0.01 * whole.se.min())
+
+
 @pytest.mark.parametrize("groups", [None, np.arange(N) % 40])
 def test_no_row_is_predicted_by_a_learner_that_saw_it_or_its_group(groups):
     LastColumn.calls.clear()

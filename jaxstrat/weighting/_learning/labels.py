@@ -3,9 +3,6 @@
 A prediction stands for a few labels with a share each, and its score is the mean over those.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,15 +24,17 @@ _AT_A_BOUND = 0.051
 _MOST_GAPS = 1e6
 
 
-@dataclass(frozen=True)
 class Labels:
     """`y` has rows first, and every other array has them last."""
 
-    y: PyTree
-    structure: Structure
+    def __init__(self, y: PyTree, structure: Structure) -> None:
+        # None of these may wait for its first use, which could be inside a loop that is traced.
+        self.y, self.structure, self._table = y, structure, as_table(rows_last(y))
+        self._sorted = namespace(self._table).sort(self._table, axis=1)
+        self._values = self._distinct_values()
+        self.targets = self._targets()
 
-    @cached_property
-    def targets(self) -> Array:
+    def _targets(self) -> Array:
         """An indicator for each class, or else the label's parts."""
         if self.structure.classes is not None:
             return 1.0 * (self._table == np.arange(self.structure.classes)[:, None])
@@ -102,16 +101,7 @@ class Labels:
     def _may_be_classes(self) -> bool:
         return len(self._table) == 1 and jax.tree.leaves(self.y)[0].dtype.kind == "i"
 
-    @cached_property
-    def _table(self) -> Array:
-        return as_table(rows_last(self.y))
-
-    @cached_property
-    def _sorted(self) -> Array:
-        return namespace(self._table).sort(self._table, axis=1)
-
-    @cached_property
-    def _values(self) -> tuple[Array, Array]:
+    def _distinct_values(self) -> tuple[Array, Array]:
         """The lowest distinct labels, padded with infinity, and whether they are all there are."""
         xp, in_order = namespace(self._table), self._sorted[0]
         rank = xp.cumsum(xp.diff(in_order, prepend=in_order[:1]) > 0)
