@@ -29,6 +29,8 @@ _NARROW, _WIDE = 0.15, 0.6
 _SETTLED, _MOST_ROUNDS = 0.05, 40
 # A density this many times what the residuals' spread suggests is that of an atom.
 _ATOM = 1e6
+# Labels that differ by less than this share of their size are tied.
+_ROUNDING = 1e-7
 
 
 class Bandwidth(NamedTuple):
@@ -77,6 +79,15 @@ class Smoother(Estimator):
     def _summed(self, log_prob: Partial, weights: jax.Array) -> Objective:
         return self._sum_of(Loss(log_prob, self.loss.structure, self.start), weights)
 
+    def _gap(self) -> jax.Array:
+        """The geometric mean of the gaps between successive labels, or NaN if they all agree.
+
+        Beside a mean residual that one huge label has inflated, all the others would seem tied.
+        """
+        gap = jnp.abs(self.y - jnp.roll(self.y, 1))
+        gap *= (self.count > 0) & (gap > _ROUNDING * jnp.abs(self.y))
+        return jnp.exp(jnp.log(where_positive(gap)).sum() / (gap > 0).sum())
+
     def _next(
         self, weights: jax.Array, last: Bandwidth, theta: jax.Array
     ) -> tuple[Bandwidth, jax.Array, jax.Array]:
@@ -91,14 +102,15 @@ class Smoother(Estimator):
 
         J, G, B = self.rows.sum(sums, weights, self.count)
         most, ridge = self.first_tuning(weights, theta).most, jnp.diag(self.penalty)
-        inverses = jax.vmap(generalized_inverse)(jnp.stack([J, G / most]) + ridge)
+        spread = jnp.fmin(most, self._gap())
+        inverses = jax.vmap(generalized_inverse)(jnp.stack([J, G / spread]) + ridge)
         cov, usual = self._tau * (1 - self._tau) * inverses @ B @ inverses
         new = Bandwidth(cov, most)
 
         def compare(block: Block) -> tuple[jax.Array, jax.Array]:
             x = features(*block)
             h = new.at(x)
-            return jnp.log(h / last.at(x)), _ATOM * h < Bandwidth(usual, most).at(x)
+            return jnp.log(h / last.at(x)), _ATOM * h < Bandwidth(usual, spread).at(x)
 
         change, atom = self.rows.map(compare)
         return new, change, atom.any()

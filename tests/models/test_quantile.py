@@ -23,6 +23,12 @@ def test_the_bandwidth_follows_the_labels_units():
     assert_allclose(100 * moved.se, plain.se, rtol=0.05)
 
 
+def test_the_size_of_the_largest_label_makes_no_difference():
+    huge = np.where(data.skewed == data.skewed.max(), 1e13, data.skewed)
+    plain, moved = (js.fit(js.models.quantile(0.75), X, y) for y in (data.skewed, huge))
+    assert_allclose((moved.coef - plain.coef) / plain.se, 0, atol=0.02)
+
+
 def test_tied_labels_are_flagged():
     with pytest.warns(js.JaxstratWarning) as warnings:
         fit = js.fit(js.models.quantile(0.3), X, 5.0 + data.binary)
