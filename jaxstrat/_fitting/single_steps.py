@@ -39,6 +39,11 @@ def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
     """
     if params is None:
         raise InputError("`params` is None. Give the parameters to evaluate at.")
+    return weighted_scores(model, params, x, y, None)
+
+
+def weighted_scores(model: Model, params: PyTree, x: Any, y: Any, weights: Array | None) -> Array:
+    """`scores` as a fit with these `weights` has them. Only a `JointModel`'s depend on those."""
     with float64():
         x, y, n = read_examples(model, x, y)
         bad = run_checks(example_checks(model, x, y), None, throw=not tracing())
@@ -46,7 +51,9 @@ def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
         bad |= run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
         joint = model._structure.form == "joint"
         data = (x, y) if joint else Padding.of(n, num_params(params), like=(x, y))((x, y))
-        found = _scores(as_pytree(model.log_prob), params, data, bad, structure=model._structure)
+        mass = (np.ones(n) if weights is None else weights) if joint else None
+        log_prob = as_pytree(model.log_prob)
+        found = _scores(log_prob, params, data, mass, bad, structure=model._structure)
         g = returned(found)[:n]
     if not tracing():
         run_checks([Check(any_per_row(~np.isfinite(g)), _no_score)], None, throw=True)
@@ -90,10 +97,9 @@ def _no_score(_: int, row: str) -> str:
 
 @Compiled
 def _scores(
-    log_prob: PyTree, params: PyTree, data: PyTree, bad: Array, *, structure: Structure
+    log_prob: PyTree, params: PyTree, data: PyTree, mass: Array, bad: Array, *, structure: Structure
 ) -> Array:
-    count, theta = jnp.ones(len(jax.tree.leaves(data)[0])), flatten(params)
-    loss = make_loss(log_prob, structure, params, data, count)
+    loss, theta = make_loss(log_prob, structure, params, data, mass), flatten(params)
     if isinstance(loss, JointLoss):
         return jnp.where(bad, jnp.nan, loss.own_derivatives(theta, loss.mass)[2].T)
 

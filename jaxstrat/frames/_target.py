@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxstrat._base.errors import JaxstratWarning
-from jaxstrat._fitting.single_steps import scores
+from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers import inverse_J
 from jaxstrat.frames._coding import Coding
@@ -109,7 +109,7 @@ class Target:
 def row_effects(fit: Fit, sampling: Sampling, coding: Coding, family: Family) -> np.ndarray:
     """−J⁻¹(g − ḡ), for each labeled row."""
     x = family.features(coding.matrix(sampling.source.table, sampling.source.labeled))
-    g = scores(family.model, fit.params, x, sampling.labels(family))
+    g = weighted_scores(family.model, fit.params, x, sampling.labels(family), fit.weights)
     return (fit.weights @ g - g) @ inverse_J(fit).T
 
 

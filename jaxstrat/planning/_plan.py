@@ -15,7 +15,7 @@ from jaxstrat._base.linalg import invert_any, where_positive
 from jaxstrat._base.programs import Compiled
 from jaxstrat._base.sums import sum_by
 from jaxstrat._fitting.entry import fit
-from jaxstrat._fitting.single_steps import scores
+from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat._input.checks import exactly_one, whole_number
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._arguments import read_examples
@@ -82,7 +82,8 @@ def plan(
             rows, had = None, jnp.reshape(pilot.n, 1)
         else:
             labels = label_key(read_examples(model, x, y)[1], len(pilot.weights))
-            rows = _Rows(scores(model, pilot.params, x, y), weighting.strata, labels)  # type: ignore[union-attr]
+            g = weighted_scores(model, pilot.params, x, y, pilot.weights)
+            rows = _Rows(g, weighting.strata, labels)  # type: ignore[union-attr]
             had = pilot.strata.count
         variance = _variance(pilot, _gradient(pilot, target), rows)
         least = jnp.where(variance.share > 0, jnp.maximum(floor, had * keep_pilot), 0)
