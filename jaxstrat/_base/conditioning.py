@@ -54,11 +54,12 @@ def _is_doubtful(inflation: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _as_root_of(J: jax.Array, root: jax.Array) -> jax.Array:
-    """`root`, with a derivative that keeps RRᵀ = J⁻¹."""
+    """`root`, with a derivative that keeps RRᵀ = J⁻¹, and R triangular."""
     return root
 
 
 @_as_root_of.defjvp
 def _root_jvp(values: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
     root = _as_root_of(*values)
-    return root, -root @ symmetric(root.T @ changes[0] @ root) / 2
+    inner = jnp.triu(symmetric(root.T @ changes[0] @ root))
+    return root, root @ (jnp.diag(jnp.diagonal(inner)) / 2 - inner)

@@ -1,5 +1,8 @@
 """Inverses of matrices that don't depend on the units of the parameters."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -47,9 +50,7 @@ def inverse_root(matrix: jax.Array) -> jax.Array:
         lower, identity = jnp.linalg.cholesky(matrix), jnp.eye(len(matrix))
         return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
 
-    # On a CPU, a batched LAPACK call waits for a pool of threads that it runs in. With as many
-    # calls at once as there are cores, none ever returns.
-    return (sequential_vmap(of_one) if jax.default_backend() == "cpu" else of_one)(matrix)
+    return _one_at_a_time(of_one)(matrix)
 
 
 @inverse_root.defjvp
@@ -57,6 +58,18 @@ def _inverse_root_jvp(matrix: tuple[Array], change: tuple[Array]) -> tuple[Array
     root = inverse_root(*matrix)
     inner = jnp.tril(root @ symmetric(*change) @ root.T)
     return root, (jnp.diag(jnp.diagonal(inner)) / 2 - inner) @ root
+
+
+def eigen(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The eigenvalues and eigenvectors of a symmetric matrix, which is taken as a constant."""
+    return _one_at_a_time(lambda a: tuple(jnp.linalg.eigh(a)))(lax.stop_gradient(matrix))
+
+
+def _one_at_a_time(lapack: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:
+    """On a CPU, a batched LAPACK call waits for a pool of threads that it runs in. With as many
+    calls at once as there are cores, none ever returns.
+    """
+    return sequential_vmap(lapack) if jax.default_backend() == "cpu" else lapack
 
 
 def whiten(matrix: jax.Array, basis: jax.Array) -> jax.Array:

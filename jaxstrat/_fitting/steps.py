@@ -146,7 +146,8 @@ def _estimator(arrays: Arrays, settings: Settings) -> Estimator:
     loss = make_loss(log_prob, structure, arrays.start, (x, y), arrays.count)
     given = loss, rows, x, y, arrays.count, arrays.penalty, start, settings.solver, hessian
     plain = ESTIMATORS[structure.form](*given, settings.differentiable)
-    return Firth(*given, settings.differentiable, plain) if settings.firth else plain
+    weighted = arrays.weighting is not None
+    return Firth(*given, settings.differentiable, plain, weighted) if settings.firth else plain
 
 
 def _impossible_row(estimator: Estimator) -> jax.Array:

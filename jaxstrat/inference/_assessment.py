@@ -67,14 +67,13 @@ def assess(
 
     no_scores, no_variance = _vanishing(sandwich, jnp.fmin(jnp.diagonal(cov), found.alone))
     if isinstance(whole := sandwich.local.whole, Penalized):
-        implied = whole.implied_labels(sandwich.theta, sandwich.root)
-        added = sandwich.around(implied) / n**2
+        implied, floor = whole.implied_labels(sandwich.theta, sandwich.root)
+        added = sandwich.around(implied)
         cov, found = cov + added, found._replace(alone=found.alone + jnp.diagonal(added))
         no_scores, no_variance = (a & (jnp.diagonal(added) == 0) for a in (no_scores, no_variance))
         if guard is not None:
-            guard = guard.with_profile(
-                by_rise(whole, sandwich.theta, sandwich.J_inverse, cov, implied / n)
-            )
+            profile = by_rise(whole, sandwich.theta, sandwich.J_inverse, cov, floor)
+            guard = guard.with_profile(profile)
     elif guard is not None and whole.loss.structure.form == "quantile":
         guard = guard.with_profile(by_slope(whole, sandwich.theta, sandwich.J_inverse, cov))
     no_interval, degenerate = no_scores | no_variance, no_scores.all()

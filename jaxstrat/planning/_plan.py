@@ -85,7 +85,7 @@ def plan(
             g = weighted_scores(model, pilot.params, x, y, pilot.weights)
             rows = _Rows(g, weighting.strata, labels)  # type: ignore[union-attr]
             had = pilot.strata.count
-        variance = _variance(pilot, _gradient(pilot, target), rows)
+        variance = _variance(pilot, _gradient(pilot, target), rows, isinstance(penalty, str))
         least = jnp.where(variance.share > 0, jnp.maximum(floor, had * keep_pilot), 0)
         counts = allocate(variance, least, se, budget, neyman=allocation == "neyman")
         names = ("all",) if pilot.strata is None else pilot.strata.labels
@@ -116,14 +116,14 @@ def _gradient(pilot: Fit, target: int | Callable[[PyTree], Any]) -> Array:
 
 
 @Compiled
-def _variance(pilot: Fit, gradient: Array, rows: _Rows | None) -> PlannedVariance:
+def _variance(pilot: Fit, gradient: Array, rows: _Rows | None, firth: Array) -> PlannedVariance:
     u, n, N = gradient @ invert_any(pilot.J)[0], pilot.n, pilot._diagnostics.pool_size
     whole = u @ pilot.I @ u
     pool = 0.0 if N is None else jnp.maximum(u @ (pilot.I - pilot.H) @ u, 0.0) / N
     floor = 2 * whole * pilot._diagnostics.fitted_weights
+    used = (gradient != 0) & (gradient != 0)[:, None]
+    labeled = gradient @ jnp.where(used, pilot.cov, 0.0) @ gradient - pool - floor / n**2
     if rows is None or pilot.strata is None:
-        used = (gradient != 0) & (gradient != 0)[:, None]
-        labeled = gradient @ jnp.where(used, pilot.cov, 0.0) @ gradient - pool - floor / n**2
         return PlannedVariance(
             jnp.ones(1), jnp.sqrt(n * jnp.maximum(labeled, 0.0))[None], pool, floor
         )
@@ -144,6 +144,9 @@ def _variance(pilot: Fit, gradient: Array, rows: _Rows | None) -> PlannedVarianc
     agree = jnp.equal(*(end(rows.labels, strata, len(q)) for end in ends))
     unseen = jnp.ptp(effect) ** 2 / 2 / (n_s + 1)
     within = jnp.where(n_s < 2, whole, jnp.where(agree, jnp.maximum(within, unseen), within))
+    # Under separation the scores are near 0, and the variance is that of Firth's implied labels.
+    part = q**2 / where_positive(n_s, jnp.inf)
+    within += jnp.where(firth, jnp.fmax(labeled - part @ within, 0.0) / part.sum(), 0.0)
     return PlannedVariance(q, jnp.sqrt(within), pool, floor)
 
 

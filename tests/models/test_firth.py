@@ -52,6 +52,21 @@ def test_labels_that_all_agree_have_an_interval():
     assert low < -9 and 1 / 140 < special.expit(high) < 5 / 140
 
 
+@pytest.mark.parametrize("share", [0.001, 0.5])
+def test_a_level_gets_half_a_label_whatever_its_weight(share):
+    level = np.arange(240) < 8
+    x, y = 1.0 * np.c_[~level, level], data.binary * ~level
+    given = LOGISTIC, x, y, js.post_stratify(1 * level, marginal=[1 - share, share])
+    fit = js.fit(*given, penalty="firth")
+    assert_allclose(special.expit(fit.coef), (y @ x + 0.5) / (x.sum(0) + 1), rtol=1e-6)
+    # Clopper and Pearson's bound for no events in 8 rows is 0.37.
+    assert 0.3 < special.expit(fit.conf_int()[1, 1]) < 0.45
+    plan = js.planning.plan(*given, target=1, budget=240, floor=1, keep_pilot=True, penalty="firth")
+    assert_allclose(plan.se, fit.se[1], rtol=0.05)
+    with pytest.raises(js.FitError, match="can't tell"):
+        js.fit(LOGISTIC, np.c_[data.a, 3 * data.a], y, given[-1], penalty="firth")
+
+
 def test_the_separation_error_suggests_it():
     with pytest.raises(js.FitError, match='penalty="firth"'):
         js.fit(LOGISTIC, X, data.separated)
