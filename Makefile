@@ -8,8 +8,11 @@ BENCHMARKS := speed scale large_file sparse_memory ppi_accuracy cross_ppi learne
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+# Here the workers share what they compile.
+SHARING := JAX_COMPILATION_CACHE_DIR="$(CURDIR)/.cache/jax" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
+	$(PYTEST) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test lint experiments text leaderboard coverage bench
+.PHONY: demo test test-long lint experiments text leaderboard coverage bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -22,11 +25,13 @@ $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 demo: $(VENV)/experiments.installed
 	$(BIN)/python experiments/demo.py
 
-# tests/compiling.py explains the two runs. In the first, the workers share what they compile.
+# tests/compiling.py explains the two runs.
 test: $(VENV)/dev.installed
-	JAX_COMPILATION_CACHE_DIR="$(CURDIR)/.cache/jax" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-		$(PYTEST) --dist loadgroup --no-loadscope-reorder
+	$(SHARING) -m "not long"
 	$(PYTEST) --optimized
+
+test-long: $(VENV)/dev.installed
+	$(SHARING) -m long
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

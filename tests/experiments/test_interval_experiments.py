@@ -2,6 +2,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def each_process_once(monkeypatch):

@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.long
+
 
 def rows(folder, name):
     header, _, *lines = (

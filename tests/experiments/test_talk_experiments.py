@@ -12,6 +12,8 @@ import statsmodels.formula.api as smf
 import jaxstrat as js
 from experiments._populations import REFERENCE, documents
 
+pytestmark = pytest.mark.long
+
 simulate = partial(js.simulate, js.models.logistic(), documents(), replicates=2000)
 
 

@@ -9,6 +9,8 @@ from oracles import coverage, curved_sample, curved_truth
 
 import jaxstrat as js
 
+pytestmark = pytest.mark.long
+
 REPLICATES = 2000
 
 

@@ -53,6 +53,7 @@ def test_median_is_within_five_percent(kind, grouped):
 
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.filterwarnings("ignore:The labeled rows have `groups`")
+@pytest.mark.long
 def test_prediction_powered_is_within_five_percent(grouped):
     rng, ratios = np.random.default_rng(0), []
     units, model = np.arange(N) // (15 if grouped else 1), js.models.logistic()

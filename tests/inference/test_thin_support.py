@@ -13,6 +13,8 @@ from scipy.stats import t as student
 
 import jaxstrat as js
 
+pytestmark = pytest.mark.long
+
 LINEAR = js.models.linear()
 CELLS = {name: problem for kind in PROBLEMS.values() for name, problem in kind.items()}
 

@@ -36,6 +36,7 @@ def test_tied_labels_are_flagged():
     assert_allclose(fit.coef, [5, 0, 0], atol=1e-4)
 
 
+@pytest.mark.long
 def test_intervals_cover_a_skewed_quantile_with_100_labels(many_replicates):
     tau = np.repeat([0.25, 0.5, 0.9], 400)
     y = np.random.default_rng(0).lognormal(size=(1200, 100))

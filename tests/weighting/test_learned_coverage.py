@@ -9,6 +9,8 @@ from jax.tree_util import Partial
 import jaxstrat as js
 from jaxstrat.weighting._learning.repeats import Repeats
 
+pytestmark = pytest.mark.long
+
 n, N, DRAWS, ROWS = 150, 1000, 200, 50_000
 rng = np.random.default_rng(0)
 Z = rng.normal(size=(ROWS, 2))

@@ -56,6 +56,7 @@ def with_and_without(x, y, guess, base):
 
 @pytest.mark.parametrize(("error", "most"), [(0.05, 0.7), (0.5, 1.03)])
 @pytest.mark.usefixtures("many_replicates")
+@pytest.mark.long
 def test_it_gains_from_a_good_predictor_and_loses_little_to_a_useless_one(error, most):
     rng, truth = np.random.default_rng(0), curved_truth()
     x, y, _ = curved_sample(rng, (1000, 2000))
