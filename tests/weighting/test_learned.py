@@ -97,6 +97,13 @@ def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     assert found.report.explained == pytest.approx(1)
 
 
+def test_an_outside_learner_with_labeled_rows_that_take_several_blocks(monkeypatch):
+    monkeypatch.setattr("jaxstrat._base.blocks.fast_memory", lambda: 1)
+    found = fit(f=Y + 0.0, rows=slice(500), learner=LastColumn(), options={"covariance": None})
+    whole = js.fit(LOGISTIC, X, Y)
+    np.testing.assert_allclose(found.coef, whole.coef, atol=0.01 * whole.se.min())
+
+
 @pytest.mark.parametrize("groups", [None, np.arange(N) % 40])
 def test_no_row_is_predicted_by_a_learner_that_saw_it_or_its_group(groups):
     LastColumn.calls.clear()
@@ -196,6 +203,7 @@ def test_the_summary_tells_what_was_learned_and_is_stored():
     assert js.Fit.from_dict(json.loads(json.dumps(found.to_dict()))).summary() == found.summary()
 
 
+@pytest.mark.long
 def test_a_traced_fit_is_the_ordinary_one_and_has_its_gradient(x64):
     def one(y):
         return js.fit(js.models.linear(), X[:n], y, js.learned(F[:n], pool=F, pool_x=X))
