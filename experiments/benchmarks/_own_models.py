@@ -169,7 +169,9 @@ CASES = {
     "a mixture of two regressions": generic(
         mixture,
         {"high": line(at=1), "low": line(at=-1), "odds": 0.0, "sd": 0.0},
-        lambda rng, x: rng.normal(np.where(rng.random(len(x)) < 0.4, 2 + x @ SLOPES, x @ OTHER - 2)),
+        lambda rng, x: rng.normal(
+            np.where(rng.random(len(x)) < 0.4, 2 + x @ SLOPES, x @ OTHER - 2)
+        ),
     ),
     "a network with two hidden units": generic(
         network,

@@ -9,6 +9,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, subjaxpr
 
 # The results of an equation, from its operands.
 Rule = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+# Constants of up to this many numbers are compared by value.
+_COMPARED = 4096
 
 
 def equations(program: Jaxpr) -> Iterator[JaxprEqn]:
@@ -92,8 +94,8 @@ def _identity(value: Any) -> Any:
     """Equal only for the same value: by its spelling if it is plain, and otherwise by its `id`."""
     if isinstance(value, tuple):
         return tuple(map(_identity, value))
-    if isinstance(value, np.ndarray) and not value.ndim:
-        return value.dtype, value.tobytes()
+    if isinstance(value, np.ndarray) and value.size <= _COMPARED:
+        return value.dtype, value.shape, value.tobytes()
     plain = isinstance(value, int | float | str | np.generic | np.dtype)
     return (type(value), repr(value)) if plain else id(value)
 

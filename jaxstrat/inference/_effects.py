@@ -47,7 +47,7 @@ def effects(
 
     def forms(s: Slopes, u: jax.Array) -> tuple[jax.Array, jax.Array]:
         t = design.columns.of_each(u)
-        return sum(map(row_dot, t, s)), sum(map(row_dot, t, times(h, t)))
+        return reduce(jnp.add, map(row_dot, t, s)), reduce(jnp.add, map(row_dot, t, times(h, t)))
 
     if indexed.size > 1:
         return _from_slopes(slopes, partial(_combined, V), forms, block, others)

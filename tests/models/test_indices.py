@@ -91,7 +91,7 @@ def indices_of(log_prob):
     def both(theta, block):
         value, g, H = jax.vmap(of_row, -1, -1)(block)
         plain = value, g, (H * DIRECTIONS).sum(1), g @ MASS, H @ MASS, g**2 @ MASS
-        times = loss.hessian_times(theta, block, DIRECTIONS)
+        times = loss.hessian_times(theta, block, jnp.asarray(DIRECTIONS))
         found = loss.values(theta, block), loss.scores(theta, block), times
         return (*found, *loss.derivatives(theta, block, MASS, None)), plain
 

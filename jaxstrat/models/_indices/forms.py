@@ -154,7 +154,7 @@ def _moved(equation: JaxprEqn, values: list[Any]) -> list[Form]:
                 entries if i == which else np.zeros(shapes[i]) if is_data[i] else value
                 for i, value in enumerate(values)
             ]
-            return (rearranged if fixed else as_written)(equation, given)
+            return rearranged(equation, given) if fixed else as_written(equation, given)
 
         fixed = isinstance(array, np.ndarray) and rearranges(equation)
         if not fixed:

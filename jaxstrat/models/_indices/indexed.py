@@ -127,7 +127,7 @@ class Indexed:
     def _as_written(self, theta: Array, row: PyTree) -> list[jax.Array]:
         """Each part of one row's indices: a scalar, or a long vector."""
         values = run(self._program, self._known(row) | {self._theta: theta}, self._cut)
-        flat = [value.ravel() if value.ndim else [value] for value in values]
+        flat: list[Array] = [value.ravel() if value.ndim else [value] for value in values]
         return [part for a in flat for part in (list(a) if len(a) <= SHORT else [a])]
 
     def _after_cut(self, u: list[jax.Array], row: PyTree) -> jax.Array:
