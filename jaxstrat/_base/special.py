@@ -5,7 +5,7 @@ accurate, and has a derivative that is as cheap as itself.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import jax
@@ -82,7 +82,14 @@ def digamma(x: jax.Array) -> jax.Array:
 
 @_with_slope(digamma)
 def log_gamma(x: jax.Array) -> jax.Array:
-    return lax.lgamma(x)
+    t = jnp.where(x > 0, x, 1 - x)
+    r, orders = 1 / (t + 8), np.arange(2, 15, 2)
+    # Each factor is at most 1, so that none overflows.
+    shift = reduce(lax.mul, [(t + j) * r for j in range(8)])
+    value = (t - 0.5) * log(t + 8) - (t + 8 - np.log(2 * np.pi) / 2) - log(shift)
+    value += r * _polynomial(_BERNOULLI / (orders * (orders - 1)), r * r)
+    reflected = log(np.pi**2 + _cotangent(x) ** 2) / 2 - value
+    return jnp.where(jnp.isinf(x), np.inf, jnp.where(x > 0, value, reflected))
 
 
 def _log_add_exp(a: jax.Array, b: jax.Array) -> jax.Array:

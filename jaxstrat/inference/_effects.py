@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import row_dot
+from jaxstrat._base.sums import once, row_dot
 from jaxstrat._base.unrolling import SHORT
 from jaxstrat.models._indices.columns import Slopes, times
 from jaxstrat.models._objective import Block, Loss
@@ -56,7 +57,8 @@ def effects(
     if others is not None:
         (at_others,) = at_labels(slopes, block[0], others.labels, len(slope))
         changes = others.share[:, None] * (slope - at_others[:, 0])
-        moves = _extremes([changes.min(0) * v, changes.max(0) * v])
+        low, high = (once(end) * v for end in _extremes(lambda k: changes[k], len(changes)))
+        moves = jnp.minimum(low, high), jnp.maximum(low, high)
     length = design.columns.of_each(v)[0][0]
     return Effects(slope * v, curvature * length, v**2 * jnp.maximum(curvature, 0.0), moves)
 
@@ -75,13 +77,13 @@ def _from_slopes(
     if others is not None:
         s_other = at_labels(slopes, block[0], others.labels, u.shape[1])
 
-        def move(other: PyTree, share: jax.Array) -> jax.Array:
-            return effect(jax.tree.map(lambda a, b: share * (a - b), s, other))
+        def move(k: Array) -> jax.Array:
+            return effect(jax.tree.map(lambda a, b: once(others.share[k] * (a - b[k])), s, s_other))
 
-        moves = _extremes(jax.vmap(move)(s_other, others.share))
+        moves = _extremes(move, len(others.share))
         # A row that is fitted exactly has no score, but another label's points the same way.
         exact = forms(s, u)[0] == 0
-        s_h = jax.tree.map(lambda a, b: jnp.where(exact, b[0] - b[-1], a), s, s_other)
+        s_h = jax.tree.map(lambda a, b: once(jnp.where(exact, b[0] - b[-1], a)), s, s_other)
         u_h = effect(s_h)
     length, curvature = forms(s_h, u_h)
     length = where_positive(length)
@@ -97,8 +99,13 @@ def _combined(V: list[jax.Array], s: Slopes) -> jax.Array:
     return reduce(jnp.add, parts)
 
 
-def _extremes(moves: Array) -> tuple[jax.Array, jax.Array]:
-    """Over a first axis, which is unrolled if it is short."""
-    if len(moves) > SHORT:
-        return moves.min(0), moves.max(0)
-    return reduce(jnp.minimum, list(moves)), reduce(jnp.maximum, list(moves))
+def _extremes(value: Callable[[Array], jax.Array], count: int) -> tuple[jax.Array, jax.Array]:
+    """The least and the most of `value(0)`, `value(1)`, …."""
+
+    def widen(k: Array, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        return jnp.minimum(ends[0], found := value(k)), jnp.maximum(ends[1], found)
+
+    first = (value(0),) * 2
+    if count > SHORT:
+        return lax.fori_loop(1, count, widen, first)
+    return reduce(lambda ends, k: widen(k, ends), range(1, count), first)

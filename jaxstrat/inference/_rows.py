@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import Products
+from jaxstrat._base.sums import gram
 from jaxstrat.inference._effects import effects
 from jaxstrat.inference._guard import Flips
 from jaxstrat.inference._protocol import Uncertainty
@@ -95,12 +95,11 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, a)
         psi, c, centred, c_alone, *_ = adjust(terms)
 
-        products = Products(psi)
         moments = Moments(
-            cov=products.gram(count * c**2),
+            cov=gram(psi, count * c**2),
             fourth=psi**4 @ (count * c**4),
             alone=centred**2 @ (count * w * c_alone**2 / n),
-            second=products.diagonal(count * b**2),
+            second=psi**2 @ (count * b**2),
             third=psi**3 @ (count * b**3),
         )
         design = Design(

@@ -15,7 +15,7 @@ import jax
 from jaxstrat._base.arrays import Array
 from jaxstrat._base.conditioning import hessian_root
 from jaxstrat._base.linalg import symmetric
-from jaxstrat._base.sums import Products
+from jaxstrat._base.sums import gram
 from jaxstrat.models._objective import Block, Derivatives, Objective
 from jaxstrat.solvers._estimator import Local
 from jaxstrat.weighting._guess import Guess, Known
@@ -92,9 +92,8 @@ def make_sandwich(
 
     def second_pass(block: Block, w: jax.Array, known: Known) -> tuple[jax.Array, jax.Array]:
         g, f = loss.scores(theta, block), guess.at(known, coefficients)
-        I = Products(g - g_bar[:, None]).gram(w)
-        H = Products(g - f).gram(w) if guess.fitted else I
-        return I, H
+        I = gram(g - g_bar[:, None], w)
+        return I, gram(g - f, w) if guess.fitted else I
 
     I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
     root, definite = hessian_root(J, partial(objective.times_J, theta))

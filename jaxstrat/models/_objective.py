@@ -59,10 +59,7 @@ class Loss:
         return self._traced[key]
 
     def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
-        program, indexed = self._trace(row)
-        if indexed is not None:
-            return indexed.value(theta, row)
-        arguments = jax.tree.leaves((theta, row))
+        program, arguments = self._trace(row)[0], jax.tree.leaves((theta, row))
         return self.differentiable(lambda *a: call(program, a, faster)[0], *arguments)
 
     def differentiable(self, loss: Callable[..., jax.Array], *arguments: PyTree) -> jax.Array:
@@ -77,6 +74,8 @@ class Loss:
 
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         """ℓᵢ, of shape (rows,)."""
+        if indexed := self.indexed(block):
+            return indexed.values(indexed.design(block).at(theta), block)
         return jax.vmap(self._one, (None, -1))(theta, block)
 
     def scores(self, theta: jax.Array, block: Block) -> jax.Array:

@@ -9,15 +9,13 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxstrat._base.linalg import symmetric
-from jaxstrat._base.sums import Products, look_up, row_dot, sum_by
+from jaxstrat._base.sums import Products, look_up, row_dot, sum_by, take
 
 Slopes = list[jax.Array]
 Curvatures = list[list[jax.Array]]
-
-# Up to this many slices are quicker than a gather.
-_FEW_RUNS = 8
 
 
 def times(h: Curvatures, t: Slopes) -> Slopes:
@@ -34,7 +32,9 @@ class Dense:
     def __init__(self, slots: list[np.ndarray], x: list[jax.Array], p: int) -> None:
         self._parts, self._p = list(zip(slots, x, strict=True)), p
         self._order = np.concatenate([part.ravel() for part in slots])
-        self._products = {id(columns): Products(columns) for columns in x}
+        distinct = {id(columns): columns for columns in x}
+        self._products = {key: Products(columns) for key, columns in distinct.items()}
+        self._squares = {key: columns**2 for key, columns in distinct.items()}
 
     def indices(self, theta: jax.Array) -> Slopes:
         """Aθ."""
@@ -63,8 +63,8 @@ class Dense:
         """Σ mass · (Aᵀs)², elementwise."""
         if np.bincount(self._order)[1:].max(initial=0) > 1:
             return self.spread(s) ** 2 @ mass
-        pairs = ((a, self._products[id(x)]) for a, (_, x) in zip(s, self._parts, strict=True))
-        return self._by_parameter([_sums(a**2 * mass, x.squares).ravel() for a, x in pairs])
+        pairs = ((a, self._squares[id(x)]) for a, (_, x) in zip(s, self._parts, strict=True))
+        return self._by_parameter([_sums(a**2 * mass, squares).ravel() for a, squares in pairs])
 
     def gram(self, h: Curvatures, mass: jax.Array) -> jax.Array:
         """Σ mass · AᵀhA."""
@@ -91,7 +91,7 @@ class Dense:
 
     def _by_parameter(self, parts: list[jax.Array]) -> jax.Array:
         """From a first axis that runs over the slots of each part."""
-        values, order = jnp.concatenate(parts), self._order
+        values, order = lax.concatenate(parts, 0), self._order
         if np.array_equal(np.sort(order[order > 0]), np.arange(1, self._p + 1)):
             return _take(values, 1 + np.argsort(order)[-self._p :])
         return sum_by(jnp.asarray(order), values, self._p + 1)[1:]
@@ -164,12 +164,4 @@ def _after_zero(values: jax.Array) -> jax.Array:
 
 
 def _take(values: jax.Array, slots: np.ndarray) -> jax.Array:
-    """Along the first axis."""
-    values, codes = (
-        (values, slots.ravel() - 1) if slots.all() else (_after_zero(values), slots.ravel())
-    )
-    runs = np.split(codes, 1 + np.flatnonzero(np.diff(codes) != 1))
-    if len(runs) > _FEW_RUNS:
-        return look_up(values, jnp.asarray(codes.reshape(slots.shape)))
-    taken = jnp.concatenate([values[int(run[0]) : int(run[-1]) + 1] for run in runs])
-    return taken.reshape(*slots.shape, *values.shape[1:])
+    return take(values, slots - 1) if slots.all() else take(_after_zero(values), slots)

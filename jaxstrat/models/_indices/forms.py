@@ -145,7 +145,7 @@ def _moved(equation: JaxprEqn, values: list[Any]) -> list[Form]:
     shapes = [shape_of(v) for v in equation.invars]
     is_data = [v.aval.dtype == np.float64 for v in equation.invars]  # type: ignore[attr-defined]
 
-    def move(which: int, array: Array) -> list[Array]:
+    def move(which: int, array: Array) -> Sequence[Array]:
         shape = (*shapes[which], array.shape[-1])
         _check_size(shape, shapes[which])
 
@@ -163,7 +163,7 @@ def _moved(equation: JaxprEqn, values: list[Any]) -> list[Form]:
         moved = (of_slot(whole[..., slot]) for slot in range(shape[-1]))
         return [np.stack(slots, -1) for slots in zip(*moved, strict=True)]
 
-    def through(which: int, array: Array, shared: bool) -> list[Array]:
+    def through(which: int, array: Array, shared: bool) -> Sequence[Array]:
         """What is the same in all entries stays so, if nothing is put beside them."""
         if not shared or math.prod(array.shape[:-1]) > 1:
             return move(which, array)

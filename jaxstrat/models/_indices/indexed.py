@@ -15,6 +15,7 @@ from jax.extend.core import ClosedJaxpr, Var
 
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.jaxprs import call, downstream, run, shape_of, simplified
+from jaxstrat._base.sums import once
 from jaxstrat._base.unrolling import SHORT, entries, unrolled
 from jaxstrat.models._indices.columns import Columns, Curvatures, Dense, Slopes, Sparse
 from jaxstrat.models._indices.cut import narrowest_cut
@@ -79,14 +80,11 @@ class Indexed:
         # Each is traced once.
         self._f = jax.jit(partial(differentiable, self._after_cut))
         self._arrays = jax.jit(jax.vmap(lambda *row: call(self._layout, row), -1, -1))
+        self.values: Callable[[Slopes, PyTree], jax.Array] = self._over_rows(self._f)
         self.slopes: Callable[[Slopes, PyTree], Slopes] = self._over_rows(self._slopes)
         self.derivatives: Callable[[Slopes, PyTree], tuple[Slopes, Curvatures]] = self._over_rows(
             self._derivatives
         )
-
-    def value(self, theta: Array, row: PyTree) -> jax.Array:
-        """One row's loss."""
-        return self._f(self._as_written(theta, row), row)
 
     def design(self, block: PyTree) -> Design:
         arrays, names = self._arrays(*jax.tree.leaves(block)), self._layout.jaxpr.outvars
@@ -162,7 +160,7 @@ class Indexed:
         def of_block(u: Slopes, block: PyTree) -> PyTree:
             u = [part[0] if len(part) == 1 else part for part in u]
             u = [part if axis else part[..., 0] for part, axis in zip(u, self._axes, strict=True)]
-            return jax.vmap(f, (self._axes, -1), -1)(u, block)
+            return jax.tree.map(once, jax.vmap(f, (self._axes, -1), -1)(u, block))
 
         return jax.jit(of_block)
 
