@@ -1,7 +1,5 @@
 """The tests marked `optimized` are compiled as a user's code is."""
 
-import re
-
 import jax
 import numpy as np
 import pytest
@@ -9,13 +7,15 @@ import pytest
 pytestmark = pytest.mark.optimized
 
 
-def test_the_optimizer_unrolls_and_vectorizes_a_loop(tmp_path):
-    """XLA writes out the code before and after LLVM's passes, unless it came from a cache."""
+def test_the_machine_code_is_that_of_the_highest_level(tmp_path):
+    """XLA writes out the code, unless it came from a cache."""
     values = jax.device_put(np.ones(4096, np.float32), jax.devices("cpu")[0])
-    for folder in (tmp_path / "first", tmp_path / "again"):
-        jax.jit(lambda a: a * a + a).lower(values).compile({"xla_dump_to": str(folder)})
-        before, after = (
-            sum(len(re.findall(r"<\d+ x float>", path.read_text())) for path in folder.glob(name))
-            for name in ("*ir-no-opt*.ll", "*ir-with-opt*.ll")
-        )
-        assert after > before
+
+    def code(name, **options):
+        options["xla_dump_to"] = str(tmp_path / name)
+        jax.jit(lambda a: a * a + a).lower(values).compile(options)
+        return sorted(path.read_bytes() for path in (tmp_path / name).glob("*.o"))
+
+    highest = code("highest", xla_backend_optimization_level=3)
+    assert code("first") == code("again") == highest
+    assert code("lowest", xla_backend_optimization_level=0) != highest
