@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import jax
 
 from jaxstrat._base.arrays import Array, PyTree, tracing
+from jaxstrat._base.compiler_options import Options, understood
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.meshes import on_any_mesh
 
@@ -27,6 +28,17 @@ class _Program:
     jitted: jax.stages.Wrapped
     fits_in_memory: bool = False
 
+    def compile(self, leaves: list[Array]) -> None:
+        if self.fits_in_memory:
+            return
+        if (use := self.jitted.lower(*leaves).compile().memory_analysis()) is not None:
+            check_memory(
+                use.temp_size_in_bytes + use.output_size_in_bytes,
+                "Use fewer rows, parameters, groups, strata or features of the weighting.",
+                jax.local_devices()[0],
+            )
+        self.fits_in_memory = True
+
 
 class Compiled(Generic[Result]):
     """A compiled function, whose positional arguments are traced and whose keywords are static.
@@ -34,7 +46,7 @@ class Compiled(Generic[Result]):
     It keeps the programs of the `KEPT` kinds of call that were made last.
     """
 
-    def __init__(self, f: Callable[..., Result], options: dict[str, Any] | None = None) -> None:
+    def __init__(self, f: Callable[..., Result], options: Options = ()) -> None:
         @lru_cache(KEPT)
         def program(structure: Any, _shapes: Hashable, /, **static: Hashable) -> _Program:
             # JAX drops what it has compiled for a function when that function is no more. It sees
@@ -43,16 +55,20 @@ class Compiled(Generic[Result]):
                 return on_any_mesh(partial(f, **static), *jax.tree.unflatten(structure, leaves))
 
             of_leaves.__name__ = f.__name__
-            return _Program(jax.jit(of_leaves, compiler_options=options))
+            return _Program(jax.jit(of_leaves, compiler_options=understood(options)))
 
-        self._program = program
+        self._program, self._f, self._tuned = program, f, {options: self}
+
+    def tuned(self, options: Options) -> "Compiled[Result]":
+        """The same function under other options. Only the outermost `jit` may have any."""
+        if options not in self._tuned:
+            self._tuned[options] = Compiled(self._f, options)
+        return self._tuned[options]
 
     def __call__(self, *arrays: PyTree, **static: Hashable) -> Result:
         program, leaves = self._find(arrays, static)
-        if not program.fits_in_memory and not tracing():
-            # The call that follows finds this compilation in JAX's cache.
-            _checked(program.jitted.lower(*leaves).compile())
-            program.fits_in_memory = True
+        if not tracing():
+            program.compile(leaves)  # the call that follows finds it in JAX's cache
         return program.jitted(*leaves)
 
     def trace(self, *arrays: PyTree, **static: Hashable) -> jax.stages.Traced:
@@ -61,7 +77,9 @@ class Compiled(Generic[Result]):
 
     def executable(self, *arrays: PyTree, **static: Hashable) -> Callable[..., Result]:
         """The program for arguments of these shapes, compiled now. It takes no keywords."""
-        compiled = _checked(self.trace(*arrays, **static).lower().compile())
+        program, leaves = self._find(arrays, static)
+        program.compile(leaves)
+        compiled = program.jitted.lower(*leaves).compile()
         return lambda *arrays: compiled(*jax.tree.leaves(arrays))
 
     def _find(self, arrays: PyTree, static: dict[str, Hashable]) -> tuple[_Program, list[Array]]:
@@ -79,17 +97,6 @@ def check_memory(needed: int, remedy: str, device: Any = None) -> None:
             f"This call needs {needed / 2**30:,.1f} GB of memory, and there are only "
             f"{limit / 2**30:,.1f} GB. {remedy}"
         )
-
-
-def _checked(program: jax.stages.Compiled) -> jax.stages.Compiled:
-    use = program.memory_analysis()
-    if use is not None:
-        check_memory(
-            use.temp_size_in_bytes + use.output_size_in_bytes,
-            "Use fewer rows, parameters, groups, strata or features of the weighting.",
-            jax.local_devices()[0],
-        )
-    return program
 
 
 def _machine_memory() -> int | None:

@@ -15,6 +15,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxstrat._base.jaxprs import as_written, equations
+from jaxstrat._base.sums import once
 
 # B₂, B₄, …, B₁₄. From an argument of 8 up, the asymptotic series that they make have 15 digits.
 _BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])
@@ -50,6 +51,13 @@ def log(x: jax.Array) -> jax.Array:
     value = exponent.astype(np.int32) * np.log(2) + s * _polynomial(2 / np.arange(1, 22, 2), s * s)
     outside = jnp.where(x == 0, -np.inf, jnp.where(x < 0, np.nan, x))
     return jnp.where((x > 0) & (x < np.inf), value, outside)
+
+
+@_with_slope(lambda x: 1 / (1 + x))
+def log1p(x: jax.Array) -> jax.Array:
+    """The last term puts back what rounding took from 1 + x, which XLA would simplify away."""
+    u = once(1 + x)
+    return log(u) + jnp.where((u > 0) & (u < np.inf), (x - (u - 1)) / u, 0.0)
 
 
 def _cotangent(x: jax.Array) -> jax.Array:
@@ -95,11 +103,11 @@ def log_gamma(x: jax.Array) -> jax.Array:
 def _log_add_exp(a: jax.Array, b: jax.Array) -> jax.Array:
     """Its derivatives need one exp and no log. Both `where`s take the same branch at a tie."""
     gap = a - b
-    value = jnp.where(gap > 0, a, b) + jnp.log1p(jnp.exp(jnp.where(gap > 0, -gap, gap)))
+    value = jnp.where(gap > 0, a, b) + log1p(jnp.exp(jnp.where(gap > 0, -gap, gap)))
     return jnp.where(gap == gap, value, a + b)
 
 
-_FASTER = {"log": log, "digamma": digamma, "lgamma": log_gamma, "logaddexp": _log_add_exp}
+_FASTER = {"log": log, "log1p": log1p, "digamma": digamma, "lgamma": log_gamma, "logaddexp": _log_add_exp}
 
 
 def name_of(equation: JaxprEqn) -> str:

@@ -7,42 +7,38 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxstrat._base.blocks import fast_memory
-
 _SMALL = 8
 
 
 def gram(columns: jax.Array, mass: jax.Array) -> jax.Array:
     """Σᵢ massᵢ vᵢvᵢᵀ over the columns vᵢ of a (p, rows) array."""
+    if 1 < len(columns) <= _SMALL:
+        return _small_gram(columns, mass)
     return jnp.inner(columns * mass, columns)
+
+
+@jax.custom_jvp
+@jax.jit
+def _small_gram(columns: jax.Array, mass: jax.Array) -> jax.Array:
+    """A matrix product with so small a result is slow. This keeps every sum in a register."""
+    v, (j, k) = list(columns), np.triu_indices(len(columns))
+    weighted = [lax.mul(a, mass) for a in v]
+    products = [lax.mul(weighted[a], v[b]) for a, b in zip(j, k, strict=True)]
+    sums = lax.reduce(products, [0.0] * len(j), lambda *ab: list(map(lax.add, *ab)), [0])
+    place = np.zeros((len(v), len(v)), int)
+    place[j, k] = place[k, j] = np.arange(len(j))
+    return take(jnp.stack(sums), place)
+
+
+_small_gram.defjvps(
+    lambda change, _, columns, mass: (half := jnp.inner(change * mass, columns)) + half.T,
+    lambda change, _, columns, mass: jnp.inner(columns * change, columns),
+)
 
 
 def row_dot(a: jax.Array, b: jax.Array) -> jax.Array:
     """Σ ab over the first axis. A short sum is unrolled, to run along the rows with its terms."""
     return reduce(jnp.add, list(a * b)) if len(a) <= _SMALL else (a * b).sum(0)
-
-
-class Products:
-    """`gram` of the same columns for several masses.
-
-    A matrix product with a very small result is slow. So for a few parameters and one block of
-    rows, the distinct products vⱼvₖ are made once, and each sum is then a product with a vector.
-    """
-
-    def __init__(self, columns: jax.Array) -> None:
-        p, rows = columns.shape
-        self._columns, self._pairs = columns, None
-        if p <= _SMALL and rows * p * p <= 2 * fast_memory():
-            j, k = np.triu_indices(p)
-            self._pairs = lax.concatenate([columns[i : i + 1] * columns[i:] for i in range(p)], 0)
-            # Where each entry of the matrix lies among the pairs.
-            self._where = np.zeros((p, p), int)
-            self._where[j, k] = self._where[k, j] = np.arange(len(j))
-
-    def gram(self, mass: jax.Array) -> jax.Array:
-        if self._pairs is None:
-            return gram(self._columns, mass)
-        return take(self._pairs @ mass, self._where)
 
 
 def sum_by(codes: jax.Array, values: jax.Array, size: int) -> jax.Array:

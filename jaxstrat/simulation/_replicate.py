@@ -1,6 +1,5 @@
 """`vmap` in chunks that fit a cache, on every core and device."""
 
-import math
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -8,22 +7,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr
 from jax.sharding import Mesh, PartitionSpec, get_mesh
 
 from jaxstrat._base.arrays import PyTree, float64, to_host, tracing
-from jaxstrat._base.blocks import fast_memory
+from jaxstrat._base.compiler_options import SMALL, SMALL_ARRAYS
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.jaxprs import equations, uses
 from jaxstrat._base.programs import Compiled, check_memory
 from jaxstrat._input.containers import num_rows
 from jaxstrat.models._model import as_pytree
+from jaxstrat.simulation._chunks import Needs, is_unbatchable, needs_of
 from jaxstrat.simulation._workers import run_all
-
-_TURNS = 16
-_LAPACK = ("cholesky", "eigh", "lu", "svd", "triangular_solve")
-# Under `vmap`, a batch of these keys draws all its numbers from the first one.
-_UNBATCHABLE_KEYS = ("key<rbg>", "key<urbg>")
 
 
 def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
@@ -40,7 +33,7 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
     with float64():
         if not tracing():
             return _in_chunks(as_pytree(f), *_read(batched))
-        if any(map(_is_unbatchable, jax.tree.leaves(batched))):
+        if any(map(is_unbatchable, jax.tree.leaves(batched))):
             return jax.lax.map(lambda arguments: f(*arguments), batched)
         return jax.vmap(f)(*batched)
 
@@ -48,21 +41,23 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
 def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: "_Form") -> PyTree:
     with jax.set_mesh(None):
         traced = _one.trace(f, _shapes(inputs), form=form)
-    size, jaxpr, shapes = len(inputs[0]), traced.jaxpr.jaxpr, jax.tree.leaves(traced.out_info)
+    size, needs, result = len(inputs[0]), needs_of(traced.jaxpr.jaxpr), traced.out_info
+    shapes = jax.tree.leaves(result)
     if any(map(_is_key, shapes)):
         raise InputError("`f` returns a random key. Return jax.random.key_data(key) instead.")
     each = sum(a.size * a.dtype.itemsize for a in shapes)
     check_memory(size * each, f"Return less from each of the {size:,} replicates.")
 
-    context, devices = _devices(jaxpr)
+    context, devices = _devices(needs)
     # Every process takes an equal part, so the last ones may run past the end.
     part, threads = -(-size // jax.process_count()), _threads(devices)
-    lanes, turns = _sizes(jaxpr, -(-part // (threads * len(devices))))
+    lanes, turns = needs.sizes(-(-part // (threads * len(devices))))
     chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
     with jax.set_mesh(context):
-        program = _many.executable(f, _shapes(inputs, chunk), form=form, lanes=lanes, mesh=mesh)
+        many = _many.tuned(SMALL_ARRAYS if needs.largest <= SMALL else ())
+        program = many.executable(f, _shapes(inputs, chunk), form=form, lanes=lanes, mesh=mesh)
 
-    results = jax.tree.map(lambda a: np.zeros((part, *a.shape), a.dtype), traced.out_info)
+    results = jax.tree.map(lambda a: np.zeros((part, *a.shape), a.dtype), result)
     offset, outputs = part * jax.process_index(), jax.tree.leaves(results)
 
     def run(start: int) -> int:
@@ -76,7 +71,7 @@ def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: "_Form"
             output[start : start + done] = np.asarray(values)[:done]
         return done
 
-    with _linear_algebra_threads(jaxpr, busy=part > chunk):
+    with _linear_algebra_threads(needs, busy=part > chunk):
         run_all(run, range(0, part, chunk), threads, part)
     return results if jax.process_count() == 1 else _gathered(results, size)
 
@@ -108,10 +103,6 @@ def _shapes(inputs: list[np.ndarray], *batch: int) -> list[jax.ShapeDtypeStruct]
 
 def _is_key(value: Any) -> bool:
     return hasattr(value, "sharding") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
-def _is_unbatchable(value: Any) -> bool:
-    return str(getattr(value, "dtype", None)) in _UNBATCHABLE_KEYS
 
 
 def _is_list_of_numbers(node: Any) -> bool:
@@ -147,13 +138,12 @@ def _many(
     return sharded(f, arrays)
 
 
-def _devices(program: Jaxpr) -> tuple[Mesh | None, list[Any]]:
+def _devices(needs: Needs) -> tuple[Mesh | None, list[Any]]:
     """The mesh to run under, and the devices to split the replicates over.
 
     A program that reads an array of the user's mesh can run only there, and is not split.
     """
-    avals = (v.aval for equation in equations(program) for v in equation.invars)
-    if all(not hasattr(aval, "sharding") or aval.sharding.mesh.empty for aval in avals):
+    if not needs.mesh:
         return None, jax.local_devices()
     if get_mesh().empty or jax.process_count() > 1:
         raise InputError(
@@ -171,29 +161,13 @@ def _threads(devices: list[Any]) -> int:
     return max(1, (cores or 1) // len(devices))
 
 
-def _linear_algebra_threads(program: Jaxpr, busy: bool) -> AbstractContextManager[Any]:
+def _linear_algebra_threads(needs: Needs, busy: bool) -> AbstractContextManager[Any]:
     """If the chunks keep the cores `busy`, LAPACK's own threads would only spin beside them."""
-    if not busy or not uses(program, *_LAPACK):
+    if not busy or not needs.lapack:
         return nullcontext()
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(1, "blas")
-
-
-def _sizes(program: Jaxpr, per_worker: int) -> tuple[int, int]:
-    """How many replicates run side by side, and how many such turns make one call of the program.
-
-    The first keeps the largest array in fast memory. The second spreads the cost of a call,
-    yet keeps it short enough for Ctrl-C to be heard. The first is a power of 2.
-    """
-    outputs = [v.aval for equation in equations(program) for v in equation.outvars]
-    largest = max((math.prod(getattr(a, "shape", ())) for a in outputs), default=1)
-    fitting = max(1, fast_memory() // max(256, largest))
-    enough = 1 << (per_worker - 1).bit_length()
-    if any(map(_is_unbatchable, outputs)):
-        return 1, min(fitting, enough, _TURNS)
-    lanes = min(1 << (fitting.bit_length() - 1), enough)
-    return lanes, min(_TURNS, enough // lanes) if lanes >= 8 else 1
 
 
 def _gathered(results: PyTree, size: int) -> PyTree:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxstrat._base.linalg import symmetric
-from jaxstrat._base.sums import Products, look_up, row_dot, sum_by, take
+from jaxstrat._base.sums import gram, look_up, row_dot, sum_by, take
 
 Slopes = list[jax.Array]
 Curvatures = list[list[jax.Array]]
@@ -32,9 +32,6 @@ class Dense:
     def __init__(self, slots: list[np.ndarray], x: list[jax.Array], p: int) -> None:
         self._parts, self._p = list(zip(slots, x, strict=True)), p
         self._order = np.concatenate([part.ravel() for part in slots])
-        distinct = {id(columns): columns for columns in x}
-        self._products = {key: Products(columns) for key, columns in distinct.items()}
-        self._squares = {key: columns**2 for key, columns in distinct.items()}
 
     def indices(self, theta: jax.Array) -> Slopes:
         """Aθ."""
@@ -63,8 +60,8 @@ class Dense:
         """Σ mass · (Aᵀs)², elementwise."""
         if np.bincount(self._order)[1:].max(initial=0) > 1:
             return self.spread(s) ** 2 @ mass
-        pairs = ((a, self._squares[id(x)]) for a, (_, x) in zip(s, self._parts, strict=True))
-        return self._by_parameter([_sums(a**2 * mass, squares).ravel() for a, squares in pairs])
+        pairs = zip(s, self._parts, strict=True)
+        return self._by_parameter([_sums(a**2 * mass, x**2).ravel() for a, (_, x) in pairs])
 
     def gram(self, h: Curvatures, mass: jax.Array) -> jax.Array:
         """Σ mass · AᵀhA."""
@@ -81,7 +78,7 @@ class Dense:
         (K, L, rows), m, n = h.shape, len(x), len(other)
         if K == L == 1:
             if x is other:
-                return self._products[id(x)].gram(h[0, 0])
+                return gram(x, h[0, 0])
             return _sums(x * h[0], other) if m <= n else _sums(other * h[0], x).T
         if max(m, n) > K * L:
             sums = _sums((h[:, :, None] * x).reshape(-1, rows), other)
