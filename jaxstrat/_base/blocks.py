@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.arrays import PyTree
+from jaxstrat._base.sums import once
 
 
 def fast_memory() -> int:
     """How many numbers one working array should hold: a core's cache, or enough to fill a GPU."""
-    return 2**17 if jax.default_backend() == "cpu" else 2**25
+    return 2**16 if jax.default_backend() == "cpu" else 2**25
 
 
 def round_down(n: int) -> int:
@@ -41,7 +42,7 @@ class Rows:
         width = max(width, *(leaf[:1].size for leaf in leaves))
         self._block = max(least, round_down(fast_memory() // width))
         # All the rows, if they make a single block.
-        self.whole = _rows_last(data) if self._length <= self._block else None
+        self.whole = jax.tree.map(once, _rows_last(data)) if self._length <= self._block else None
 
     @property
     def like_a_block(self) -> PyTree:

@@ -27,7 +27,7 @@ def hessian_root(J: jax.Array, times_J: Linear | None) -> tuple[jax.Array, jax.A
     `times_J` must sum J·v over the rows. Without it, R is not refined, and compiles sooner.
     """
     fixed = lax.stop_gradient(J)
-    root = whiten(fixed, jnp.eye(len(J)))
+    root = whiten(fixed)
     if times_J is not None:
         doubtful = _is_doubtful(_inflation(fixed, root))
         root = only_if(doubtful, lambda R: whiten(jax.vmap(times_J)(R.T) @ R, R), root)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 
@@ -72,18 +73,20 @@ def _one_at_a_time(lapack: Callable[[jax.Array], Any]) -> Callable[[jax.Array], 
     return sequential_vmap(lapack) if jax.default_backend() == "cpu" else lapack
 
 
-def whiten(matrix: jax.Array, basis: jax.Array) -> jax.Array:
+def whiten(matrix: jax.Array, basis: jax.Array | None = None) -> jax.Array:
     """Combine the columns of `basis`, whose inner products are `matrix`, into orthonormal ones.
 
-    A matrix that is singular to working precision is taken to be barely definite. One that is
-    clearly indefinite, or has a zero on its diagonal, gives a result that isn't finite.
+    The default basis is the identity. A matrix that is singular to working precision is taken to be
+    barely definite. One that is clearly indefinite, or has a zero on its diagonal, gives a result
+    that isn't finite.
     """
     size = len(matrix)
     least = _LEAST_PIVOT * jnp.diagonal(matrix)
     if size > _SMALL:
         root = inverse_root(matrix)
         failed = ~jnp.isfinite(root).all()
-        return basis @ only_if(failed, lambda _: inverse_root(matrix + jnp.diag(least)), root).T
+        root = only_if(failed, lambda _: inverse_root(matrix + jnp.diag(least)), root)
+        return root.T if basis is None else basis @ root.T
 
     def eliminate(k: jax.Array, both: jax.Array) -> jax.Array:
         row = lax.dynamic_index_in_dim(both, k, keepdims=False, allow_negative_indices=False)
@@ -95,7 +98,8 @@ def whiten(matrix: jax.Array, basis: jax.Array) -> jax.Array:
         rows = jnp.arange(size)[:, None]
         return jnp.where(rows == k, row, both - jnp.where(rows > k, row[:size, None], 0.0) * row)
 
-    return lax.fori_loop(0, size, eliminate, jnp.hstack([matrix, basis.T]))[:, size:].T
+    both = lax.concatenate([matrix, np.eye(size) if basis is None else basis.T], 1)
+    return lax.fori_loop(0, size, eliminate, both)[:, size:].T
 
 
 def generalized_inverse(matrix: jax.Array, tolerance: float = tolerances.REDUNDANT) -> jax.Array:

@@ -107,7 +107,13 @@ def _log_add_exp(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.where(gap == gap, value, a + b)
 
 
-_FASTER = {"log": log, "log1p": log1p, "digamma": digamma, "lgamma": log_gamma, "logaddexp": _log_add_exp}
+_FASTER = {
+    "log": log,
+    "log1p": log1p,
+    "digamma": digamma,
+    "lgamma": log_gamma,
+    "logaddexp": _log_add_exp,
+}
 
 
 def name_of(equation: JaxprEqn) -> str:

@@ -18,13 +18,22 @@ def gram(columns: jax.Array, mass: jax.Array) -> jax.Array:
 
 
 @jax.custom_jvp
+def row_sums(*terms: jax.Array) -> tuple[jax.Array, ...]:
+    """Each term's sum over its last axis, in one pass that writes none of them to memory."""
+    zeros, axes = (0.0,) * len(terms), [terms[0].ndim - 1]
+    return lax.reduce(terms, zeros, lambda a, b: tuple(map(lax.add, a, b)), axes)
+
+
+row_sums.defjvp(lambda terms, changes: (row_sums(*terms), tuple(a.sum(-1) for a in changes)))
+
+
+@jax.custom_jvp
 @jax.jit
 def _small_gram(columns: jax.Array, mass: jax.Array) -> jax.Array:
-    """A matrix product with so small a result is slow. This keeps every sum in a register."""
+    """A matrix product with so small a result is slow."""
     v, (j, k) = list(columns), np.triu_indices(len(columns))
     weighted = [lax.mul(a, mass) for a in v]
-    products = [lax.mul(weighted[a], v[b]) for a, b in zip(j, k, strict=True)]
-    sums = lax.reduce(products, [0.0] * len(j), lambda *ab: list(map(lax.add, *ab)), [0])
+    sums = row_sums(*(lax.mul(weighted[a], v[b]) for a, b in zip(j, k, strict=True)))
     place = np.zeros((len(v), len(v)), int)
     place[j, k] = place[k, j] = np.arange(len(j))
     return take(jnp.stack(sums), place)
@@ -70,4 +79,6 @@ def once(values: jax.Array) -> jax.Array:
     It repeats a chain of cheap operations wherever the result is read, even once for each
     parameter. It never repeats a division, and this one is by 1.
     """
+    if values.dtype != np.float64:
+        return values
     return lax.div(values, lax.convert_element_type(lax.eq(values, values), values.dtype))

@@ -158,7 +158,7 @@ def _undoing(A: jax.Array, M: jax.Array) -> jax.Array:
     inverse, regular = invert_any(A)
     V = symmetric(inverse @ M @ inverse.T)
     V += jnp.diag(where_positive(_RIDGE * jnp.diagonal(V)))
-    R = whiten(V, jnp.eye(len(A))).T @ inverse
+    R = whiten(V).T @ inverse
     scale = jnp.sqrt(where_positive(jnp.diagonal(M) + (A**2).sum(1)))
     return jnp.where(regular & jnp.isfinite(R).all(), R, jnp.diag(1 / scale))
 

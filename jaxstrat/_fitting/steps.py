@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, PyTree, flatten
 from jaxstrat._base.blocks import Rows
+from jaxstrat._base.branches import only_if
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, Status, first_failure, when
@@ -112,7 +113,8 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         fit = _with_covariance(fit, sandwich, assessed, arrays, settings)
         solution = solution._replace(derivatives=sandwich.derivatives)
 
-    evidence = Evidence(solution, _impossible_row(estimator), weighed.missed)
+    failed = (fit.status != Status.OK) | ~jnp.isfinite(fit.loss)
+    evidence = Evidence(solution, _impossible_row(estimator, failed), weighed.missed)
     fit = _concluded(fit, weighed, evidence, arrays.bad_input, settings.solve)
     return (fit if local.mixing is None else replace(fit, loss=jnp.nan * fit.loss)), evidence
 
@@ -146,12 +148,14 @@ def _estimator(arrays: Arrays, settings: Settings) -> Estimator:
     return Firth(*given, settings.differentiable, plain, weighted) if settings.firth else plain
 
 
-def _impossible_row(estimator: Estimator) -> jax.Array:
-    if estimator.loss.structure.smooth:
-        return jnp.int32(-1)
-    values = estimator.rows.map(partial(estimator.loss.values, estimator.start))
-    rows = ~jnp.isfinite(values) & (estimator.count > 0)
-    return jnp.where(rows.any(), rows.argmax(), -1)
+def _impossible_row(estimator: Estimator, failed: jax.Array) -> jax.Array:
+    def search(none: jax.Array) -> jax.Array:
+        values = estimator.rows.map(partial(estimator.loss.values, estimator.start))
+        rows = ~jnp.isfinite(values) & (estimator.count > 0)
+        return jnp.where(rows.any(), rows.argmax(), none)
+
+    none = jnp.int64(-1)
+    return none if estimator.loss.structure.smooth else only_if(failed, search, none)
 
 
 def _reads_every_row(arrays: Arrays, structure: Structure) -> Array:
@@ -221,7 +225,8 @@ def _concluded(
         when(~jnp.isfinite(fit.loss), Status.NOT_CONVERGED),
     )
     if (derivatives := evidence.solution.derivatives) is not None:
-        saddle = (status == Status.SINGULAR) & is_saddle(derivatives, solved)
+        singular = status == Status.SINGULAR
+        saddle = only_if(singular, lambda _: is_saddle(derivatives, solved), singular)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
     hidden = {

@@ -41,10 +41,10 @@ def effects(
 
     # Every score of a row is a combination of its columns, so one product with J⁻¹ serves them all.
     design = indexed.design(block)
-    V, (s, h) = design.columns.through(J_inverse), indexed.derivatives(design.at(theta), block)
+    V, (s, h) = design.columns.through(J_inverse), indexed.derivatives(design.at(theta))
 
     def slopes(block: Block) -> Slopes:
-        return indexed.slopes(indexed.design(block).at(theta), block)
+        return indexed.slopes(indexed.design(block).at(theta))
 
     def forms(s: Slopes, u: jax.Array) -> tuple[jax.Array, jax.Array]:
         t = design.columns.of_each(u)

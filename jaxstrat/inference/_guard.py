@@ -16,6 +16,7 @@ import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, namespace
 from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.sums import row_sums
 from jaxstrat.inference._curve import Curve
 from jaxstrat.inference._student import normal_from_student, student_from_normal
 
@@ -39,10 +40,10 @@ class Flips(NamedTuple):
     @classmethod
     def of(cls, moves: tuple[jax.Array, jax.Array], w: jax.Array, count: jax.Array) -> "Flips":
         """From each row's lowest and highest moves at weight 1."""
-        sides = jnp.maximum(-moves[0], 0.0), jnp.maximum(moves[1], 0.0)
-        return cls(
-            tuple(u**2 @ (count * w**2) for u in sides), tuple(u**3 @ (count * w**3) for u in sides)
-        )
+        sides = jnp.maximum(-moves[0], 0.0) * w, jnp.maximum(moves[1], 0.0) * w
+        squares = [u**2 * count for u in sides]
+        sums = row_sums(*squares, *map(jnp.multiply, squares, sides))
+        return cls(sums[:2], sums[2:])
 
     @property
     def reach(self) -> jax.Array:

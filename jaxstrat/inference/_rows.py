@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import gram
+from jaxstrat._base.sums import gram, once, row_sums
 from jaxstrat.inference._effects import effects
 from jaxstrat.inference._guard import Flips
 from jaxstrat.inference._protocol import Uncertainty
@@ -84,6 +84,9 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
     mean, coefficients = J_inverse @ sandwich.mean_score, sandwich.coefficients @ J_inverse
     others = other_labels(objective.loss.structure.classes, objective.rows.data[1], objective.mass)
 
+    # The effects are never sparse, but if e is, its products take far less time than theirs.
+    sparse = objective.sparse and guess.is_mean
+
     def part(
         block: Block, count: Array, w: Array, b: Array, a: Array, known: Known
     ) -> tuple[PyTree, PyTree]:
@@ -95,20 +98,21 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, a)
         psi, c, centred, c_alone, *_ = adjust(terms)
 
-        moments = Moments(
-            cov=gram(psi, count * c**2),
-            fourth=psi**4 @ (count * c**4),
-            alone=centred**2 @ (count * w * c_alone**2 / n),
-            second=psi**2 @ (count * b**2),
-            third=psi**3 @ (count * b**3),
-        )
-        design = Design(
-            expected @ (count * b**2), expected @ (count * b * c), expected**2 @ (count * b**3 * c)
-        )
+        d, plain = psi * once(c), psi * b
+        alone = centred**2 * once(count * w * c_alone**2 / n)
+        squares = plain**2 * count
+        powers = row_sums(d**4 * count, alone, squares, squares * plain)
+        moments = Moments(None if sparse else gram(psi, count * c**2), *powers)
+        s = expected * b
+        design = row_sums(s * (count * b), s * (count * c), s**2 * (count * b * c))
         flips = None if moves is None else Flips.of(moves, b, count)
-        return (moments, design, flips), (h, psi * c)
+        return (moments, Design(*design), flips), (h, d, c)
 
     columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
-    (moments, design, flips), (leverage, influence) = objective.rows.scan(part, *columns)
+    rows = objective.rows.narrowed(len(mean)) if sparse else objective.rows
+    (moments, design, flips), (leverage, influence, c) = rows.scan(part, *columns)
+    if sparse:
+        middle = objective.scatter(sandwich.theta, sandwich.mean_score, sandwich.count * c**2)
+        moments = moments._replace(cov=sandwich.around(middle))
     open_ended = others is None or others.share.min() < 1 - tolerances.SHARE
     return RowSums(moments, design, flips, leverage, influence, open_ended)

@@ -82,20 +82,25 @@ def make_sandwich(
     loss, regression = objective.loss, guess.regression
 
     def first_pass(block: Block, w: Array, z: Array, z_mass: Array) -> tuple[Derivatives, Array]:
-        moments = regression.moments(z, loss.scores(theta, block) * z_mass)
-        return loss.derivatives(theta, block, w, objective.design), moments
+        sums = loss.derivatives(theta, block, w, objective.design)
+        if guess.is_mean:
+            return sums, sums.gradient[None]
+        return sums, regression.moments(z, loss.scores(theta, block) * z_mass)
 
-    sums, moments = objective.rows.sum(first_pass, objective.mass, regression.rows, regression.mass)
+    rows = objective.rows_for_J if guess.is_mean else objective.rows
+    sums, moments = rows.sum(first_pass, objective.mass, regression.rows, regression.mass)
     g_bar, coefficients = sums.gradient, regression.solve(moments)
     derivatives = objective.penalized(sums._replace(gradient=g_bar + local.pull), theta)
     J = derivatives.J
 
     def second_pass(block: Block, w: jax.Array, known: Known) -> tuple[jax.Array, jax.Array]:
         g, f = loss.scores(theta, block), guess.at(known, coefficients)
-        I = gram(g - g_bar[:, None], w)
-        return I, gram(g - f, w) if guess.fitted else I
+        return gram(g - g_bar[:, None], w), gram(g - f, w)
 
-    I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
+    if guess.fitted:
+        I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
+    else:
+        I = H = symmetric(objective.scatter(theta, g_bar, objective.mass))
     root, definite = hessian_root(J, partial(objective.times_J, theta))
-    rows = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients
-    return Sandwich(J, I, H, root @ root.T, definite, *rows, root, local)
+    given = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients
+    return Sandwich(J, I, H, root @ root.T, definite, *given, root, local)

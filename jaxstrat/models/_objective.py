@@ -75,14 +75,14 @@ class Loss:
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         """ℓᵢ, of shape (rows,)."""
         if indexed := self.indexed(block):
-            return indexed.values(indexed.design(block).at(theta), block)
+            return indexed.values(indexed.design(block).at(theta))
         return jax.vmap(self._one, (None, -1))(theta, block)
 
     def scores(self, theta: jax.Array, block: Block) -> jax.Array:
         """gᵢ = ∇ℓᵢ, of shape (p, rows)."""
         if indexed := self.indexed(block):
             design = indexed.design(block)
-            return design.columns.spread(indexed.slopes(design.at(theta), block))
+            return design.columns.spread(indexed.slopes(design.at(theta)))
         return jax.vmap(jax.grad(self._one), (None, -1), -1)(theta, block)
 
     def hessian_times(self, theta: jax.Array, block: Block, u: jax.Array) -> jax.Array:
@@ -93,7 +93,7 @@ class Loss:
 
         if indexed := self.indexed(block):
             design = indexed.design(block)
-            _, h = indexed.derivatives(design.at(theta), block)
+            _, h = indexed.derivatives(design.at(theta))
             return design.columns.spread(times(h, design.columns.of_each(u)))
         return jax.vmap(one, -1, -1)(block, u)
 
@@ -109,7 +109,7 @@ class Loss:
         """`design` is this block's, if it has been made already."""
         if indexed := self.indexed(block):
             design = design or indexed.design(block)
-            (s, h), columns = indexed.derivatives(design.at(theta), block), design.columns
+            (s, h), columns = indexed.derivatives(design.at(theta)), design.columns
             return Derivatives(
                 columns.total(s, mass), columns.gram(h, mass), columns.squares(s, mass)
             )
@@ -132,9 +132,17 @@ class Objective:
         # Made here, outside the solver's loop.
         self.indexed, block = self.loss.indexed(self.rows.like_a_block), self.rows.whole
         self.design = None if self.indexed is None or block is None else self.indexed.design(block)
+        # Whether a row picks a few of many parameters. Then it adds only a few numbers to J.
+        width = 0 if self.indexed is None or block is not None else self.indexed.sparse_width
+        self.sparse, self.rows_for_J = (
+            bool(width),
+            self.rows.narrowed(width) if width else self.rows,
+        )
 
     def risk(self, theta: jax.Array) -> jax.Array:
         """Σ wℓ, without the penalty."""
+        if self.indexed and self.design:
+            return self.indexed.values(self.design.at(theta)) @ self.mass
         return self.rows.sum(lambda block, mass: self.loss.values(theta, block) @ mass, self.mass)
 
     def thinned(self, every: int) -> "Objective | None":
@@ -151,12 +159,13 @@ class Objective:
 
     def value_and_gradient(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Differentiated block by block, so that nothing of size n is kept for a backward pass."""
+        if self.design:
+            return jax.value_and_grad(self.value)(theta)
         risk, gradient = self.rows.sum(partial(self.loss.value_and_gradient, theta), self.mass)
         return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
 
     def derivatives(self, theta: jax.Array) -> Derivatives:
-        sparse = self.design is None and self.indexed is not None and self.indexed.sparse_width
-        plain = (self.rows.narrowed(sparse) if sparse else self.rows).sum(
+        plain = self.rows_for_J.sum(
             lambda block, mass: self.loss.derivatives(theta, block, mass, self.design), self.mass
         )
         return self.penalized(plain, theta)
@@ -167,7 +176,22 @@ class Objective:
 
     def score_products(self, theta: jax.Array) -> jax.Array:
         """Σ wggᵀ."""
-        return self.rows.sum(lambda b, mass: gram(self.loss.scores(theta, b), mass), self.mass)
+        return self.scatter(theta, jnp.zeros_like(theta), self.mass)
+
+    def scatter(self, theta: jax.Array, centre: jax.Array, mass: jax.Array) -> jax.Array:
+        """Σ mass · (g − centre)(g − centre)ᵀ."""
+        if not (self.sparse and (indexed := self.indexed)):
+            return self.rows.sum(
+                lambda block, w: gram(self.loss.scores(theta, block) - centre[:, None], w), mass
+            )
+
+        def of_block(block: Block, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+            design = indexed.design(block)
+            s, columns = indexed.slopes(design.at(theta)), design.columns
+            return columns.gram([[a[:, None] * b for b in s] for a in s], w), columns.total(s, w)
+
+        products, total = self.rows_for_J.sum(of_block, mass)
+        return products - symmetric(jnp.outer(centre, 2 * total - mass.sum() * centre))
 
     def penalized(self, plain: Derivatives, theta: jax.Array) -> Derivatives:
         gradient, J, squares = plain

@@ -134,7 +134,7 @@ def _is_on_a_plateau(objective: Objective, solution: Solution) -> jax.Array:
         return jnp.array(False)
 
     def of_block(block: Block) -> list[jax.Array]:
-        found = indexed.derivatives(indexed.design(block).at(solution.theta), block)
+        found = indexed.derivatives(indexed.design(block).at(solution.theta))
         return [part.ravel() for part in jax.tree.leaves(found)]
 
     slope, curvature = objective.rows.map(of_block)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Carry
+from jaxstrat._base.arrays import Array, Carry
 from jaxstrat._base.branches import only_if
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.status import Status, first_failure, when
@@ -19,7 +19,7 @@ from jaxstrat.solvers._stopping import Progress, is_collapsing, is_level, lighte
 from jaxstrat.solvers._watching import Seen, Watch
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
-_THIN, _ROUGH = 12, 1e-2
+_THIN, _ROUGH = 16, 1e-2
 # Multiples of its diagonal to add to a J that isn't definite. The first to be tried stays between
 # the least and the most.
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
@@ -48,10 +48,11 @@ class Newton(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        least = max(2**14, 100 * len(start))
-        every = max(_THIN, len(objective.mass) // (4 * least))
+        least, has_minimum = max(2**14, 100 * len(start)), False
+        # A power of 2 leaves padded rows in whole blocks, and a part of one is compiled apart.
+        every = max(_THIN, 1 << (len(objective.mass) // (8 * least)).bit_length())
         if len(objective.mass) >= every * least and (thinned := objective.thinned(every)):
-            start = _warm_start(objective, thinned, start, self.max_steps)
+            start, has_minimum = _warm_start(objective, thinned, start, self.max_steps)
         zero, no, none = jnp.zeros_like(start), jnp.array(False), jnp.int32(0)
         point = _Point(
             theta=start,
@@ -66,7 +67,7 @@ class Newton(Solver):
             done=no,
             status=none,
         )
-        limits = _Limits(self.tolerance, lightest_row(objective.mass))
+        limits = _Limits(self.tolerance, lightest_row(objective.mass), has_minimum)
         point, _, steps = lax.while_loop(
             lambda state: ~state[0].done & (state[2] < self.max_steps),
             lambda state: (*_iterate(objective, limits, *state), state[2] + 1),
@@ -85,8 +86,11 @@ class Newton(Solver):
 
 def _warm_start(
     objective: Objective, thinned: Objective, start: jax.Array, max_steps: int
-) -> jax.Array:
-    """The optimum on a subsample, then a few steps that take only the gradient from all rows."""
+) -> tuple[jax.Array, jax.Array]:
+    """The optimum on a subsample, then a few steps that take only the gradient from all rows.
+
+    The second result says whether each of those was better than the last, as near a minimum.
+    """
     rough = Newton(max_steps, _ROUGH).minimize(thinned, start)
     assert rough.derivatives is not None
     inverse, _ = invert(rough.derivatives.J)
@@ -99,13 +103,16 @@ def _warm_start(
         onward = jnp.where(better, theta - inverse @ gradient, before)
         return (onward, jnp.where(better, theta, before), jnp.where(better, decrement, 0.0)), None
 
-    theta = lax.scan(improve, (rough.theta, rough.theta, jnp.float64(jnp.inf)), length=3)[0][0]
-    return jnp.where(rough.status == Status.OK, theta, start)
+    first = rough.theta, rough.theta, jnp.float64(jnp.inf)
+    (theta, _, decrement), _ = lax.scan(improve, first, length=3)
+    found = rough.status == Status.OK
+    return jnp.where(found, theta, start), found & (decrement > 0)
 
 
 class _Limits(NamedTuple):
     tolerance: float
     lightest: jax.Array  # the least mass of a row
+    has_minimum: Array  # a subsample has shown one at the start, so the curvature needn't settle
 
 
 class _Point(NamedTuple):
@@ -190,7 +197,8 @@ def _propose(
     separated = watch.runs.endless(progress, limits.lightest, objective.penalty)
 
     level = is_level(gradient, squares, diagonal, progress.size)
-    at_rest = jnp.where(definite, believed & last.watch.has_settled(seen), level & ~collapsing)
+    settled = last.watch.has_settled(seen) | limits.has_minimum & (last.first_decrement == 0)
+    at_rest = jnp.where(definite, believed & settled, level & ~collapsing)
     converged = progress.within(limits.tolerance) & at_rest
     nudged = jnp.array(False)
     if not objective.loss.structure.smooth:

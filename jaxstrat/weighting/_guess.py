@@ -113,6 +113,11 @@ class Guess:
         return self.own_share is not None
 
     @property
+    def is_mean(self) -> bool:
+        """Whether this is the `mean_guess`."""
+        return not self.fitted and self.offset is None and self.on_pool is None
+
+    @property
     def known(self) -> Known:
         return self.regression.rows, self.offset
 

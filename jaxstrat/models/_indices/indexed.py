@@ -14,7 +14,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Var
 
 from jaxstrat._base.arrays import Array, PyTree
-from jaxstrat._base.jaxprs import call, downstream, run, shape_of, simplified
+from jaxstrat._base.jaxprs import call, downstream, operands, run, shape_of, simplified
+from jaxstrat._base.special import faster
 from jaxstrat._base.sums import once
 from jaxstrat._base.unrolling import SHORT, entries, unrolled
 from jaxstrat.models._indices.columns import Columns, Curvatures, Dense, Slopes, Sparse
@@ -27,14 +28,22 @@ _FEW = 8
 
 
 class Design(NamedTuple):
-    """What a block's indices are made of."""
+    """All that a block's loss needs, and that doesn't depend on θ."""
 
     columns: Columns
     offsets: list[jax.Array | None]
+    rest: list[jax.Array]  # what f takes from the rows, such as y and log y!
 
-    def at(self, theta: jax.Array) -> Slopes:
+    def at(self, theta: jax.Array) -> "Point":
         pairs = zip(self.columns.indices(theta), self.offsets, strict=True)
-        return [u if offset is None else u + offset for u, offset in pairs]
+        return Point([u if offset is None else u + offset for u, offset in pairs], self.rest)
+
+
+class Point(NamedTuple):
+    """The arguments of f."""
+
+    u: Slopes
+    rest: list[jax.Array]
 
 
 def find_indices(
@@ -70,6 +79,10 @@ class Indexed:
         # An index that is the same in every row stays one number, and so does all that it feeds.
         by_row = downstream(program.jaxpr, self._row)
         self._axes = [-1 if v in by_row else None for v in self._owners]
+        moving = downstream(program.jaxpr, cut)
+        after = (e for e in program.eqns if any(v in moving and v not in cut for v in e.outvars))
+        fixed = by_row - downstream(program.jaxpr, [self._theta])
+        self._rest = list(dict.fromkeys(v for e in after for v in operands(e) if v in fixed))
 
         self._layout = simplified(jax.make_jaxpr(self._lay_out)(row))
         layout = self._layout.jaxpr
@@ -80,23 +93,21 @@ class Indexed:
         # Each is traced once.
         self._f = jax.jit(partial(differentiable, self._after_cut))
         self._arrays = jax.jit(jax.vmap(lambda *row: call(self._layout, row), -1, -1))
-        self.values: Callable[[Slopes, PyTree], jax.Array] = self._over_rows(self._f)
-        self.slopes: Callable[[Slopes, PyTree], Slopes] = self._over_rows(self._slopes)
-        self.derivatives: Callable[[Slopes, PyTree], tuple[Slopes, Curvatures]] = self._over_rows(
-            self._derivatives
-        )
+        self.values: Callable[[Point], jax.Array] = self._over_rows(self._f)
+        self.slopes: Callable[[Point], Slopes] = self._over_rows(self._slopes)
+        self.derivatives: Callable[[Point], tuple[Slopes, Curvatures]]
+        self.derivatives = self._over_rows(self._derivatives)
 
     def design(self, block: PyTree) -> Design:
         arrays, names = self._arrays(*jax.tree.leaves(block)), self._layout.jaxpr.outvars
         first: dict[int, jax.Array] = {}
         same = [first.setdefault(id(v), array) for v, array in zip(names, arrays, strict=True)]
-        x, slots, offsets = jax.tree.unflatten(self._structure, same)
-        if self.sparse_width:
-            return Design(Sparse(slots, x, self._p), offsets)
-        return Design(Dense(self._slots, x, self._p), offsets)
+        x, slots, *others = jax.tree.unflatten(self._structure, same)
+        columns = Sparse(slots, x, self._p) if self.sparse_width else Dense(self._slots, x, self._p)
+        return Design(columns, *others)
 
     def _lay_out(self, row: PyTree) -> PyTree:
-        """Each part's x, its slots if they are sparse, and its offset."""
+        """Each part's x, its slots if they are sparse, and its offset. Then the rest."""
         known = self._known(row) | {self._theta: Form.of_parameters(self._p)}
         forms, shapes = run(self._program, known, self._cut, by_forms), [*map(shape_of, self._cut)]
         sparse = is_sparse(forms, shapes)
@@ -115,6 +126,7 @@ class Indexed:
             [part.x for part in parts],
             [part.slots for part in parts if sparse],
             [u.reshape(-1) if v in shifted else None for u, v in at_zero],
+            run(self._program, self._known(row), self._rest, faster),
         )
         self._structure = jax.tree.structure(found)
         return found
@@ -128,23 +140,24 @@ class Indexed:
         flat: list[Array] = [value.ravel() if value.ndim else [value] for value in values]
         return [part for a in flat for part in (list(a) if len(a) <= SHORT else [a])]
 
-    def _after_cut(self, u: list[jax.Array], row: PyTree) -> jax.Array:
-        known = self._known(row)
+    def _after_cut(self, u: list[jax.Array], rest: PyTree) -> jax.Array:
+        known = dict(zip(self._rest, rest, strict=True))
         for v in self._cut:
             own = [part for part, owner in zip(u, self._owners, strict=True) if owner is v]
             known[v] = own[0].reshape(shape_of(v)) if own[0].ndim else entries(own, shape_of(v))
         return run(self._program, known, self._program.jaxpr.outvars, unrolled)[0]
 
-    def _slopes(self, u: list[jax.Array], row: PyTree) -> Slopes:
-        return [s.reshape(-1) for s in jax.grad(self._f)(u, row)]
+    def _slopes(self, u: list[jax.Array], rest: PyTree) -> Slopes:
+        return [s.reshape(-1) for s in jax.grad(self._f)(u, rest)]
 
-    def _derivatives(self, u: list[jax.Array], row: PyTree) -> tuple[Slopes, Curvatures]:
+    def _derivatives(self, u: list[jax.Array], rest: PyTree) -> tuple[Slopes, Curvatures]:
         slopes = jax.jit(self._slopes)
 
         def along(b: int, direction: Array) -> Slopes:
-            return jax.jvp(lambda v: slopes([*u[:b], v, *u[b + 1 :]], row), (u[b],), (direction,))[
-                1
-            ]
+            def of_one(part: jax.Array) -> Slopes:
+                return slopes([*u[:b], part, *u[b + 1 :]], rest)
+
+            return jax.jvp(of_one, (u[b],), (direction,))[1]
 
         def column(b: int) -> list[jax.Array]:
             if u[b].ndim:
@@ -154,13 +167,15 @@ class Indexed:
         parts = range(len(u))
         columns = [column(b) for b in parts]
         h = [[columns[b][a] if a <= b else columns[a][b].T for b in parts] for a in parts]
-        return slopes(u, row), h
+        return slopes(u, rest), h
 
     def _over_rows(self, f: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        def of_block(u: Slopes, block: PyTree) -> PyTree:
-            u = [part[0] if len(part) == 1 else part for part in u]
+        def of_block(point: Point) -> PyTree:
+            rows = point.u[0].shape[-1]
+            u = [part[0] if len(part) == 1 else part for part in point.u]
             u = [part if axis else part[..., 0] for part, axis in zip(u, self._axes, strict=True)]
-            return jax.tree.map(once, jax.vmap(f, (self._axes, -1), -1)(u, block))
+            by_row = jax.vmap(f, (self._axes, -1), -1, axis_size=rows)
+            return jax.tree.map(once, by_row(u, point.rest))
 
         return jax.jit(of_block)
 
