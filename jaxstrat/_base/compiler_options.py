@@ -1,10 +1,11 @@
 """Options for XLA's CPU compiler that suit a program's size. None changes what it computes."""
 
 from functools import cache
+from typing import Any
 
 import jax
 
-Options = tuple[tuple[str, str | bool | int], ...]
+Options = tuple[tuple[str, Any], ...]
 
 # The most numbers that a program with `SMALL_ARRAYS` takes, or holds in one array.
 SMALL = 2**16
@@ -18,7 +19,7 @@ SMALL_ARRAYS: Options = (
 
 
 @cache
-def understood(options: Options) -> dict[str, str | bool | int]:
+def understood(options: Options) -> dict[str, Any]:
     """XLA drops options between its releases, and refuses one that it doesn't know."""
     try:
         if options:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.linalg import where_positive
@@ -100,12 +99,9 @@ def _combined(V: list[jax.Array], s: Slopes) -> jax.Array:
 
 
 def _extremes(value: Callable[[Array], jax.Array], count: int) -> tuple[jax.Array, jax.Array]:
-    """The least and the most of `value(0)`, `value(1)`, …."""
-
-    def widen(k: Array, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        return jnp.minimum(ends[0], found := value(k)), jnp.maximum(ends[1], found)
-
-    first = (value(0),) * 2
+    """The least and the most of `value(0)`, `value(1)`, …. A short list is unrolled."""
     if count > SHORT:
-        return lax.fori_loop(1, count, widen, first)
-    return reduce(lambda ends, k: widen(k, ends), range(1, count), first)
+        values = jax.vmap(value)(jnp.arange(count))
+        return values.min(0), values.max(0)
+    each = [value(k) for k in range(count)]
+    return reduce(jnp.minimum, each), reduce(jnp.maximum, each)

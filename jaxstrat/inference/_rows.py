@@ -26,7 +26,7 @@ from jaxstrat.weighting._guess import Known
 class Moments(NamedTuple):
     """Sums over the independent units, rows or groups, of their effects d on the estimate."""
 
-    cov: jax.Array  # Σ ddᵀ
+    cov: Array  # Σ ddᵀ
     fourth: jax.Array  # Σ d⁴
     alone: jax.Array  # the variances that as many labels from the target would give
     second: jax.Array  # Σ d² and Σ d³ without the jackknife's factors

@@ -48,7 +48,7 @@ class Newton(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        least, has_minimum = max(2**14, 100 * len(start)), False
+        least, has_minimum = max(2**14, 100 * len(start)), jnp.array(False)
         # A power of 2 leaves padded rows in whole blocks, and a part of one is compiled apart.
         every = max(_THIN, 1 << (len(objective.mass) // (8 * least)).bit_length())
         if len(objective.mass) >= every * least and (thinned := objective.thinned(every)):
