@@ -1,6 +1,20 @@
-"""`python -m jaxstrat` is the `jaxstrat` command."""
+"""The `jaxstrat` command as a process of its own, which `python -m jaxstrat` starts too."""
 
+import gc
+
+from jaxstrat._base.compiler_options import expect_one_run
 from jaxstrat.cli import main
 
+
+def command() -> int:
+    expect_one_run()
+    # Imports and tracing make millions of objects that stay, so searching them for garbage, now or
+    # when Python exits, is wasted.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
+
+
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(command())

@@ -7,15 +7,28 @@ import jax
 
 Options = tuple[tuple[str, Any], ...]
 
-# The most numbers that a program with `SMALL_ARRAYS` takes, or holds in one array.
-SMALL = 2**16
-SMALL_ARRAYS: Options = (
-    # The older code generator takes half the time to compile, but its scatters are slower.
-    ("xla_cpu_use_fusion_emitters", False),
-    # Calling a library for a product, or handing a kernel to a thread, takes longer than the work.
-    ("xla_cpu_experimental_ynn_fusion_type", ""),
-    ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
-)
+# The older code generator takes half the time to compile, but its scatters are slower.
+_OLDER = ("xla_cpu_use_fusion_emitters", False)
+# Up to this many numbers, that doesn't matter, and handing a kernel to a thread isn't worth it.
+_SMALL = 2**16
+_IN_TURN = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
+# Up to this many, one run gains less time from optimized code than optimizing takes.
+_ONE_RUN = 2**21
+
+_each_runs_once = False
+
+
+def expect_one_run() -> None:
+    """Say that this process will run each of its programs only once, as the command does."""
+    global _each_runs_once
+    _each_runs_once = True
+
+
+def suited_to(size: int) -> Options:
+    """For a program whose arrays hold about `size` numbers."""
+    if _each_runs_once:
+        return _OLDER, ("xla_backend_optimization_level", int(size > _ONE_RUN))
+    return (_OLDER, _IN_TURN) if size <= _SMALL else ()
 
 
 @cache

@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array
-from jaxstrat._base.branches import only_if
+from jaxstrat._base.branches import rarely
 from jaxstrat._base.conjugate_gradients import Linear
 from jaxstrat._base.linalg import symmetric, whiten
 
@@ -30,7 +30,7 @@ def hessian_root(J: jax.Array, times_J: Linear | None) -> tuple[jax.Array, jax.A
     root = whiten(fixed)
     if times_J is not None:
         doubtful = _is_doubtful(_inflation(fixed, root))
-        root = only_if(doubtful, lambda R: whiten(jax.vmap(times_J)(R.T) @ R, R), root)
+        root = rarely(doubtful, lambda R: whiten(jax.vmap(times_J)(R.T) @ R, R), root)
         root = lax.stop_gradient(root)
     definite = (_inflation(fixed, root) < tolerances.MOST_INFLATION).all()
     return _as_root_of(J, jnp.where(definite, root, 0.0)), definite
@@ -40,7 +40,7 @@ def untangling_basis(J: jax.Array, J_inverse: jax.Array) -> jax.Array:
     """A basis in which J is far from singular: the identity, unless it is nearly so."""
     J, identity = lax.stop_gradient(J), jnp.eye(len(J))
     doubtful = _is_doubtful(jnp.diagonal(J) * jnp.diagonal(J_inverse))
-    return only_if(doubtful, partial(whiten, J), 0 * J + identity)
+    return rarely(doubtful, partial(whiten, J), 0 * J + identity)
 
 
 def _inflation(J: jax.Array, root: jax.Array) -> jax.Array:

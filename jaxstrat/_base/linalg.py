@@ -11,7 +11,7 @@ from jax.custom_batching import sequential_vmap
 
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array
-from jaxstrat._base.branches import only_if
+from jaxstrat._base.branches import rarely
 
 # Up to this size an elementwise sweep, which vectorizes over a batch, beats a LAPACK call.
 _SMALL = 100
@@ -85,7 +85,7 @@ def whiten(matrix: jax.Array, basis: jax.Array | None = None) -> jax.Array:
     if size > _SMALL:
         root = inverse_root(matrix)
         failed = ~jnp.isfinite(root).all()
-        root = only_if(failed, lambda _: inverse_root(matrix + jnp.diag(least)), root)
+        root = rarely(failed, lambda _: inverse_root(matrix + jnp.diag(least)), root)
         return root.T if basis is None else basis @ root.T
 
     def eliminate(k: jax.Array, both: jax.Array) -> jax.Array:

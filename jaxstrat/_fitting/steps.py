@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, PyTree, flatten
 from jaxstrat._base.blocks import Rows
-from jaxstrat._base.branches import only_if
+from jaxstrat._base.branches import rarely
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, Status, first_failure, when
@@ -155,7 +155,7 @@ def _impossible_row(estimator: Estimator, failed: jax.Array) -> jax.Array:
         return jnp.where(rows.any(), rows.argmax(), none)
 
     none = jnp.int64(-1)
-    return none if estimator.loss.structure.smooth else only_if(failed, search, none)
+    return none if estimator.loss.structure.smooth else rarely(failed, search, none)
 
 
 def _reads_every_row(arrays: Arrays, structure: Structure) -> Array:
@@ -226,7 +226,7 @@ def _concluded(
     )
     if (derivatives := evidence.solution.derivatives) is not None:
         singular = status == Status.SINGULAR
-        saddle = only_if(singular, lambda _: is_saddle(derivatives, solved), singular)
+        saddle = rarely(singular, lambda _: is_saddle(derivatives, solved), singular)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
     hidden = {

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.branches import only_if
+from jaxstrat._base.branches import rarely
 from jaxstrat._estimators.firth import Penalized
 from jaxstrat.inference._sandwich import Sandwich
 
@@ -35,4 +35,4 @@ def held_by_penalty(sandwich: Sandwich) -> jax.Array:
         change = objective.gradient(theta + d) - sandwich.derivatives.gradient
         return depends & ((pull - change) @ d > _LEFT * (pull @ d))
 
-    return tiny & only_if(tiny & depends.any(), flattening, depends)
+    return tiny & rarely(tiny & depends.any(), flattening, depends)

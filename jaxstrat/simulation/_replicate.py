@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec, get_mesh
 
 from jaxstrat._base.arrays import PyTree, float64, to_host, tracing
-from jaxstrat._base.compiler_options import SMALL, SMALL_ARRAYS
+from jaxstrat._base.compiler_options import suited_to
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.programs import Compiled, check_memory
 from jaxstrat._input.containers import num_rows
@@ -54,7 +54,7 @@ def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: "_Form"
     lanes, turns = needs.sizes(-(-part // (threads * len(devices))))
     chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
     with jax.set_mesh(context):
-        many = _many.tuned(SMALL_ARRAYS if needs.largest <= SMALL else ())
+        many = _many.tuned(suited_to(needs.largest))
         program = many.executable(f, _shapes(inputs, chunk), form=form, lanes=lanes, mesh=mesh)
 
     results = jax.tree.map(lambda a: np.zeros((part, *a.shape), a.dtype), result)

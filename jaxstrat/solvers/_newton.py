@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.arrays import Array, Carry
-from jaxstrat._base.branches import only_if
+from jaxstrat._base.branches import either, loop, only_if
 from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat.models._objective import Derivatives, Objective
@@ -68,7 +68,7 @@ class Newton(Solver):
             status=none,
         )
         limits = _Limits(self.tolerance, lightest_row(objective.mass), has_minimum)
-        point, _, steps = lax.while_loop(
+        point, _, steps = loop(
             lambda state: ~state[0].done & (state[2] < self.max_steps),
             lambda state: (*_iterate(objective, limits, *state), state[2] + 1),
             (point, jnp.array(True), none),
@@ -161,7 +161,7 @@ def _iterate(
         ),
     )
     accept = finite & (length == 1)
-    return jax.tree.map(lambda a, b: lax.select(accept, a, b), moved, stayed), ~accept
+    return either(accept, moved, stayed), ~accept
 
 
 def _propose(

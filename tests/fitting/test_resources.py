@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import jaxstrat as js
 from jaxstrat._base import programs
-from jaxstrat._fitting import compiling, steps
+from jaxstrat._fitting import compiling
 from jaxstrat.weighting._regressions import Indicators, SparseRefits
 
 Y = np.arange(5.0)
@@ -24,8 +24,7 @@ def live_programs():
 
 def test_the_program_of_an_old_model_is_freed(monkeypatch):
     monkeypatch.setattr(programs, "KEPT", 1)
-    only_one = programs.Compiled(steps.estimate)
-    monkeypatch.setattr(compiling, "_quick", lambda: only_one)
+    monkeypatch.setattr(compiling, "_estimate", programs.Compiled(compiling._estimate._f))
 
     def fit(shift):
         model = js.Model(lambda theta, _, y: -((y - shift - theta) ** 2), 0.0)
