@@ -14,7 +14,8 @@ from jaxstrat._base.sums import gram, once
 pytestmark = pytest.mark.optimized
 
 POSITIVE = np.r_[np.logspace(-150, 150, 601), np.linspace(0.01, 20, 2000)]
-NEGATIVE = -np.random.default_rng(0).uniform(0, 30, 1000)
+# Nearer to a pole, SciPy's reflection loses digits.
+NEGATIVE = -(np.arange(30)[:, None] + np.linspace(0.01, 0.99, 33)).ravel()
 EDGES = np.array([0.0, -1.0, -2.0, np.inf, np.nan])
 
 
@@ -44,6 +45,7 @@ def test_the_gamma_functions_and_their_derivatives(x64):
         assert_allclose(jax.jit(jax.vmap(f))(x), theirs(x), rtol=1e-12, atol=1e-13)
         f = jax.grad(f)
     assert_allclose(jax.jit(special.log_gamma)(EDGES), scipy.gammaln(EDGES))
+    assert_allclose(special.digamma(-3 + 2.0**-30), scipy.digamma(4) - 2.0**30, rtol=1e-15)
 
 
 def test_logaddexp_has_the_right_derivatives_at_a_tie_and_far_from_one(x64):

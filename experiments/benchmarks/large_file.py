@@ -56,9 +56,9 @@ def time_pandas(path: Path, layout: dict[str, str]) -> float:
     return time.perf_counter() - start
 
 
-def time_command(path: Path, flags: list[str], cache: str) -> float:
+def time_command(path: Path, flags: list[str], cache: str, **variables: str) -> float:
     command = [sys.executable, "-m", "jaxstrat", "fit", str(path), FORMULA, "--json", *flags]
-    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache} | variables
     start = time.perf_counter()
     output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
     seconds = time.perf_counter() - start

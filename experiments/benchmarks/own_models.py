@@ -1,5 +1,6 @@
 """How fast are a user's own models, and does it matter how one is spelled?"""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -94,9 +95,10 @@ def spellings(names: list[str], size: int, rounds: int) -> list[list[str]]:
 
 def main() -> None:
     report = Report(__doc__)
+    warnings.filterwarnings("ignore", module="statsmodels")
     size, rounds = report.size(2048, PEER_SHARE), report.size(5, 1)
     makers = [partial(batch, name, size) for name in CASES]
-    makers += [partial(many_classes, 100, 20_000), partial(players, 500, 50_000)]
+    makers += [partial(many_classes, 100, 5000), partial(players, 500, 50_000)]
     makers = report.progress(report.size(makers, makers[:1]), "models")
     report.table("own-models", HEADER, [run(make(), rounds) for make in makers])
     lines = spellings([*SPELLINGS][: report.size(None, 1)], size, 3 * rounds)

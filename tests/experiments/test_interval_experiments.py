@@ -27,6 +27,7 @@ def each_process_once(monkeypatch):
         ("assumptions.py", "assumptions", 3),
         ("hard_problems.py", "hard-problems", 1),
         ("benchmarks/speed.py", "speed", 2),
+        ("benchmarks/own_models.py", "own-models", 1),
         ("benchmarks/scale.py", "scale", 3),
     ],
 )

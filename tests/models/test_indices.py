@@ -146,3 +146,33 @@ def test_gradients_reach_the_arguments_of_a_partial(x64, survey):
 def test_shapes_that_do_not_match_are_named(survey):
     with pytest.raises(js.InputError, match=r"parameters of shape \[4\].*x of shape \[3\]"):
         js.fit(js.Model(lambda t, x, y: y * (t @ x), np.zeros(4)), survey.x, survey.real)
+
+
+def hidden(log_prob):
+    """The same model, with θ behind a function that no index can be found through."""
+    return lambda theta, x, y: log_prob(jax.lax.optimization_barrier(theta), x, y)
+
+
+def paired(theta, pair, y):
+    z = theta[pair[0]] - theta[pair[1]] + theta[-1]
+    return y * z - jax.nn.softplus(z)
+
+
+def two_indices(theta, x, y):
+    return -(((y - theta[:3] @ x - theta[3]) / jnp.exp(theta[4])) ** 2) / 2 - theta[4]
+
+
+@pytest.mark.parametrize("log_prob", [paired, two_indices])
+def test_a_whole_fit_equals_that_of_the_plain_path(log_prob):
+    """The pairs make several blocks, and their penalty leaves a mean score that isn't 0."""
+    rng, n = np.random.default_rng(0), 2000
+    x, y, p = rng.normal(size=(n, 3)), rng.gamma(2, size=n), 5
+    if log_prob is paired:
+        x, y, p = rng.integers(0, 39, (n, 2)), 1.0 * (y > 1), 40
+    fast, plain = (
+        js.fit(js.Model(f, np.zeros(p)), x, y, penalty=0.01, counts=1 + np.arange(n) % 3)
+        for f in (log_prob, hidden(log_prob))
+    )
+    for name in "coef", "J", "I", "cov", "support":
+        assert_allclose(getattr(fast, name), getattr(plain, name), rtol=1e-9, atol=1e-14)
+    assert_allclose(fast.conf_int(), plain.conf_int(), rtol=1e-9)

@@ -34,6 +34,11 @@ def one(x):
     return js.fit(js.Model(log_prob, np.zeros(2)), x[:, :2], x[:, 0] > x[:, 2], covariance=None)
 
 
+def learning(x):
+    weighting = js.learned(pool_x=x[:, :2])
+    return js.fit(js.models.linear(), x[:60, :2], (x**2).sum(1)[:60], weighting, covariance=None)
+
+
 rng = np.random.default_rng(0)
 x = rng.normal(size=(80_000, 12))
 y, strata = 1.0 * (rng.logistic(size=len(x)) < x[:, 0] ** 2 - x[:, 1]), 1 * (x[:, 0] > 1)
@@ -53,10 +58,12 @@ population = js.Population(
 simulated = js.simulate(
     js.models.logistic(), population, n=200, replicates=21, key=jax.random.key(1), covariance=None
 )
-study = js.study(draw, {"one": one}, truth=[1.7, 0], replicates=37, key=jax.random.key(0))
+estimators = {"one": one, "learned": learning}
+study = js.study(draw, estimators, truth=[1.7, 0], replicates=37, key=jax.random.key(0))
 np.savez(
     out,
     replicates=study["one"].estimates,
+    learned=study["learned"].estimates,
     simulated=simulated["stratified"].coef,
     intervals=fit.conf_int(),
     weights=fit.weights,
