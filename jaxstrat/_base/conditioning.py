@@ -15,7 +15,7 @@ from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array
 from jaxstrat._base.branches import rarely
 from jaxstrat._base.conjugate_gradients import Linear
-from jaxstrat._base.linalg import symmetric, whiten
+from jaxstrat._base.linalg import change_in_root, whiten
 
 # Beyond this variance inflation factor, the plain inverse keeps under seven digits.
 _DOUBTFUL = 1e9
@@ -61,5 +61,4 @@ def _as_root_of(J: jax.Array, root: jax.Array) -> jax.Array:
 @_as_root_of.defjvp
 def _root_jvp(values: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
     root = _as_root_of(*values)
-    inner = jnp.triu(symmetric(root.T @ changes[0] @ root))
-    return root, root @ (jnp.diag(jnp.diagonal(inner)) / 2 - inner)
+    return root, change_in_root(root, changes[0])

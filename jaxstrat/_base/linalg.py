@@ -57,8 +57,13 @@ def inverse_root(matrix: jax.Array) -> jax.Array:
 @inverse_root.defjvp
 def _inverse_root_jvp(matrix: tuple[Array], change: tuple[Array]) -> tuple[Array, Array]:
     root = inverse_root(*matrix)
-    inner = jnp.tril(root @ symmetric(*change) @ root.T)
-    return root, (jnp.diag(jnp.diagonal(inner)) / 2 - inner) @ root
+    return root, change_in_root(root.T, *change).T
+
+
+def change_in_root(root: jax.Array, change: jax.Array) -> jax.Array:
+    """How an upper triangular R with RRᵀ = J⁻¹ follows a small `change` in J."""
+    inner = jnp.triu(symmetric(root.T @ change @ root))
+    return root @ (jnp.diag(jnp.diagonal(inner)) / 2 - inner)
 
 
 def eigen(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
