@@ -74,8 +74,6 @@ class Loss:
 
     def values(self, theta: jax.Array, block: Block) -> jax.Array:
         """ℓᵢ, of shape (rows,)."""
-        if indexed := self.indexed(block):
-            return indexed.values(indexed.design(block).at(theta))
         return jax.vmap(self._one, (None, -1))(theta, block)
 
     def scores(self, theta: jax.Array, block: Block) -> jax.Array:
@@ -129,8 +127,10 @@ class Objective:
     hessian_allowed: bool = True  # False if p is too large for `derivatives`
 
     def __post_init__(self) -> None:
+        # A design may hold p numbers a row, which only the blocks of a fit with a J have room for.
+        self.indexed = self.loss.indexed(self.rows.like_a_block) if self.hessian_allowed else None
         # Made here, outside the solver's loop.
-        self.indexed, block = self.loss.indexed(self.rows.like_a_block), self.rows.whole
+        block = self.rows.whole
         self.design = None if self.indexed is None or block is None else self.indexed.design(block)
         # Whether a row picks a few of many parameters. Then it adds only a few numbers to J.
         width = 0 if self.indexed is None or block is not None else self.indexed.sparse_width
@@ -141,9 +141,12 @@ class Objective:
 
     def risk(self, theta: jax.Array) -> jax.Array:
         """Σ wℓ, without the penalty."""
-        if self.indexed and self.design:
-            return self.indexed.values(self.design.at(theta)) @ self.mass
-        return self.rows.sum(lambda block, mass: self.loss.values(theta, block) @ mass, self.mass)
+        return self.rows.sum(partial(self._risk, theta), self.mass)
+
+    def _risk(self, theta: jax.Array, block: Block, mass: jax.Array) -> jax.Array:
+        if self.indexed is None:
+            return self.loss.values(theta, block) @ mass
+        return self.indexed.values((self.design or self.indexed.design(block)).at(theta)) @ mass
 
     def thinned(self, every: int) -> "Objective | None":
         """An estimate of the objective from one row in `every`, if it has one."""
@@ -159,9 +162,8 @@ class Objective:
 
     def value_and_gradient(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Differentiated block by block, so that nothing of size n is kept for a backward pass."""
-        if self.design:
-            return jax.value_and_grad(self.value)(theta)
-        risk, gradient = self.rows.sum(partial(self.loss.value_and_gradient, theta), self.mass)
+        both = jax.value_and_grad(self._risk) if self.indexed else self.loss.value_and_gradient
+        risk, gradient = self.rows.sum(partial(both, theta), self.mass)
         return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
 
     def derivatives(self, theta: jax.Array) -> Derivatives:

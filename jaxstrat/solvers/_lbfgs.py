@@ -129,12 +129,12 @@ def _has_failed(solution: Solution) -> jax.Array:
 
 def _is_on_a_plateau(objective: Objective, solution: Solution) -> jax.Array:
     """Whether an unpenalized single index has left some row with no slope and no curvature."""
-    indexed = objective.indexed
+    indexed = objective.loss.indexed(objective.rows.like_a_block)
     if indexed is None or indexed.size > 1:
         return jnp.array(False)
 
     def of_block(block: Block) -> list[jax.Array]:
-        found = indexed.derivatives(indexed.design(block).at(solution.theta))
+        found = indexed.derivatives(indexed.point(solution.theta, block))
         return [part.ravel() for part in jax.tree.leaves(found)]
 
     slope, curvature = objective.rows.map(of_block)

@@ -55,6 +55,11 @@ BENT = {
     "transformed": lambda t, x, y: jnp.exp(t[:2]) @ x["v"][:2],
     "classes": lambda t, x, y: jax.nn.log_softmax(t[:6].reshape(3, 2) @ x["v"][:2] + t[6:9])[y],
     "layer": lambda t, x, y: jnp.tanh(t[:28].reshape(7, 4) @ x["v"][:4] + t[28:35]) @ x["v"][:7],
+    "many classes": lambda t, x, y: jax.nn.logsumexp(t[:24].reshape(8, 3) @ x["v"][:3]) * t[30],
+    "two layers": lambda t, x, y: (
+        jnp.tanh(t[:14].reshape(7, 2) @ x["v"][:2]).sum()
+        * jnp.sin(t[14:38].reshape(8, 3) @ x["v"][:3]).sum()
+    ),
     "choices": lambda t, x, y: jax.nn.logsumexp(x["v"][:12].reshape(3, 4) @ t[:4]),
     "own rule": lambda t, x, y: logaddexp(t[:2] @ x["v"][:2], 0.0),
 }
@@ -92,7 +97,13 @@ def indices_of(log_prob):
         value, g, H = jax.vmap(of_row, -1, -1)(block)
         plain = value, g, (H * DIRECTIONS).sum(1), g @ MASS, H @ MASS, g**2 @ MASS
         times = loss.hessian_times(theta, block, jnp.asarray(DIRECTIONS))
-        found = loss.values(theta, block), loss.scores(theta, block), times
+        indexed = loss.indexed(block)
+        ours = (
+            indexed.values(indexed.design(block).at(theta))
+            if indexed
+            else loss.values(theta, block)
+        )
+        found = ours, loss.scores(theta, block), times
         return (*found, *loss.derivatives(theta, block, MASS, None)), plain
 
     for found, plain in zip(*both(THETA, BLOCK), strict=True):
@@ -116,6 +127,27 @@ def test_every_linear_spelling_has_one_index(x64, name):
 @pytest.mark.parametrize("name", BENT)
 def test_what_only_looks_linear_keeps_its_own_derivatives(x64, name):
     indices_of(traced(lambda *row: jnp.sin(BENT[name](*row))))
+
+
+@pytest.mark.parametrize(("name", "size"), [("many classes", 9), ("two layers", 15)])
+def test_long_vectors_of_indices_are_found(x64, name, size):
+    assert indices_of(traced(BENT[name])) == size
+
+
+def recurrence(t, x, y):
+    level = 0.0
+    for value in x["v"][:24]:
+        level += 0.3 * (t[0] * value + t[1] - level)
+    return jnp.sin(level)
+
+
+def summing_to_zero(t, x, y):
+    return jnp.sin(jnp.append(t, -t.sum())[x["far"]])
+
+
+@pytest.mark.parametrize("log_prob", [recurrence, summing_to_zero])
+def test_a_linear_part_that_would_cost_more_is_left_as_written(x64, log_prob):
+    assert indices_of(traced(log_prob)) is None
 
 
 @settings(max_examples=12, derandomize=True, deadline=None, database=None)
@@ -162,13 +194,19 @@ def two_indices(theta, x, y):
     return -(((y - theta[:3] @ x - theta[3]) / jnp.exp(theta[4])) ** 2) / 2 - theta[4]
 
 
-@pytest.mark.parametrize("log_prob", [paired, two_indices])
+def eight_classes(theta, x, y):
+    return jax.nn.log_softmax(jnp.append(0.0, theta.reshape(7, 3) @ x))[y]
+
+
+@pytest.mark.parametrize("log_prob", [paired, two_indices, eight_classes])
 def test_a_whole_fit_equals_that_of_the_plain_path(log_prob):
     """The pairs make several blocks, and their penalty leaves a mean score that isn't 0."""
     rng, n = np.random.default_rng(0), 2000
     x, y, p = rng.normal(size=(n, 3)), rng.gamma(2, size=n), 5
     if log_prob is paired:
         x, y, p = rng.integers(0, 39, (n, 2)), 1.0 * (y > 1), 40
+    elif log_prob is eight_classes:
+        y, p = rng.integers(0, 8, n), 21
     fast, plain = (
         js.fit(js.Model(f, np.zeros(p)), x, y, penalty=0.01, counts=1 + np.arange(n) % 3)
         for f in (log_prob, hidden(log_prob))
@@ -176,3 +214,12 @@ def test_a_whole_fit_equals_that_of_the_plain_path(log_prob):
     for name in "coef", "J", "I", "cov", "support":
         assert_allclose(getattr(fast, name), getattr(plain, name), rtol=1e-9, atol=1e-14)
     assert_allclose(fast.conf_int(), plain.conf_int(), rtol=1e-9)
+
+
+def test_a_fit_without_a_hessian_holds_no_row_of_p_numbers():
+    """Every row depends on every parameter, through their mean. Written out, that is 32 GB."""
+    y = np.random.default_rng(0).normal(size=60_000)
+    model = js.Model(lambda t, x, y: -((y - t[x] + t.mean()) ** 2), np.zeros(60_000))
+    options = {"penalty": 2 / len(y), "solver": js.LBFGS(), "covariance": None}
+    fit = js.fit(model, np.arange(len(y)), y, **options)
+    assert_allclose(fit.coef, (y - y.mean()) / 2, atol=1e-6)

@@ -20,7 +20,11 @@ Curvatures = list[list[jax.Array]]
 
 def times(h: Curvatures, t: Slopes) -> Slopes:
     """h·t, row by row."""
-    return [reduce(jnp.add, map(row_dot, [a.swapaxes(0, 1) for a in row], t)) for row in h]
+
+    def product(entry: jax.Array, part: jax.Array) -> jax.Array:
+        return row_dot(entry.swapaxes(0, 1), part[:, None])
+
+    return [reduce(jnp.add, map(product, row, t)) for row in h]
 
 
 class Dense:

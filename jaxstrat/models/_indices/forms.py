@@ -19,6 +19,8 @@ _SUMS = ("add", "add_any", "sub", "neg", "reduce_sum", "convert_element_type")
 _LOOKUPS = ("gather", "dynamic_slice", "select_n", "pad", "dynamic_update_slice")
 # A term may hold this many numbers for one row, beyond those of the variable itself.
 _MOST_NUMBERS = 2**20
+# A recurrence that reads its last value twice doubles the terms at each step.
+_MOST_TERMS = 256
 
 
 class TooWideError(Exception):
@@ -67,6 +69,10 @@ class Form:
 
     terms: tuple[Term, ...]
     shifted: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.terms) > _MOST_TERMS:
+            raise TooWideError
 
     @classmethod
     def of_parameters(cls, p: int) -> "Form":

@@ -106,6 +106,15 @@ class Indexed:
         columns = Sparse(slots, x, self._p) if self.sparse_width else Dense(self._slots, x, self._p)
         return Design(columns, *others)
 
+    def point(self, theta: jax.Array, block: PyTree) -> Point:
+        """`design(block).at(theta)`, by the user's own arithmetic, which makes no columns."""
+
+        def of_row(row: PyTree) -> Point:
+            u = [part.reshape(-1) for part in self._as_written(theta, row)]
+            return Point(u, run(self._program, self._known(row), self._rest))
+
+        return jax.vmap(of_row, -1, -1)(block)
+
     def _lay_out(self, row: PyTree) -> PyTree:
         """Each part's x, its slots if they are sparse, and its offset. Then the rest."""
         known = self._known(row) | {self._theta: Form.of_parameters(self._p)}

@@ -12,6 +12,8 @@ from jaxstrat.models._indices.forms import Form, Term, TooWideError
 
 # Adding a number at a place that the row chooses costs as much as this many places in a product.
 _SCATTER = 8
+# Each slot that a row picks is compared with all that it might pick, so they must be few.
+_MOST_PICKED = 32
 
 
 class Part(NamedTuple):
@@ -59,6 +61,8 @@ def _entry(term: Term, k: int) -> Term:
 
 
 def _at_every_slot(term: Term) -> Term:
+    if term.slots.shape[-1] > _MOST_PICKED:
+        raise TooWideError
     slots = np.array(term.span, float)
     factor = jnp.where(term.slots[..., None] == slots, term.factor[..., None], 0.0).sum(1)
     return Term(slots[None], factor, term.span)
