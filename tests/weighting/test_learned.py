@@ -133,6 +133,7 @@ def test_a_learner_that_memorizes_gains_nothing_from_noise():
     assert abs(found.coef[0] - y[:n].mean()) < 0.3 * found.se[0]
 
 
+@pytest.mark.long
 def test_order_units_positions_and_containers_do_not_matter():
     clean, order = fit(), rng.permutation(N)
     assert clean.gain.min() > 1.5
@@ -203,6 +204,7 @@ def test_the_summary_tells_what_was_learned_and_is_stored():
     assert js.Fit.from_dict(json.loads(json.dumps(found.to_dict()))).summary() == found.summary()
 
 
+@pytest.mark.long
 @pytest.mark.long
 def test_a_traced_fit_is_the_ordinary_one_and_has_its_gradient(x64):
     def one(y):
