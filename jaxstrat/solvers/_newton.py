@@ -27,7 +27,7 @@ _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
 # step is believed up to the second multiple.
 _GROWTH, _BELIEVED = 3.0, 100.0
 # Where a curvature has faded, what is left of it may be rounding. A minimum there must survive a
-# nudge of θ by up to this share, which changes how the loss rounds.
+# nudge of θ by up to this share, outwards and then inwards, which changes how the loss rounds.
 _NUDGE = 1e-7
 
 
@@ -48,7 +48,7 @@ class Newton(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        least, has_minimum = max(2**14, 100 * len(start)), jnp.array(False)
+        least, has_minimum = max(3 * 2**12, 100 * len(start)), jnp.array(False)
         # A power of 2 leaves padded rows in whole blocks, and a part of one is compiled apart.
         every = max(_THIN, 1 << (len(objective.mass) // (8 * least)).bit_length())
         if len(objective.mass) >= every * least and (thinned := objective.thinned(every)):
@@ -63,7 +63,7 @@ class Newton(Solver):
             negligible=no,
             first_decrement=jnp.float64(0),
             watch=Watch.blank(start),
-            nudged=no,
+            nudges=none,
             done=no,
             status=none,
         )
@@ -126,7 +126,7 @@ class _Point(NamedTuple):
     negligible: jax.Array  # the step is too small for the loss to show its gain
     first_decrement: jax.Array
     watch: Watch
-    nudged: jax.Array  # the step only tests a minimum
+    nudges: jax.Array  # how many steps in a row, this one included, only test a minimum
     done: jax.Array
     status: jax.Array
 
@@ -202,18 +202,18 @@ def _propose(
     converged = progress.within(limits.tolerance) & at_rest
     nudged = jnp.array(False)
     if not objective.loss.structure.smooth:
-        nudged = converged & ~last.nudged & (watch.faded(seen).any() | watch.runs.adrift)
+        nudged = converged & (last.nudges < 2) & (watch.faded(seen).any() | watch.runs.adrift)
     share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
     return _Point(
         theta=theta,
         derivatives=derivatives,
-        step=jnp.where(nudged, step + share * theta, step),
+        step=jnp.where(nudged, step + (1 - 2 * last.nudges) * share * theta, step),
         restraint=restraint._replace(damping=damping),
         definite=definite,
         negligible=progress.negligible & level | nudged,
         first_decrement=first,
         watch=watch,
-        nudged=nudged,
+        nudges=(last.nudges + 1) * nudged,
         done=separated | converged & ~nudged,
         status=when(separated, Status.SEPARATED),
     )

@@ -205,7 +205,6 @@ def test_the_summary_tells_what_was_learned_and_is_stored():
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_a_traced_fit_is_the_ordinary_one_and_has_its_gradient(x64):
     def one(y):
         return js.fit(js.models.linear(), X[:n], y, js.learned(F[:n], pool=F, pool_x=X))
