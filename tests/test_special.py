@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special as scipy
 
 from jaxstrat._base import special
-from jaxstrat._base.sums import gram, once
+from jaxstrat._base.fusion import once
+from jaxstrat._base.sums import gram
 
 # Algebra that the compiler does could undo what keeps their digits.
 pytestmark = pytest.mark.optimized

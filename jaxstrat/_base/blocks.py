@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxstrat._base.arrays import PyTree
-from jaxstrat._base.sums import once
+from jaxstrat._base.fusion import once
 
 
 def fast_memory() -> int:

@@ -9,9 +9,11 @@ Options = tuple[tuple[str, Any], ...]
 
 # The older code generator takes half the time to compile, but its scatters are slower.
 _OLDER = ("xla_cpu_use_fusion_emitters", False)
-# Up to this many numbers, that doesn't matter, and handing a kernel to a thread isn't worth it.
+# Up to this many numbers, that doesn't matter. Nor do the dearer optimizations, and handing a
+# kernel to a thread isn't worth it.
 _SMALL = 2**16
 _IN_TURN = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
+_LEVEL = "xla_backend_optimization_level"
 # Up to this many, one run gains less time from optimized code than optimizing takes.
 _ONE_RUN = 2**21
 
@@ -27,8 +29,8 @@ def expect_one_run() -> None:
 def suited_to(size: int) -> Options:
     """For a program whose arrays hold about `size` numbers."""
     if _each_runs_once:
-        return _OLDER, ("xla_backend_optimization_level", int(size > _ONE_RUN))
-    return (_OLDER, _IN_TURN) if size <= _SMALL else ()
+        return _OLDER, (_LEVEL, int(size > _ONE_RUN))
+    return (_OLDER, _IN_TURN, (_LEVEL, 1)) if size <= _SMALL else ()
 
 
 @cache

@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from jaxstrat._base.fusion import once
 from jaxstrat._base.jaxprs import as_written, equations
-from jaxstrat._base.sums import once
 
 # B₂, B₄, …, B₁₄. From an argument of 8 up, the asymptotic series that they make have 15 digits.
 _BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])

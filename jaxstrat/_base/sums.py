@@ -71,14 +71,3 @@ def take(table: jax.Array, codes: np.ndarray) -> jax.Array:
     axes = lax.GatherDimensionNumbers(tuple(range(codes.ndim, codes.ndim + len(rest))), (0,), (0,))
     places = codes[..., None].astype(np.int32)
     return lax.gather(table, places, axes, (1, *rest), mode="promise_in_bounds")
-
-
-def once(values: jax.Array) -> jax.Array:
-    """The same values, in a form that XLA computes once.
-
-    It repeats a chain of cheap operations wherever the result is read, even once for each
-    parameter. It never repeats a division, and this one is by 1.
-    """
-    if values.dtype != np.float64:
-        return values
-    return lax.div(values, lax.convert_element_type(lax.eq(values, values), values.dtype))

@@ -18,7 +18,6 @@ from jaxstrat._base.linalg import invert_any, symmetric, where_positive, whiten
 from jaxstrat._base.meshes import check_not_varying
 from jaxstrat._base.status import Status
 from jaxstrat._base.sums import gram
-from jaxstrat.models._indices.indexed import Design
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Block, Derivatives, Loss, Objective, evaluate
 from jaxstrat.solvers._estimator import Estimator, Local
@@ -75,9 +74,7 @@ class Scores(Loss):
     ) -> tuple[jax.Array, jax.Array]:
         return self.values(theta, block) @ mass, self._mix(self._psi(theta, block) @ mass)
 
-    def derivatives(
-        self, theta: jax.Array, block: Block, mass: jax.Array, design: Design | None
-    ) -> Derivatives:
+    def derivatives(self, theta: jax.Array, block: Block, mass: jax.Array) -> Derivatives:
         g = self.scores(theta, block)
         J = self._mix(jax.jacfwd(lambda t: self._psi(t, block) @ mass)(theta))
         return Derivatives(g @ mass, J if self._mixing is None else symmetric(J), g**2 @ mass)
@@ -93,7 +90,7 @@ class _Distance(Objective):
         """Σ wψ, A, and Σ wψψᵀ."""
 
         def of_block(block: Block, mass: jax.Array) -> tuple[jax.Array, ...]:
-            mean, A, _ = self.loss.derivatives(theta, block, mass, None)
+            mean, A, _ = self.loss.derivatives(theta, block, mass)
             return mean, A, gram(self.loss.scores(theta, block), mass)
 
         return self.rows.sum(of_block, self.mass)

@@ -16,7 +16,6 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import invert, symmetric, where_positive
 from jaxstrat._base.status import Flag, when
 from jaxstrat._base.sums import gram
-from jaxstrat.models._indices.indexed import Design
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Block, Derivatives, Loss, Objective, evaluate
 from jaxstrat.solvers._estimator import Estimator, Local
@@ -79,9 +78,7 @@ class JointLoss(Loss):
         change = jax.jacfwd(lambda t: jax.grad(self._joined, 2)(t, block, none))(theta).T
         return change + jax.grad(self.total)(theta, self.mass, self.data)[:, None]
 
-    def derivatives(
-        self, theta: jax.Array, block: Block, mass: jax.Array, design: Design | None
-    ) -> Derivatives:
+    def derivatives(self, theta: jax.Array, block: Block, mass: jax.Array) -> Derivatives:
         hessian = partial(jax.hessian(self._joined), theta, block)
         J, change = jax.jvp(hessian, (0 * mass,), (mass,))
         g = self.scores(theta, block)

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.fusion import once
 from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import once, row_dot
+from jaxstrat._base.sums import row_dot
 from jaxstrat._base.unrolling import SHORT
 from jaxstrat.models._indices.columns import Slopes, times
 from jaxstrat.models._objective import Block, Loss

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 
 from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.fusion import once
 from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import gram, once, row_sums
+from jaxstrat._base.sums import gram, row_sums
 from jaxstrat.inference._effects import effects
 from jaxstrat.inference._guard import Flips
 from jaxstrat.inference._protocol import Uncertainty

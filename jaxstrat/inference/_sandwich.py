@@ -82,7 +82,7 @@ def make_sandwich(
     loss, regression = objective.loss, guess.regression
 
     def first_pass(block: Block, w: Array, z: Array, z_mass: Array) -> tuple[Derivatives, Array]:
-        sums = loss.derivatives(theta, block, w, objective.design)
+        sums = objective.of_block(theta, block, w)
         if guess.is_mean:
             return sums, sums.gradient[None]
         return sums, regression.moments(z, loss.scores(theta, block) * z_mass)
@@ -97,10 +97,13 @@ def make_sandwich(
         g, f = loss.scores(theta, block), guess.at(known, coefficients)
         return gram(g - g_bar[:, None], w), gram(g - f, w)
 
-    if guess.fitted:
-        I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
-    else:
+    if not guess.fitted:
         I = H = symmetric(objective.scatter(theta, g_bar, objective.mass))
+    else:
+        I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
+    if guess.shares is not None:
+        # The variance within the strata and that between them. The sum for I is never compiled.
+        I = H + symmetric(gram((coefficients - g_bar).T, guess.shares / guess.shares.sum()))
     root, definite = hessian_root(J, partial(objective.times_J, theta))
     given = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients
     return Sandwich(J, I, H, root @ root.T, definite, *given, root, local)

@@ -101,19 +101,19 @@ class Loss:
         """Σ mass · ℓ, and Σ mass · g."""
         return jax.value_and_grad(lambda t: self.values(t, block) @ mass)(theta)
 
-    def derivatives(
-        self, theta: jax.Array, block: Block, mass: jax.Array, design: Design | None
-    ) -> Derivatives:
-        """`design` is this block's, if it has been made already."""
+    def derivatives(self, theta: jax.Array, block: Block, mass: jax.Array) -> Derivatives:
         if indexed := self.indexed(block):
-            design = design or indexed.design(block)
-            (s, h), columns = indexed.derivatives(design.at(theta)), design.columns
-            return Derivatives(
-                columns.total(s, mass), columns.gram(h, mass), columns.squares(s, mass)
-            )
+            return _through_indices(indexed, indexed.design(block), theta, mass)
         g = self.scores(theta, block)
         J = jax.hessian(lambda t: self.values(t, block) @ mass)(theta)
         return Derivatives(g @ mass, symmetric(J), g**2 @ mass)
+
+
+def _through_indices(
+    indexed: Indexed, design: Design, theta: jax.Array, mass: jax.Array
+) -> Derivatives:
+    (s, h), columns = indexed.derivatives(design.at(theta)), design.columns
+    return Derivatives(columns.total(s, mass), columns.gram(h, mass), columns.squares(s, mass))
 
 
 @dataclass
@@ -131,13 +131,14 @@ class Objective:
         self.indexed = self.loss.indexed(self.rows.like_a_block) if self.hessian_allowed else None
         # Made here, outside the solver's loop.
         block = self.rows.whole
-        self.design = None if self.indexed is None or block is None else self.indexed.design(block)
-        # Whether a row picks a few of many parameters. Then it adds only a few numbers to J.
+        self._design = None if self.indexed is None or block is None else self.indexed.design(block)
         width = 0 if self.indexed is None or block is not None else self.indexed.sparse_width
-        self.sparse, self.rows_for_J = (
-            bool(width),
-            self.rows.narrowed(width) if width else self.rows,
-        )
+        self.rows_for_J = self.rows.narrowed(width) if width else self.rows
+
+    @property
+    def sparse(self) -> bool:
+        """Whether a row picks a few of many parameters. Then it adds only a few numbers to J."""
+        return self.rows_for_J is not self.rows
 
     def risk(self, theta: jax.Array) -> jax.Array:
         """Σ wℓ, without the penalty."""
@@ -146,7 +147,7 @@ class Objective:
     def _risk(self, theta: jax.Array, block: Block, mass: jax.Array) -> jax.Array:
         if self.indexed is None:
             return self.loss.values(theta, block) @ mass
-        return self.indexed.values((self.design or self.indexed.design(block)).at(theta)) @ mass
+        return self.indexed.values((self._design or self.indexed.design(block)).at(theta)) @ mass
 
     def thinned(self, every: int) -> "Objective | None":
         """An estimate of the objective from one row in `every`, if it has one."""
@@ -167,10 +168,14 @@ class Objective:
         return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
 
     def derivatives(self, theta: jax.Array) -> Derivatives:
-        plain = self.rows_for_J.sum(
-            lambda block, mass: self.loss.derivatives(theta, block, mass, self.design), self.mass
-        )
+        plain = self.rows_for_J.sum(partial(self.of_block, theta), self.mass)
         return self.penalized(plain, theta)
+
+    def of_block(self, theta: jax.Array, block: Block, mass: jax.Array) -> Derivatives:
+        """The derivatives of one block of `rows`, without the penalty."""
+        if self.indexed is None or self._design is None:
+            return self.loss.derivatives(theta, block, mass)
+        return _through_indices(self.indexed, self._design, theta, mass)
 
     def times_J(self, theta: jax.Array, v: jax.Array) -> jax.Array:
         """J·v, summed over the rows."""

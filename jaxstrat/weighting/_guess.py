@@ -44,6 +44,8 @@ class Guess:
     pool_curvature: Array = 0.0
     # Where rows are in each other's guesses, the summed covariances of their weighted residuals.
     paired: jax.Array | None = None
+    # If f is a stratum's mean score under the fit's own weights, each stratum's weight.
+    shares: jax.Array | None = None
 
     @classmethod
     def by_stratum(

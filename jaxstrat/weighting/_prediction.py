@@ -179,7 +179,7 @@ class _Controls:
         loss, y = self.estimator.loss, self.estimator.y
 
         def of_block(block: Block, mass: jax.Array) -> jax.Array:
-            return loss.derivatives(theta, (block[0], nearest_labels(block[1], y)), mass, None).J
+            return loss.derivatives(theta, (block[0], nearest_labels(block[1], y)), mass).J
 
         on_pool = Rows(self.pool, len(theta)).sum(of_block, self.pool_count / self.pool_count.sum())
         labeled = Rows((self.estimator.x, self.y_pred), len(theta))

@@ -108,9 +108,10 @@ class Strata(Weighting):
         suspect = suspect_strata(q, seen, merged, sample.pool_size)
         lost = jnp.any((b_m > 0) & (q_m == 0))
         pool = None if self.pool is None else target[self.pool]
+        guess = Guess.by_stratum(stratum, size, weights, count, pool)
         return Weights(
             weights,
-            Guess.by_stratum(stratum, size, weights, count, pool),
+            replace(guess, shares=q_m * (b_m > 0)),
             flags=when(suspect.any(), Flag.UNEVEN_MERGE) | when(lost, Flag.LOST_LABELS),
             report=StrataReport(q, n_s, merged, suspect),
         )

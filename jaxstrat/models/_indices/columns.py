@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxstrat._base.fusion import once
 from jaxstrat._base.linalg import symmetric
 from jaxstrat._base.sums import gram, look_up, row_dot, sum_by, take
 
@@ -118,7 +119,8 @@ class Sparse:
 
     def through(self, matrix: jax.Array) -> list[jax.Array]:
         table = _after_zero(matrix)
-        return [row_dot(look_up(table, slots), x[..., None]).T[None] for slots, x in self._parts]
+        by_row = (row_dot(look_up(table, slots), x[..., None]) for slots, x in self._parts)
+        return [once(part.T)[None] for part in by_row]
 
     def spread(self, s: Slopes) -> jax.Array:
         rows = self._x.shape[1]

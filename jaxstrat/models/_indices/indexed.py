@@ -14,9 +14,9 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Var
 
 from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.fusion import once
 from jaxstrat._base.jaxprs import call, downstream, operands, run, shape_of, simplified
 from jaxstrat._base.special import faster
-from jaxstrat._base.sums import once
 from jaxstrat._base.unrolling import SHORT, entries, unrolled
 from jaxstrat.models._indices.columns import Columns, Curvatures, Dense, Slopes, Sparse
 from jaxstrat.models._indices.cut import narrowest_cut

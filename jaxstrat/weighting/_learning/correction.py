@@ -82,7 +82,7 @@ def corrected(
         return Pool(x, predicted, block.kind)
 
     def curvature(x: PyTree, mix: Mix, mass: jax.Array) -> jax.Array:
-        return loss.derivatives(pilot.theta, (x, labels.likeliest(mix)), mass, None).J
+        return loss.derivatives(pilot.theta, (x, labels.likeliest(mix)), mass).J
 
     # The pool knows part of J too. With few labels, steps by their J alone may not converge.
     shift = pool_rows.sum(
