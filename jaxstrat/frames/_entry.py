@@ -34,6 +34,7 @@ def fit_formula(
     means: Mapping[str, float] | None = None,
     groups: str | None = None,
     base_weights: str | None = None,
+    chances: str | None = None,
     event: Any = None,
     levels: Sequence[Any] | None = None,
     tau: float | None = None,
@@ -62,6 +63,8 @@ def fit_formula(
         means: In place of a pool, the exact mean of each `calibrate` column.
         groups: A column on which the rows that aren't independent agree.
         base_weights: A column with the inverse of each labeled row's chance of being labeled.
+        chances: In place of `base_weights`, a column with that chance itself. By default it is
+            "label_chance", which a plan writes, if the table has such a column.
         event: Which of an outcome's two values counts as 1. By default, yes or true.
         levels: The outcome's classes in order, for "softmax", "ordinal" or a `Model`.
         tau: For "quantile", which one. By default it is 0.5, the median.
@@ -86,7 +89,10 @@ def fit_formula(
         if given.origin == "frame":  # a file is checked as it is read
             check_for_totals(given)
 
-    reserved = [*strata, *calibrate, *features, *filter(None, [predictions, groups, base_weights])]
+    if chances is None and base_weights is None and table.matches(_weighting.CHANCE):
+        chances = _weighting.CHANCE
+    single = filter(None, [predictions, groups, base_weights, chances])
+    reserved = [*strata, *calibrate, *features, *single]
     left, terms = _formula.parse(formula, table, reserved, notes)
     outcome = read_outcome(left, table, kind, event, levels, notes)
     source = _weighting.LabeledTable(table, outcome.labeled, pool, notes)
@@ -106,7 +112,7 @@ def fit_formula(
         marginal=marginal,
         means=copy.copy(means),
         min_count=min_count,
-        base=None if base_weights is None else _weighting.base_weights(source, base_weights),
+        base=_weighting.base_weights(source, base_weights, chances),
         groups=None if groups is None else _weighting.groups(source, groups),
         covariance=covariance,
     )

@@ -29,6 +29,8 @@ def check_options(options: dict[str, Any]) -> None:
     for name in "marginal", "means":
         if {"pool", name} <= given:
             raise InputError(f"`pool` and `{name}` both describe the target. Give one of them.")
+    if {"base_weights", "chances"} <= given:
+        raise InputError("`base_weights` and `chances` say the same thing. Give one of them.")
     if "tau" in given and options["model"] != "quantile":
         raise InputError(
             '`tau` has no meaning unless `model` is "quantile". Choose that, or drop it.'
@@ -37,7 +39,7 @@ def check_options(options: dict[str, Any]) -> None:
         raise InputError(
             f'`covariance` must be "jackknife" or "plugin", not {options["covariance"]!r}.'
         )
-    for name in "predictions", "groups", "base_weights":
+    for name in "predictions", "groups", "base_weights", "chances":
         if name in given and not isinstance(options[name], str):
             raise InputError(f"`{name}` takes the name of one column, as text, and not its values.")
 

@@ -22,6 +22,8 @@ from jaxstrat.weighting._prediction import prediction_powered
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
 
+# The column in which a plan gives each row's chance of being labeled.
+CHANCE = "label_chance"
 _MOST_FRACTIONAL_STRATA = 20
 
 
@@ -211,8 +213,18 @@ def by_predictions(
     return prediction_powered(labeled, pool_x=pool_x, pool_y_pred=pool, base_weights=base)
 
 
-def base_weights(source: LabeledTable, name: str) -> np.ndarray:
-    """The labeled rows' weights."""
+def base_weights(source: LabeledTable, name: str | None, chances: str | None) -> np.ndarray | None:
+    """The labeled rows' weights, from a column of those or of their inverses."""
+    if chances is not None:
+        column = source.table.column(chances)
+        chance = column.numbers()
+        column.require(chance, source.labeled, "Every labeled row needs its chance.")
+        if (wrong := source.labeled & ((chance <= 0) | (chance > 1))).any():
+            raise InputError(f"{column.holds(wrong)}, but a chance is above 0 and at most 1.")
+        source.notes.remarks.append(f"Each labeled row is weighted by 1 / {column.name}.")
+        return 1 / chance[source.labeled]
+    if name is None:
+        return None
     column = source.table.column(name)
     weights = column.numbers()
     column.require(weights, source.labeled, "Every labeled row needs a weight.")

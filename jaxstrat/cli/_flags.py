@@ -1,0 +1,100 @@
+"""The flags that the subcommands share, and the types of their values."""
+
+import argparse
+import contextlib
+import os
+
+
+def add_fit_flags(parser: argparse.ArgumentParser) -> None:
+    """The file, the formula and the options of `fit_formula`."""
+    parser.add_argument("file", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file")
+    parser.add_argument(
+        "formula", metavar="FORMULA", help='such as "y ~ x"; it is run as Python code'
+    )
+
+    add = parser.add_argument_group("the model").add_argument
+    add(
+        "--model",
+        default="logistic",
+        help="logistic (the default), probit, linear, poisson, negative_binomial, quantile, cox, "
+        "mean, softmax, ordinal, or file.py:name for your own",
+    )
+    add("--event", metavar="VALUE", help="which of the outcome's two values counts as 1")
+    add("--levels", type=comma_list, metavar="A,B,C", help="the outcome's classes, in order")
+    add("--tau", type=fraction, help="which quantile, for --model quantile (default: 0.5)")
+    add("--penalty", type=_penalty, default=0.0, help="a number for a ridge penalty, or firth")
+
+    add = parser.add_argument_group("what the unlabeled rows tell (choose one)").add_argument
+    add(
+        "--learn",
+        action="append",
+        nargs="?",
+        metavar="COLUMN",
+        help="predict the outcome from it and the formula's terms; or several: a,b; or none",
+    )
+    add("--strata", action="append", metavar="COLUMN", help="match its shares; or several: a,b")
+    add("--predictions", metavar="COLUMN", help="another system's guess at every row's outcome")
+    add("--calibrate", action="append", metavar="COLUMN", help="match its mean; or several: a,b")
+
+    add = parser.add_argument_group("the target (by default, every row of FILE)").add_argument
+    add("--pool", metavar="FILE", help="a separate, fair sample of it")
+    add(
+        "--marginal",
+        type=_pairs_or_file,
+        metavar="SHARES",
+        help="a=0.3,b=0.7 by stratum, or a file",
+    )
+    add("--means", type=_pairs, metavar="MEANS", help="x=1.5,z=0 for the --calibrate columns")
+
+    add = parser.add_argument_group("the sampling").add_argument
+    add("--groups", metavar="COLUMN", help="rows that are not independent share a group")
+    add("--base-weights", metavar="COLUMN", help="1 / each row's chance of being labeled")
+    add("--chances", metavar="COLUMN", help="in place of that, the chance (default: label_chance)")
+    add("--min-count", type=int, metavar="N", help="merge strata due fewer labels (default: 5)")
+
+
+def add_file_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the file (each is detected if not given)").add_argument
+    add("--sep", type=_separator, metavar="CHAR", help="the separator, such as ';' or tab")
+    add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark: '.' or ','")
+    add("--encoding", metavar="NAME", help="such as cp1250 or shift-jis")
+    add("--header-row", type=int, metavar="N", help="the row of column names, counting from 1")
+    add("--sheet", metavar="NAME", help="the sheet of an xlsx workbook")
+
+
+def comma_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
+def _pairs(text: str) -> dict[str, float]:
+    pairs = [part.rpartition("=") for part in comma_list(text)]
+    with contextlib.suppress(ValueError):
+        found = {key.strip(): float(value) for key, _, value in pairs if key}
+        if len(found) == len(pairs):
+            return found
+    raise argparse.ArgumentTypeError(f"expected each name once, as in a=0.3,b=0.7, not {text!r}")
+
+
+def _pairs_or_file(text: str) -> dict[str, float] | str:
+    return _pairs(text) if "=" in text and not os.path.exists(text) else text
+
+
+def _penalty(text: str) -> float | str:
+    with contextlib.suppress(ValueError):
+        return text if text == "firth" else float(text)
+    raise argparse.ArgumentTypeError(f"expected a number or the word firth, not {text!r}")
+
+
+def fraction(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, like 0.95, not {text!r}")
+
+
+def _separator(text: str) -> str:
+    from jaxstrat.frames._delimited import is_separator
+
+    if not is_separator(sep := {"tab": "\t", "\\t": "\t"}.get(text, text)):
+        raise argparse.ArgumentTypeError(f"expected one character or the word tab, not {text!r}")
+    return sep
