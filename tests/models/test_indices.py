@@ -104,7 +104,7 @@ def indices_of(log_prob):
             else loss.values(theta, block)
         )
         found = ours, loss.scores(theta, block), times
-        return (*found, *loss.derivatives(theta, block, MASS, None)), plain
+        return (*found, *loss.derivatives(theta, block, MASS)), plain
 
     for found, plain in zip(*both(THETA, BLOCK), strict=True):
         assert np.isfinite(plain).all()
