@@ -22,6 +22,7 @@ from jaxstrat.simulation._simulate import Simulation, simulate
 from jaxstrat.simulation._study import Study, study
 from jaxstrat.solvers._lbfgs import LBFGS
 from jaxstrat.solvers._newton import Newton
+from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._clusters import Clusters, cluster_stratify
 from jaxstrat.weighting._importance import importance_weights
@@ -38,6 +39,7 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "LBFGS",
+    "Balance",
     "Clusters",
     "Equations",
     "Estimate",

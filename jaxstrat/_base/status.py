@@ -45,6 +45,8 @@ class Flag(enum.IntFlag):
     CROSSED_GROUPS = 32768
     COUPLED_ROWS = 65536
     TIED_LABELS = 131072
+    UNBALANCED = 262144
+    LONE_UNIT = 524288
 
 
 def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:

@@ -4,16 +4,18 @@ from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxstrat._base.arrays import PyTree, is_traced, tracing
+from jaxstrat._base.arrays import Array, PyTree, is_traced, tracing
 from jaxstrat._base.errors import InputError
+from jaxstrat._fitting.rows import Sampled, read_rows
 from jaxstrat._fitting.steps import Arrays, Settings
-from jaxstrat._input.checks import Check, RowName, bad_weights, run_checks, same_length
+from jaxstrat._input.checks import Check, RowName, bad_weights, plain_row, run_checks, same_length
 from jaxstrat._input.containers import as_vector, column_names
-from jaxstrat._input.groups import read_groups
 from jaxstrat._input.padding import Padding
 from jaxstrat._input.sharding import shard_rows
+from jaxstrat._input.survey import SurveyArguments
 from jaxstrat._results.record import Description
 from jaxstrat.inference._covariances import read_covariance
 from jaxstrat.inference._protocol import Covariance
@@ -31,12 +33,9 @@ from jaxstrat.models._arguments import (
 )
 from jaxstrat.models._model import Model, Structure, as_pytree
 from jaxstrat.solvers._protocol import Solver
+from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import (
-    count_rows,
-    field_checks,
     pad_fields,
-    read_fields,
-    without_weightless,
 )
 from jaxstrat.weighting._protocol import Examples, Weighting
 
@@ -55,7 +54,16 @@ class Options(NamedTuple):
     init: PyTree
     solver: Solver
     names: Sequence[str] | None
+    design: SurveyArguments
     solve: bool = True
+
+
+class Caller(NamedTuple):
+    """What a caller that has a table knows beyond the arguments."""
+
+    row_name: RowName = plain_row
+    own_shares: Array | None = None  # each labeled row's weight in the pool, over the pool's total
+    covariates: Covariates | None = None  # in place of the weighting's own
 
 
 class Prepared(NamedTuple):
@@ -63,10 +71,12 @@ class Prepared(NamedTuple):
     settings: Settings
     description: Description
     rows: int
+    sampled: Sampled
+    covariates: Covariates | None
 
 
 def prepare(
-    model: Model, x: Any, y: Any, weighting: Weighting | None, options: Options, row_name: RowName
+    model: Model, x: Any, y: Any, weighting: Weighting | None, options: Options, caller: Caller
 ) -> Prepared:
     covariance = read_covariance(options.covariance)
     _check_options(options)
@@ -76,25 +86,21 @@ def prepare(
     same_length(n, "y", None if counts is None else len(counts), "counts")
     bad_counts = bad_weights(counts, "counts", None)
 
-    structure = model._structure
+    structure, row_name = model._structure, caller.row_name
     checks: list[Iterable[Check]] = [example_checks(model, x, y), repeat_checks(structure, counts)]
-    bare, pool_rows, counted = None, None, None if counts is None else counts > 0
-    if weighting is not None:
-        weighting = read_fields(weighting)
-        same_length(n, "y", *count_rows(weighting, labeled=True))
-        checks.append(field_checks(weighting, counted))
-        pool_rows = count_rows(weighting, labeled=False)[0]
-        counts = without_weightless(weighting, counts)
-    active = None if counts is None else counts > 0
-    groups = read_groups(options.groups, options.pool_groups, n, pool_rows)
     throw = options.throw and not tracing()
     bad = run_checks(bad_counts, None, throw=throw, row_name=row_name)
-    bad |= run_checks(chain(*checks, groups.checks), active, throw=throw, row_name=row_name)
+    sampled = read_rows(n, weighting, counts, (options.groups, options.pool_groups), options.design)
+    weighting, counts, pool_rows, groups, survey, more_checks = sampled
+    active = None if counts is None else counts > 0
+    all_checks = chain(*checks, *more_checks, groups.checks)
+    bad |= run_checks(all_checks, active, throw=throw, row_name=row_name)
+    bare = covariates = None
     if weighting is not None:
-        pool_groups = None if groups.pool is None else groups.pool[:pool_rows]
-        given = Examples(model, x, y, columns, counts, groups.labeled, pool_groups, bad)
+        given = Examples(model, x, y, columns, counts, groups.labeled, groups.pool, bad)
         bare, own_checks = weighting.prepare(given)
         bad |= run_checks(own_checks, active, throw=throw, row_name=row_name)
+        covariates = caller.covariates or weighting._covariates(given)
 
     if active is not None and not is_traced(active) and active.all():
         active = None
@@ -115,6 +121,12 @@ def prepare(
     if structure.form == "joint" and not structure.smooth:
         padding = Padding(n, n, active)  # a user's loss may count the rows that it is given
     (x, y), shards = shard_rows(padding((x, y)))
+    pad_pool = Padding.of_pool(pool_rows) if pool_rows else lambda _: None
+    whole_pool = groups.pool is not None or (survey is not None and survey.pool_strata is not None)
+    if survey is not None:
+        # If the weighting has no pool, it is enough that the sample's rows have been counted.
+        pool_strata = jax.tree.map(pad_pool if pool_rows else lambda a: a[:0], survey.pool_strata)
+        survey = survey._replace(strata=padding(survey.strata), pool_strata=pool_strata)
     arrays = Arrays(
         log_prob=as_pytree(model.log_prob),
         start=start,
@@ -123,9 +135,11 @@ def prepare(
         count=padding.counts(counts),
         rows=np.int64(n),
         penalty=penalty,
-        weighting=None if bare is None else pad_fields(bare, padding, groups.pool is not None),
+        weighting=None if bare is None else pad_fields(bare, padding, whole_pool),
         groups=padding(groups.labeled),
-        pool_groups=groups.pool,
+        pool_groups=pad_pool(groups.pool),
+        survey=survey,
+        own_shares=padding(caller.own_shares),
         bad_input=bad,
         crossed_groups=groups.crossed and covariance is not None,
     )
@@ -140,11 +154,12 @@ def prepare(
         shards,
         groups.size,
         groups.pool_size,
+        sampled.pool_weights is not None,
     )
     kind = None if weighting is None else weighting.name
     names = read_names(options.names, p) or (columns if structure.by_column else None)
     description = Description(names, kind, None if covariance is None else covariance.name)
-    return Prepared(arrays, settings, description, n)
+    return Prepared(arrays, settings, description, n, sampled, covariates)
 
 
 def _check_options(options: Options) -> None:

@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.arrays import PyTree, float64, returned, tracing
 from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.status import Flag, Status
-from jaxstrat._fitting.arguments import Options, Prepared, prepare
+from jaxstrat._fitting.arguments import Caller, Options, Prepared, prepare
 from jaxstrat._fitting.compiling import run
 from jaxstrat._fitting.failures import explain
-from jaxstrat._input.checks import RowName, plain_row
+from jaxstrat._input.survey import SurveyArguments
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.notes import caveats
 from jaxstrat.inference._protocol import Covariance
@@ -41,6 +42,9 @@ def fit(
     init: PyTree = None,
     solver: Solver = _NEWTON,
     names: Sequence[str] | None = None,
+    design_strata: Any = None,
+    pool_design_strata: Any = None,
+    population_size: ArrayLike | None = None,
 ) -> Fit:
     """Minimize Σ wᵢℓᵢ + λ‖θ‖²/2 over the labeled rows, and give the estimate's covariance.
 
@@ -61,11 +65,15 @@ def fit(
         init: Parameters to start from, in place of the model's.
         solver: `js.Newton()`, `js.LBFGS()` or your own.
         names: A name for each entry of `coef`, for the summary and for messages.
+        design_strata: The strata in which a survey drew its units, which are the `groups` or else
+            the rows. Groups are taken to be nested in them.
+        pool_design_strata: The same variable for the pool, if the survey drew that, and the labeled
+            rows were picked from it.
+        population_size: The number of units in the population, if the intervals are to be for
+            that finite one. With `design_strata`, it is the size of each row's stratum, for the
+            pool's rows if they have strata. It then gives the sampling weights, if there are none.
     """
-    options = Options(
-        penalty, covariance, counts, groups, pool_groups, influence, throw, init, solver, names
-    )
-    return _run(model, x, y, weighting, options)
+    return _run(model, x, y, weighting, _options(locals()), Caller())
 
 
 def fit_at(
@@ -83,53 +91,67 @@ def fit_at(
     influence: bool = False,
     throw: bool = True,
     names: Sequence[str] | None = None,
+    design_strata: Any = None,
+    pool_design_strata: Any = None,
+    population_size: ArrayLike | None = None,
 ) -> Fit:
     """J, H, I and the covariance at given `params`, with no solve. The rest is as in `fit`."""
     if params is None:
         raise InputError("`params` is None. Give the parameters to evaluate at, or call js.fit.")
-    options = Options(
-        penalty, covariance, counts, groups, pool_groups, influence, throw, params, _NEWTON, names
-    )
-    return _run(model, x, y, weighting, options._replace(solve=False))
+    options = _options(locals() | {"init": params, "solver": _NEWTON})
+    return _run(model, x, y, weighting, options._replace(solve=False), Caller())
 
 
-def fit_named_rows(
-    row_name: RowName, model: Model, x: Any, y: Any, weighting: Weighting | None, **options: Any
+def fit_for(
+    caller: Caller, model: Model, x: Any, y: Any, weighting: Weighting | None, **options: Any
 ) -> Fit:
-    """`fit`, for a caller whose rows go by other names than their positions."""
-    return _run(model, x, y, weighting, Options(**(fit.__kwdefaults__ or {}) | options), row_name)
+    """`fit`, for a caller that knows more of its rows."""
+    return _run(model, x, y, weighting, _options((fit.__kwdefaults__ or {}) | options), caller)
+
+
+def _options(given: dict[str, Any]) -> Options:
+    design = SurveyArguments(*(given[name] for name in SurveyArguments._fields))
+    return Options(**{key: given[key] for key in Options._fields if key in given}, design=design)
 
 
 def _run(
-    model: Model,
-    x: Any,
-    y: Any,
-    weighting: Weighting | None,
-    options: Options,
-    row_name: RowName = plain_row,
+    model: Model, x: Any, y: Any, weighting: Weighting | None, options: Options, caller: Caller
 ) -> Fit:
     with float64():
-        prepared = prepare(model, x, y, weighting, options, row_name)
+        prepared = prepare(model, x, y, weighting, options, caller)
         result, evidence = run(prepared.arrays, prepared.settings)
-        result = _unpadded(returned(result), prepared, weighting)
+        result = _with_balance(_unpadded(returned(result), prepared), prepared)
         if tracing():
             return result
         result = replace(result, status=Status(int(result.status)), flags=Flag(int(result.flags)))
         if not result.ok and options.throw:
-            raise explain(result, returned(evidence), prepared, weighting, row_name)
+            weighting = prepared.sampled.weighting
+            raise explain(result, returned(evidence), prepared, weighting, caller.row_name)
     if result.ok:
-        for message in caveats(result, row_name):
+        for message in caveats(result, caller.row_name):
             warn(message)
     return result
 
 
-def _unpadded(result: Fit, prepared: Prepared, weighting: Weighting | None) -> Fit:
+def _unpadded(result: Fit, prepared: Prepared) -> Fit:
     """The result for the user's own rows, under their names."""
     weights, influence = jax.tree.map(
         lambda a: a[: prepared.rows], (result.weights, result.influence)
     )
-    report = result.report
+    report, weighting = result.report, prepared.sampled.weighting
     if report is not None and weighting is not None:
         report = weighting.finish_report(report)
-    result = replace(result, _description=prepared.description)
-    return replace(result, weights=weights, influence=influence, report=report)
+    named = {"_description": prepared.description, "_design": returned(prepared.sampled.facts())}
+    return replace(result, weights=weights, influence=influence, report=report, **named)
+
+
+def _with_balance(result: Fit, prepared: Prepared) -> Fit:
+    """In an ordinary call NumPy does this, so that it adds nothing to compile."""
+    if prepared.covariates is None or not prepared.covariates.names:
+        return result
+    with np.errstate(all="ignore"):  # a failed fit may have NaN anywhere
+        balance = returned(prepared.sampled.balance(prepared.covariates, result.weights))
+    balance = jax.lax.stop_gradient(balance) if tracing() else balance
+    unfair = result.ok & (abs(balance.z) > balance.limit).any()
+    flags = result.flags | unfair.astype(np.int32) * int(Flag.UNBALANCED)
+    return replace(result, balance=balance, flags=flags)

@@ -77,7 +77,7 @@ def sample_weights(weighting: Weighting) -> Array:
         bare, checks = weighting.prepare(None)
         bad = run_checks(chain(field_checks(weighting, None), checks), None, throw=not tracing())
         padding = Padding.of(n, 1)
-        padded = pad_fields(bare, padding, grouped_pool=False)
+        padded = pad_fields(bare, padding, whole_pool=False)
         weighed = returned(_weights(padded, padding.counts(), bad, differentiable=tracing()))
     if not tracing():
         if weighed.missed.any():

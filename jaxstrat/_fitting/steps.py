@@ -16,11 +16,12 @@ from jaxstrat._base.status import Flag, Status, first_failure, when
 from jaxstrat._estimators.choose import ESTIMATORS, make_loss
 from jaxstrat._estimators.closures import summed_lengths
 from jaxstrat._estimators.firth import Firth
+from jaxstrat._input.survey import Survey
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.record import Diagnostics
 from jaxstrat.inference._assessment import Assessment, assess
 from jaxstrat.inference._penalty import held_by_penalty
-from jaxstrat.inference._pool import pool_effects
+from jaxstrat.inference._pool import PoolShares, pool_effects
 from jaxstrat.inference._protocol import Covariance, Groups
 from jaxstrat.inference._sandwich import Sandwich, make_sandwich
 from jaxstrat.models._model import Structure
@@ -50,6 +51,8 @@ class Arrays(NamedTuple):
     weighting: Padded | None
     groups: Array | None
     pool_groups: Array | None
+    survey: Survey | None
+    own_shares: Array | None  # the labeled rows' in the pool, if the caller knows them
     bad_input: Array
     crossed_groups: Array
 
@@ -67,6 +70,7 @@ class Settings(NamedTuple):
     shards: int
     num_groups: int
     num_pool_groups: int
+    weighted_pool: bool
 
 
 class Evidence(NamedTuple):
@@ -109,7 +113,8 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         guess = weighed.guess or mean_guess(weights * arrays.count)
         sandwich = make_sandwich(solution.theta, local, weights, arrays.count, guess, N)
         groups = _groups(sandwich, arrays, settings)
-        assessed = assess(sandwich, settings.covariance, groups, pool_count)
+        pool = PoolShares(pool_count, settings.weighted_pool, arrays.pool_groups, arrays.own_shares)
+        assessed = assess(sandwich, settings.covariance, groups, pool, arrays.survey)
         fit = _with_covariance(fit, sandwich, assessed, arrays, settings)
         solution = solution._replace(derivatives=sandwich.derivatives)
 

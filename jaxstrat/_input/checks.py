@@ -112,6 +112,11 @@ def exactly_one(**given: Any) -> None:
         )
 
 
+def needs_pool(pool_weights: Any, pool: Any) -> None:
+    if pool_weights is not None and pool is None:
+        raise InputError("`pool_weights` has no meaning without `pool`. Add that, or drop it.")
+
+
 def same_form(tree: PyTree, name: str, like: PyTree, like_name: str) -> None:
     forms = [jax.tree.map(lambda a: str(a.shape[1:]), t) for t in (tree, like)]
     if forms[0] != forms[1]:

@@ -9,57 +9,60 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._input.categories import Categories, categorize, numbering
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_array, column_names, columns_like, one_per_row
-from jaxstrat._input.padding import Padding, bucket
+from jaxstrat._input.padding import bucket
 
 
 class Grouping(NamedTuple):
-    """The labeled rows' groups lie below `size`, and the pool's, padded, below `pool_size`."""
+    """The labeled rows' groups lie below `size`, and the pool's below `pool_size`."""
 
-    labeled: Array | None = None
+    labeled: Array = None
     size: int = 0
-    pool: Array | None = None
+    pool: Array = None
     pool_size: int = 0
     checks: tuple[Check, ...] = ()
     crossed: bool = False  # whether several columns made groups that split one column's own
 
 
 def read_groups(groups: Any, pool_groups: Any, n: int, pool_rows: int | None) -> Grouping:
-    if pool_groups is not None and pool_rows is None:
-        raise InputError("`pool_groups` was given, but the weighting has no pool.")
     if pool_groups is not None and groups is None:
         raise InputError(
             "`pool_groups` needs `groups` too: the same variable, for the labeled rows."
         )
     if groups is None:
         return Grouping()
-    grouping = (_traced if is_traced((groups, pool_groups)) else _concrete)(groups, pool_groups)
-    same_length(n, "y", len(grouping.labeled), "groups")  # type: ignore[arg-type]
-    if grouping.pool is None or pool_rows is None:
-        return grouping
-    same_length(pool_rows, "pool", len(grouping.pool), "pool_groups")
-    return grouping._replace(pool=Padding.of_pool(pool_rows)(grouping.pool))
+    grouping = number_groups(groups, pool_groups)
+    same_length(n, "y", len(grouping.labeled), "groups")
+    if grouping.pool is not None and pool_rows is not None:
+        same_length(pool_rows, "pool", len(grouping.pool), "pool_groups")
+    return grouping
 
 
-def _concrete(groups: Any, pool_groups: Any) -> Grouping:
-    def missing(categories: Categories, name: str) -> Check:
+def number_groups(groups: Any, pool_groups: Any, name: str = "groups") -> Grouping:
+    """For any pair of arguments `name` and `pool_name`."""
+    return (_traced if is_traced((groups, pool_groups)) else _concrete)(groups, pool_groups, name)
+
+
+def _concrete(groups: Any, pool_groups: Any, name: str) -> Grouping:
+    def missing(categories: Categories, own: str) -> Check:
+        thing = "group" if name == "groups" else "stratum"
         return Check(
             categories.missing,
-            lambda _, row: f"`{name}` is missing (NaN) in {row}. Give every row a group.",
-            labeled=name == "groups",
+            lambda _, row: f"`{own}` is missing (NaN) in {row}. Give every row a {thing}.",
+            labeled=own == name,
         )
 
     def rounded(size: int) -> int:
         return size if tracing() else bucket(size, width=32, least=32)
 
-    codes, labels = labeled = categorize(groups, "groups")
-    checks = (missing(labeled, "groups"),)
+    codes, labels = labeled = categorize(groups, name)
+    checks, other = (missing(labeled, name),), f"pool_{name}"
     if pool_groups is None:
         return Grouping(codes, rounded(len(labels)), checks=checks, crossed=_crossed(labels))
-    pool = categorize(columns_like(pool_groups, column_names(groups), "pool_groups"), "pool_groups")
+    pool = categorize(columns_like(pool_groups, column_names(groups), other), other)
     if _is_text(labels) != _is_text(pool.labels) and labels and pool.labels:
         raise InputError(
-            f"`groups` holds {labels[0]!r} and `pool_groups` holds {pool.labels[0]!r}. They must "
-            "be the same variable, coded in the same way, so that a shared group is seen as one."
+            f"`{name}` holds {labels[0]!r} and `{other}` holds {pool.labels[0]!r}. They must "
+            "be the same variable, coded in the same way, so that a shared value is seen as one."
         )
     index = numbering(labels + pool.labels) | numbering(labels)
     return Grouping(
@@ -67,7 +70,7 @@ def _concrete(groups: Any, pool_groups: Any) -> Grouping:
         rounded(len(labels)),
         pool.recoded(index),
         rounded(len(labels) + len(pool.labels)),
-        (*checks, missing(pool, "pool_groups")),
+        (*checks, missing(pool, other)),
         _crossed(labels),
     )
 
@@ -81,17 +84,18 @@ def _is_text(labels: list[Any]) -> bool:
     return any(isinstance(label, str) for label in labels)
 
 
-def _traced(groups: Any, pool_groups: Any) -> Grouping:
+def _traced(groups: Any, pool_groups: Any, name: str) -> Grouping:
     """A group's number is where it first comes in sorted order, so there can be one per row."""
-    labeled = jnp.asarray(one_per_row(as_array(groups, "groups"), "groups"))
+    labeled = jnp.asarray(one_per_row(as_array(groups, name), name))
     in_order, n = jnp.sort(labeled), len(labeled)
-    codes, checks = jnp.searchsorted(in_order, labeled), tuple(nonfinite(labeled, "groups"))
+    codes, checks = jnp.searchsorted(in_order, labeled), tuple(nonfinite(labeled, name))
     if pool_groups is None:
         return Grouping(codes, n, checks=checks)
-    pool = jnp.asarray(one_per_row(as_array(pool_groups, "pool_groups"), "pool_groups"))
+    other = f"pool_{name}"
+    pool = jnp.asarray(one_per_row(as_array(pool_groups, other), other))
     shared = jnp.minimum(jnp.searchsorted(in_order, pool), n - 1)
     own = n + jnp.searchsorted(jnp.sort(pool), pool)
-    checks += tuple(nonfinite(pool, "pool_groups", labeled=False))
+    checks += tuple(nonfinite(pool, other, labeled=False))
     return Grouping(
         codes, n, jnp.where(in_order[shared] == pool, shared, own), n + len(pool), checks
     )

@@ -32,7 +32,8 @@ class Fit(FitRecord):
         loss: Σ wℓ, without the penalty.
         influence: With `influence=True`, each row's effect on `coef`, of shape (n, p).
         n: The number of labels.
-        dof: With groups, their number less one.
+        dof: With groups, their number less one, or less that of the design strata.
+        balance: With a pool, how far the labeled rows are from a fair sample of it: a `Balance`.
         report: What the weighting tells of its work, if anything.
         strata: With strata, that report: their shares and labels, and which were merged.
         status: How the fit ended, a `Status`.

@@ -45,6 +45,14 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
     """One message for each flag."""
     flags, diagnostics = int(fit.flags), fit._diagnostics
     yield from weighting_caveats(flags, fit.report, diagnostics.pool_size, fit.n)
+    if flags & Flag.UNBALANCED and fit.balance is not None:
+        yield from fit.balance.caveats()
+    if flags & Flag.LONE_UNIT:
+        yield (
+            f"Some design stratum has only one {'row' if fit.dof is None else 'group'}, which "
+            "shows no variance. It was measured from the mean of all the strata, so the intervals "
+            "may be too wide. Merge it with a stratum that is like it."
+        )
     if flags & Flag.UNGROUPED_POOL:
         yield (
             "The labeled rows have `groups`, but the pool's rows were taken as independent, which "
@@ -102,9 +110,10 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
             "share of labels up to each value instead, or use js.models.ordinal."
         )
     if flags & Flag.FEW_GROUPS:
+        strata = " in their design strata" * int(fit._design is not None and fit._design.strata > 1)
         yield (
-            f"There are only {int(fit.dof) + 1} groups, for {len(fit.coef)} parameters. With so "
-            "few groups the intervals are unreliable."
+            f"There are only {fit._num_groups} groups{strata}, for {len(fit.coef)} parameters. "
+            "With so few groups the intervals are unreliable."
         )
     if flags & Flag.FEW_LABELS:
         yield (

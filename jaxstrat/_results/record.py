@@ -17,6 +17,7 @@ from jaxstrat.inference._p_values import coefficient_p_values
 from jaxstrat.inference._simultaneous import simultaneous_quantile
 from jaxstrat.inference._wald import WaldTest, wald_test
 from jaxstrat.models._arguments import parameter_names
+from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._protocol import Report
 from jaxstrat.weighting._strata_report import StrataReport
 
@@ -30,6 +31,14 @@ class Diagnostics(NamedTuple):
     lever_row: Array | None = None  # the row of most leverage
     distance: Array | None = None  # from the optimum, in standard errors
     held: Array | None = None  # the coefficients that only a tiny penalty keeps finite
+
+
+class DesignFacts(NamedTuple):
+    """Of a survey's design, for the summary. Units are groups, or else rows."""
+
+    strata: Array
+    labeled_units: Array
+    population: Array  # of units; not finite if it wasn't given
 
 
 class Description(NamedTuple):
@@ -64,6 +73,8 @@ class FitRecord:
     dof: Array = None
     _guard: Guard | None = None
     _description: Description = field(default=Description(), metadata={"static": True})
+    balance: Balance | None = None
+    _design: DesignFacts | None = None
 
     @property
     def ok(self) -> Array:
@@ -80,6 +91,10 @@ class FitRecord:
     @property
     def strata(self) -> StrataReport | None:
         return self.report if isinstance(self.report, StrataReport) else None
+
+    @property
+    def _num_groups(self) -> int:
+        return int(self.dof) + 1 if self._design is None else int(self._design.labeled_units)
 
     @property
     def se(self) -> Array:

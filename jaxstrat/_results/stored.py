@@ -12,9 +12,10 @@ import numpy as np
 from jaxstrat._base.arrays import Array, PyTree, is_traced
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, Status
-from jaxstrat._results.record import Description, Diagnostics, FitRecord
+from jaxstrat._results.record import Description, DesignFacts, Diagnostics, FitRecord
 from jaxstrat.inference._guard import Guard
 from jaxstrat.models._arguments import parameter_names
+from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._fields import static
 from jaxstrat.weighting._protocol import Report
 from jaxstrat.weighting._strata_report import StrataReport
@@ -25,6 +26,7 @@ _FLOATS = ("coef", "J", "H", "I", "cov", "gain", "support", "weights", "influenc
 _WORDS = ("heading", "remarks", "caveats")
 _INTEGERS = ("status", "flags", "steps", "dof")
 _STRATA = {"share": float, "count": float, "merged": bool, "suspect": bool}
+_BALANCE = {"difference": float, "z": float}
 _DIAGNOSTICS = {
     "penalized": bool,
     "pool_size": float,
@@ -72,6 +74,10 @@ def store(fit: FitRecord) -> dict[str, Any]:
         "guard": fit._guard and _plain_guard(fit._guard),
         "strata": None,
     }
+    if (balance := fit.balance) is not None:
+        stored["balance"] = {"names": list(balance.names)} | _plain_fields(balance, _BALANCE)
+    if fit._design is not None:
+        stored["design"] = _plain_fields(fit._design, DesignFacts._fields)
     if fit.strata is not None:
         stored["strata"] = {"labels": list(fit.strata.labels)} | _plain_fields(fit.strata, _STRATA)
     elif (report := jax.tree.map(np.asarray, fit.report)) is not None:
@@ -122,6 +128,10 @@ def _version_1(stored: dict[str, Any]) -> FitRecord:
     elif other := stored.get("report"):
         values = {name: np.array(value, float) for name, value in other["values"].items()}
         report = _StoredReport(values, tuple(tuple(other[part]) for part in _WORDS))
+    if balance := stored.get("balance"):
+        members["balance"] = Balance(**_arrays(balance, _BALANCE), names=tuple(balance["names"]))
+    if design := stored.get("design"):
+        members["_design"] = DesignFacts(*(np.array(design[k], float) for k in DesignFacts._fields))
     return FitRecord(
         params=_from_layout(stored["layout"], members["coef"], count()),
         report=report,

@@ -28,7 +28,10 @@ def _heading(fit: FitRecord) -> str:
     if fit._diagnostics.pool_size is not None:
         facts.append(f"a pool of {fit._diagnostics.pool_size:,.0f}")
     if fit.dof is not None:
-        facts.append(f"{int(fit.dof) + 1:,} groups")
+        facts.append(f"{fit._num_groups:,} groups")
+    if (design := fit._design) is not None:
+        facts += [f"{design.strata:,.0f} design strata"] * int(design.strata > 1)
+        facts += [f"a population of {design.population:,.0f}"] * int(np.isfinite(design.population))
     return ", ".join([*facts, f"{fit._description.covariance or 'no'} covariance"])
 
 

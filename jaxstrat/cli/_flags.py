@@ -33,7 +33,11 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
         help="predict the outcome from it and the formula's terms; or several: a,b; or none",
     )
     add("--strata", action="append", metavar="COLUMN", help="match its shares; or several: a,b")
-    add("--predictions", metavar="COLUMN", help="another system's guess at every row's outcome")
+    add(
+        "--predictions",
+        metavar="COLUMN",
+        help="a guess at every row's outcome; or at the --dear columns: a=guess_a,b=guess_b",
+    )
     add("--calibrate", action="append", metavar="COLUMN", help="match its mean; or several: a,b")
 
     add = parser.add_argument_group("the target (by default, every row of FILE)").add_argument
@@ -50,6 +54,10 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add("--groups", metavar="COLUMN", help="rows that are not independent share a group")
     add("--base-weights", metavar="COLUMN", help="1 / each row's chance of being labeled")
     add("--chances", metavar="COLUMN", help="in place of that, the chance (default: label_chance)")
+    add("--dear", action="append", metavar="COLUMN", help="labeled rows have it; or several: a,b")
+    add("--pool-weights", metavar="COLUMN", help="a survey's weights, for all the rows")
+    add("--design-strata", metavar="COLUMN", help="the strata in which the survey was drawn")
+    add("--population-size", metavar="SIZE", help="rows or groups; a number or a column")
     add("--min-count", type=int, metavar="N", help="merge strata due fewer labels (default: 5)")
 
 

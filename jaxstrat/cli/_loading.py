@@ -1,5 +1,6 @@
 """From the flags that the subcommands share to the arguments of `fit_formula`."""
 
+import contextlib
 import os
 import runpy
 import sys
@@ -21,9 +22,16 @@ def load_arguments(options: dict[str, Any]) -> None:
     options["data"] = read_file(options.pop("file"), **layout)
     options["model"] = _model(options["model"])
     learning = options["learn"] is not None
-    for name in "strata", "calibrate", "learn":
+    for name in "strata", "calibrate", "learn", "dear":
         options[name] = column_list(options[name], options["data"].names)
     options["learn"] = options["learn"] or learning
+    names, guesses, size = options["data"].names, options["predictions"], options["population_size"]
+    if guesses is not None and "=" in guesses and guesses not in names:
+        pairs = (part.partition("=") for part in comma_list(guesses))
+        options["predictions"] = {dear.strip(): guess.strip() for dear, _, guess in pairs}
+    if size is not None and size not in names:
+        with contextlib.suppress(ValueError):
+            options["population_size"] = float(size)
     for name in "pool", "marginal":
         if isinstance(options[name], str):
             # Where the table lies differs from file to file; how they were saved seldom does.

@@ -1,6 +1,6 @@
 """Average predictions and average marginal effects, over the target or within its subgroups."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -26,9 +26,10 @@ from jaxstrat.frames._messages import quote
 from jaxstrat.frames._models import Family, Predictor
 from jaxstrat.frames._scenarios import Scenario, find_variable, read_at
 from jaxstrat.frames._subgroups import Rows, Subgroups
-from jaxstrat.frames._target import Target, indicators, row_effects
+from jaxstrat.frames._survey import indicators
+from jaxstrat.frames._target import Target, row_effects, with_noise
 from jaxstrat.frames._text import label
-from jaxstrat.inference._delta import Estimate, from_tangent
+from jaxstrat.inference._delta import from_tangent
 
 # Rows are taken in blocks of one size, so that one program serves any number of them. A block's
 # derivatives have at most this many numbers for each class.
@@ -138,9 +139,9 @@ class Averages:
             members = indicators(subgroups.codes(target.labeled), len(shares))
             labeled = [self._of_rows(quantity, target.labeled, members)[0] for quantity in wanted]
             labeled_z = _deviations(labeled, means, members, shares)
-        t = row_effects(fit, target.sampling, self.coding, self.family) @ jacobian.T
+        t = row_effects(fit, target, self.coding, self.family) @ jacobian.T
         noise = target.noise(fit, z, labeled_z, t)
-        estimate = _with_noise(estimate, noise.own, noise.shared)
+        estimate = with_noise(estimate, noise.own, noise.shared)
         return Answers(keys, estimate, gain(alone + noise.alone, estimate))
 
     def _of_rows(
@@ -184,13 +185,6 @@ def _of_block(
 
     derivative = jax.vmap(jax.jacrev(of_row, has_aux=True), (None, 0, 0))
     return derivative(flatten(params), x, slope)[::-1]
-
-
-def _with_noise(estimate: Estimate, own: np.ndarray, shared: np.ndarray) -> Estimate:
-    """The two parts are estimated from different rows, so their correlation is held to ±1."""
-    most, found = np.nan_to_num(estimate.se) * np.sqrt(np.diagonal(own)), abs(np.diagonal(shared))
-    shared = shared * np.divide(most, found, out=np.ones_like(most), where=found > most)
-    return replace(estimate, _added=own + shared + shared.T)
 
 
 def _deviations(

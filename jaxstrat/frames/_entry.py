@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat.frames import _formula, _weighting
+from jaxstrat.frames._balance import covariates, point_out_design_weights
 from jaxstrat.frames._coding import Coding
+from jaxstrat.frames._dear import Dear, columns_of
 from jaxstrat.frames._files import load
 from jaxstrat.frames._formula_fit import FormulaFit
 from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
@@ -16,6 +18,8 @@ from jaxstrat.frames._models import Family, outcome_kind
 from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._outcome import Outcome, read_outcome
 from jaxstrat.frames._sampling import Sampling
+from jaxstrat.frames._survey import Design, DesignColumns
+from jaxstrat.frames._table import Table
 from jaxstrat.frames._totals import check_for_totals
 from jaxstrat.models._model import Model
 
@@ -26,7 +30,7 @@ def fit_formula(
     model: str | Model = "logistic",
     *,
     strata: str | Sequence[str] | None = None,
-    predictions: str | None = None,
+    predictions: str | Mapping[str, str] | None = None,
     calibrate: str | Sequence[str] | None = None,
     learn: bool | str | Sequence[str] | None = None,
     pool: Any = None,
@@ -35,6 +39,10 @@ def fit_formula(
     groups: str | None = None,
     base_weights: str | None = None,
     chances: str | None = None,
+    pool_weights: str | None = None,
+    design_strata: str | None = None,
+    population_size: str | float | None = None,
+    dear: str | Sequence[str] | None = None,
     event: Any = None,
     levels: Sequence[Any] | None = None,
     tau: float | None = None,
@@ -53,7 +61,8 @@ def fit_formula(
             "mean", "softmax", "ordinal", or a `Model`, whose `x` is one row of the formula's
             columns. "cox" takes the outcome `Surv(time, event)`.
         strata: One column or several, to post-stratify on.
-        predictions: In place of `strata`, a column of another system's guesses at the outcome.
+        predictions: In place of `strata`, a column of another system's guesses at the outcome,
+            or a mapping from each `dear` column to the column of its guesses.
         calibrate: In place of either, one column or several whose means the weights must match.
         learn: In place of those, columns to predict the outcome from, besides the formula's own.
             They may hold text and empty cells. True uses the formula's alone.
@@ -65,6 +74,13 @@ def fit_formula(
         base_weights: A column with the inverse of each labeled row's chance of being labeled.
         chances: In place of `base_weights`, a column with that chance itself. By default it is
             "label_chance", which a plan writes, if the table has such a column.
+        pool_weights: A column of sampling weights, if the table or the pool is a weighted sample.
+            A labeled row's weight is this times its base weight.
+        design_strata: A column with the strata in which a survey drew its rows, or its `groups`.
+        population_size: The number of those in the population, if the intervals are to be for that
+            finite one. With `design_strata`, a column with that number for each row's stratum.
+        dear: The columns that only labeled rows have. A row is labeled when all of them are
+            filled. By default it is the outcome.
         event: Which of an outcome's two values counts as 1. By default, yes or true.
         levels: The outcome's classes in order, for "softmax", "ordinal" or a `Model`.
         tau: For "quantile", which one. By default it is 0.5, the median.
@@ -89,35 +105,44 @@ def fit_formula(
         if given.origin == "frame":  # a file is checked as it is read
             check_for_totals(given)
 
-    if chances is None and base_weights is None and table.matches(_weighting.CHANCE):
-        chances = _weighting.CHANCE
-    single = filter(None, [predictions, groups, base_weights, chances])
-    reserved = [*strata, *calibrate, *features, *single]
-    left, terms = _formula.parse(formula, table, reserved, notes)
+    costly = Dear.read(table, column_names(dear, "dear"), predictions)
+    sampled = groups, base_weights, chances, pool_weights, design_strata, population_size
+    columns = DesignColumns(*sampled).with_default(table)
+    cheap = [*strata, *calibrate, *features, *costly.guess_columns, *columns.names]
+    left, terms = _formula.parse(formula, table, _reserved(formula, table, cheap, costly), notes)
+    costly.check(table, left, terms, cheap, bool(learn))
     outcome = read_outcome(left, table, kind, event, levels, notes)
-    source = _weighting.LabeledTable(table, outcome.labeled, pool, notes)
+    source = _weighting.LabeledTable(table, costly.labeled(table, outcome, notes), pool, notes)
     coding = Coding.learn(terms, table, source.labeled, notes)
     family = Family.of(model, coding.names, outcome.classes, tau)
     family = family.with_offset() if coding.offsets else family
     x = family.features(coding.matrix(table, source.labeled))
     coding.report_new_levels(table if pool is None else pool, notes)
 
+    design = Design.read(source, columns)
+    known = [*costly.guess_columns, *strata, *calibrate, *coding.uses, *features]
+    known += columns_of(table, list(left)) if costly.columns else []
+    known += filter(None, [design_strata])
+    known = [name for name in known if name not in costly.columns]
+    if base_weights is not None:
+        point_out_design_weights(source, design, base_weights, [*strata, *calibrate])
     sampling = Sampling(
         source=source,
+        left=left,
         outcome=outcome,
+        dear=costly,
         strata=strata,
         calibrate=calibrate,
-        predictions=predictions,
         learn=features if learn else None,
         marginal=marginal,
         means=copy.copy(means),
         min_count=min_count,
-        base=_weighting.base_weights(source, base_weights, chances),
-        groups=None if groups is None else _weighting.groups(source, groups),
+        design=design,
+        covariates=covariates(source, known),
         covariance=covariance,
     )
     y, weighting = sampling.labels(family), sampling.weighting(family, coding.matrix)
-    options = family.options(x, y, penalty)
+    options = family.options(x, y, penalty) | {"influence": bool(costly.guesses)}
 
     notes.remarks += _remarks(source, outcome, family, weighted)
     if family.name == "quantile":
@@ -127,6 +152,16 @@ def fit_formula(
     fit = sampling.fit(family, x, y, weighting, **options)
     classes = None if outcome.classes is None else tuple(outcome.classes)
     return FormulaFit(fit, formula, classes, coding, family, told, sampling)
+
+
+def _reserved(formula: str, table: Table, cheap: list[str], dear: Dear) -> list[str]:
+    """The columns that are no part of the formula. An outcome that isn't dear may set weights."""
+    if not dear.columns:
+        return cheap
+    outcome = columns_of(table, list(_formula.parse(formula, table, [], Notes())[0]))
+    return [
+        name for name in cheap if all(table.names[i] not in outcome for i in table.matches(name))
+    ]
 
 
 def _remarks(

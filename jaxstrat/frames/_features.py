@@ -12,7 +12,7 @@ from jaxstrat.frames._messages import Notes, listing, point_out_twins, quote
 from jaxstrat.frames._table import Column
 from jaxstrat.frames._text import TRUTH
 from jaxstrat.frames._variables import disguised_numbers
-from jaxstrat.frames._weighting import LabeledTable
+from jaxstrat.frames._weighting import LabeledTable, Weights
 from jaxstrat.weighting._learned import learned
 from jaxstrat.weighting._protocol import Weighting
 
@@ -36,13 +36,13 @@ def by_learning(
     source: LabeledTable,
     names: Sequence[str],
     pool_x: np.ndarray | None,
-    base: np.ndarray | None,
+    weights: Weights,
 ) -> Weighting:
     """Learn from the formula's own columns and from those `names`."""
     pool, labeled = source.pool, source.labeled
     assert pool is not None
     columns = [(source.table.column(name), pool.column(name)) for name in names]
-    coded = [_code(own, labeled, theirs, base, source.notes) for own, theirs in columns]
+    coded = [_code(own, labeled, theirs, weights, source.notes) for own, theirs in columns]
     for name, features in zip(names, coded, strict=True):
         if not features.width:
             source.notes.caveats.append(
@@ -58,28 +58,28 @@ def by_learning(
             f"is {_MOST_NUMBERS:,} numbers. Name fewer text columns, or give a smaller `pool`."
         )
     if not width:
-        return learned(pool_x=pool_x, base_weights=base)
+        return learned(pool_x=pool_x, **weights.options)
     own, theirs = (
         np.hstack(
             [features.of(pair[side], rows) for features, pair in zip(coded, columns, strict=True)]
         )
         for side, rows in enumerate([labeled, np.ones(len(pool), bool)])
     )
-    return learned(own, pool=theirs, pool_x=pool_x, base_weights=base)
+    return learned(own, pool=theirs, pool_x=pool_x, **weights.options)
 
 
 def _code(
-    own: Column, labeled: np.ndarray, pool: Column, base: np.ndarray | None, notes: Notes
+    own: Column, labeled: np.ndarray, pool: Column, weights: Weights, notes: Notes
 ) -> _Features:
     """No label is used in choosing the features."""
     if _times(own) is not None or (
         not own.stored_as_categories and (_is_quantity(own) or own.words() <= set(TRUTH))
     ):
         values = _numbers(own)[labeled]
-        _refuse_unfair(own.name, np.isnan(values), np.isnan(_numbers(pool)), base)
+        _refuse_unfair(own.name, np.isnan(values), np.isnan(_numbers(pool)), weights)
         return _of_numbers(values)
     levels = own.categories()[labeled]
-    _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), base)
+    _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), weights)
     numberlike = disguised_numbers(own, levels)
     if 2 * len(numberlike) > len(levels.categories) and not own.looks_numeric():
         notes.caveats.append(
@@ -154,13 +154,15 @@ def _of_text(labeled: pd.Categorical) -> _Features:
     return _Features(len(terms), of)
 
 
-def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, base: np.ndarray | None) -> None:
+def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, weights: Weights) -> None:
     """A column that was filled in during the labeling would bias the fit."""
-    weights = np.ones(len(own)) if base is None or not base.any() else base
-    weights = weights / weights.sum()
-    share, target = weights @ own, pool.mean()
+    w, q = (
+        np.full(len(rows), 1 / len(rows)) if given is None else given / given.sum()
+        for rows, given in zip((own, pool), weights, strict=True)
+    )
+    share, target = w @ own, q @ pool
     middle = (share + target) / 2
-    variance = middle * (1 - middle) * (weights @ weights + 1 / len(pool))
+    variance = middle * (1 - middle) * (w @ w + q @ q)
     if (share - target) ** 2 > _UNFAIR**2 * variance:
         raise InputError(
             f"Column {quote(name)} is empty in {share:.0%} of the labeled rows, but in "

@@ -1,5 +1,7 @@
 """Which of `fit_formula`'s options go together."""
 
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 from jaxstrat._base.errors import InputError
@@ -39,9 +41,23 @@ def check_options(options: dict[str, Any]) -> None:
         raise InputError(
             f'`covariance` must be "jackknife" or "plugin", not {options["covariance"]!r}.'
         )
-    for name in "predictions", "groups", "base_weights", "chances":
-        if name in given and not isinstance(options[name], str):
+    _check_types(options, given)
+
+
+def _check_types(options: dict[str, Any], given: set[str]) -> None:
+    for name in given & {"groups", "base_weights", "chances", "pool_weights", "design_strata"}:
+        if not isinstance(options[name], str):
             raise InputError(f"`{name}` takes the name of one column, as text, and not its values.")
+    guesses = options["predictions"]
+    names = [*guesses, *guesses.values()] if isinstance(guesses, Mapping) else [guesses]
+    if "predictions" in given and not (names and all(isinstance(name, str) for name in names)):
+        raise InputError(
+            "`predictions` takes the name of one column, as text, and not its values. Or it maps "
+            "the name of each `dear` column to that of its guesses."
+        )
+    size = options["population_size"]
+    if isinstance(size, bool) or not isinstance(size, str | Real | None):
+        raise InputError("`population_size` takes a number, or the name of one column.")
 
 
 def column_names(value: Any, option: str) -> list[str]:

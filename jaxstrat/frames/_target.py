@@ -5,7 +5,7 @@ the average, and t for its score's effect on the average through θ.
 """
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from jaxstrat.frames._models import Family
 from jaxstrat.frames._sampling import Sampling
 from jaxstrat.frames._subgroups import Rows
 from jaxstrat.frames._table import Table
+from jaxstrat.inference._delta import Estimate
 
 
 class Noise(NamedTuple):
@@ -49,14 +50,20 @@ class Target:
     @classmethod
     def of(cls, sampling: Sampling, fit: Fit, coding: Coding, by: list[str]) -> "Target":
         """The pool if it has all the values, or else the labeled rows under the fit's weights."""
-        source = sampling.source
-        pool = source.table if fit._description.weighting is None else source.pool
+        source, design = sampling.source, sampling.design
+        pool, weights = source.pool, fit.weights
+        if fit._description.weighting is None and design.sample.rows.mask.all():
+            pool = source.table
         if pool is not None and _is_complete(pool, coding, by):
-            remark = f"Averaged over the {plural(len(pool), 'row')} of {pool.name}."
-            return cls(Rows.all_of(pool), np.full(len(pool), 1 / len(pool)), remark, sampling, True)
-        remark = f"Averaged over the {plural(int(fit.n), 'labeled row')}, under the fit's weights"
+            remark = f"Averaged over the {plural(len(pool), 'row')} of {pool.name}"
+            remark += "." if design.weights.pool is None else ", under their weights."
+            return cls(Rows.all_of(pool), design.sample.shares, remark, sampling, True)
+        kind = "the fit's"
+        if sampling.dear.guesses:  # the fit's weights are then of use to its own scores alone
+            kind, weights = "their sampling", design.labeled_shares
+        remark = f"Averaged over the {plural(int(fit.n), 'labeled row')}, under {kind} weights"
         remark += "." if pool is None else f", since {pool.name} lacks some of the values."
-        return cls(Rows(source.table, source.labeled), fit.weights, remark, sampling)
+        return cls(Rows(source.table, source.labeled), weights, remark, sampling)
 
     @property
     def labeled(self) -> Rows:
@@ -67,28 +74,16 @@ class Target:
         self, fit: Fit, z: sparse.csr_array, labeled_z: sparse.csr_array, t: np.ndarray
     ) -> Noise:
         """`z` has a row for each of `rows`, and the other two for each labeled row."""
+        assert self.sampling is not None
         w = fit.weights
-        own, shared = self._of_pool(w, z, labeled_z, t) if self.is_pool else self._weighted(z, t)
+        if self.is_pool:
+            # The estimate is the fit to the whole pool, were it all labeled, plus an error of
+            # labeling. Only the first moves with the pool's z, and it does so by the whole scores.
+            own, shared = self.sampling.design.sample.covariances(z, labeled_z, t * w[:, None])
+        else:
+            own, shared = self._weighted(z, t)
         alone = w @ (labeled_z * labeled_z + 2 * labeled_z * t) / fit.n
         return Noise(own, shared, alone if fit.dof is None else np.where(alone, np.nan, 0.0))
-
-    def _of_pool(
-        self, w: np.ndarray, z: sparse.csr_array, labeled_z: sparse.csr_array, t: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """V(z)/N and Cov(t, z)/N, whatever the weighting.
-
-        The estimate is the fit to the whole pool, were it all labeled, plus an error of labeling.
-        Only the first moves with the pool's z, and it does so through the whole scores.
-        """
-        assert self.sampling is not None
-        effects, labeled_effects = z / z.shape[0], labeled_z / z.shape[0]
-        if (groups := self.sampling.groups) is not None:
-            in_pool = groups.table if self.rows.table is self.labeled.table else groups.pool
-            if in_pool is not None:
-                size = max(groups.labeled.max(), in_pool.max()) + 1
-                effects = sparse.csr_array(indicators(in_pool, size).T @ effects)
-                labeled_effects = effects[groups.labeled]
-        return (effects.T @ effects).toarray(), (t * w[:, None]).T @ labeled_effects
 
     def _weighted(self, z: sparse.csr_array, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both are means under the fit's weights, so a fit of means gives their covariance."""
@@ -106,17 +101,26 @@ class Target:
         return cov[:k, :k], cov[k:, :k]
 
 
-def row_effects(fit: Fit, sampling: Sampling, coding: Coding, family: Family) -> np.ndarray:
-    """−J⁻¹(g − ḡ), for each labeled row."""
+def row_effects(fit: Fit, target: Target, coding: Coding, family: Family) -> np.ndarray:
+    """−J⁻¹(g − ḡ) for each labeled row, as far as it moves with the target's rows."""
+    sampling = target.sampling
+    assert sampling is not None
     x = family.features(coding.matrix(sampling.source.table, sampling.source.labeled))
     g = weighted_scores(family.model, fit.params, x, sampling.labels(family), fit.weights)
-    return (fit.weights @ g - g) @ inverse_J(fit).T
+    whole = (fit.weights @ g - g) @ inverse_J(fit).T
+    if target.is_pool or not sampling.dear.guesses:
+        return whole
+    # The fit takes a score's guessed part from the pool, of which the labeled rows are a share.
+    residual = fit.influence / np.where(target.weights > 0, target.weights, np.inf)[:, None]
+    return residual + (whole - residual) * min(fit.n / fit._diagnostics.pool_size, 1)
 
 
-def indicators(codes: np.ndarray, size: int) -> sparse.csr_array:
-    """A row for each code, with a 1 in that column. A code of −1 has none."""
-    (rows,) = np.nonzero(codes >= 0)
-    return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape=(len(codes), size))
+def with_noise(estimate: Estimate, own: np.ndarray, shared: np.ndarray) -> Estimate:
+    """The two parts are estimated from different rows, so their correlation is held to ±1."""
+    own_se = np.sqrt(np.maximum(np.diagonal(own), 0))
+    most, found = np.nan_to_num(estimate.se) * own_se, abs(np.diagonal(shared))
+    shared = shared * np.divide(most, found, out=np.ones_like(most), where=found > most)
+    return replace(estimate, _added=own + shared + shared.T)
 
 
 def _is_complete(table: Table, coding: Coding, by: list[str]) -> bool:

@@ -18,7 +18,10 @@ from jaxstrat.frames._messages import Notes, listing, point_out_twins, quote
 from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._text import label
 
-_FILL = "Fill it in or delete the row: none is dropped for you."
+_FILL = (
+    "Fill it in, or if the column was collected for only some rows, name it in `dear`. Deleting "
+    "such rows can bias the fit, so none is dropped for you."
+)
 _MOST_NUMBERLIKE_LEVELS = 12
 _NUMBERLIKE = re.compile(r"\W{0,3}\d|[^\W\d]{3,9}\.? \d\d?, \d{4}")
 

@@ -1,4 +1,4 @@
-"""From the names of columns to a weighting, and to the groups of the rows."""
+"""From the names of columns to strata or to a calibration."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,23 +8,30 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.checks import run_checks
 from jaxstrat._input.containers import key_order
 from jaxstrat.frames._code import Use
 from jaxstrat.frames._formula import MAX_COLUMNS
-from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
-from jaxstrat.frames._models import Family
-from jaxstrat.frames._outcome import Outcome
+from jaxstrat.frames._messages import Notes, listing, point_out_twins, quote
 from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._variables import Variable
 from jaxstrat.weighting._calibration import calibrate
-from jaxstrat.weighting._prediction import prediction_powered
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
 
 # The column in which a plan gives each row's chance of being labeled.
 CHANCE = "label_chance"
 _MOST_FRACTIONAL_STRATA = 20
+
+
+class Weights(NamedTuple):
+    """The labeled rows' sampling weights, with their pool weights as a factor, and the pool's."""
+
+    base: np.ndarray | None
+    pool: np.ndarray | None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"base_weights": self.base, "pool_weights": self.pool}
 
 
 @dataclass(frozen=True)
@@ -51,16 +58,16 @@ def by_strata(
     names: Sequence[str],
     marginal: Table | None,
     min_count: int | None,
-    base: np.ndarray | None,
+    weights: Weights,
 ) -> Weighting:
     """Post-stratify on the combinations of some columns."""
     other = source.other_pool if marginal is None else marginal
     sources = [(source.table, source.needed)] + ([] if other is None else [(other, True)])
     strata = _strata(sources, names, source.notes)
     labeled = strata[0][source.labeled]
-    options: dict[str, Any] = {} if min_count is None else {"min_count": min_count}
+    options = weights.options | ({} if min_count is None else {"min_count": min_count})
     if marginal is None:
-        return post_stratify(labeled, pool=strata[-1], base_weights=base, **options)
+        return post_stratify(labeled, pool=strata[-1], **options)
     shares = _shares(marginal, names, strata[-1])
     half = sum(shares.values()) / 2
     for stratum in shares.keys() - set(strata[0].categories) if len(shares) > 2 else ():
@@ -69,7 +76,7 @@ def by_strata(
                 f"In {marginal.name}, {quote(stratum)} has the sum of the other shares, and is no "
                 f"stratum of {source.table.name}, so it looks like a total. Delete it."
             )
-    return post_stratify(labeled, marginal=shares, base_weights=base, **options)
+    return post_stratify(labeled, marginal=shares, **options)
 
 
 def _strata(
@@ -128,7 +135,11 @@ def as_marginal(shares: Mapping[Any, float] | pd.Series, names: Sequence[str]) -
     return frame.set_axis(frame.index + 1).infer_objects()
 
 
-def _shares(marginal: Table, names: Sequence[str], strata: pd.Categorical) -> dict[str, float]:
+def marginal_total(marginal: Table, names: Sequence[str]) -> float:
+    return float(_share_column(marginal, names).sum())
+
+
+def _share_column(marginal: Table, names: Sequence[str]) -> np.ndarray:
     keys = {marginal.column(name).name for name in names}
     others = [name for name in marginal.names if name and name not in keys]
     if len(others) != 1:
@@ -139,6 +150,11 @@ def _shares(marginal: Table, names: Sequence[str], strata: pd.Categorical) -> di
     column = marginal.column(others[0])
     shares = column.numbers()
     column.require(shares, True, "Give every stratum its share or count.")
+    return shares
+
+
+def _shares(marginal: Table, names: Sequence[str], strata: pd.Categorical) -> dict[str, float]:
+    shares = _share_column(marginal, names)
     if (repeated := pd.Series(strata).duplicated()).any():
         stratum = quote(strata[int(np.argmax(repeated))])
         raise InputError(f"Stratum {stratum} is in {marginal.name} twice. Add up its shares.")
@@ -149,7 +165,7 @@ def by_calibration(
     source: LabeledTable,
     names: Sequence[str],
     means: Mapping[str, float] | None,
-    base: np.ndarray | None,
+    weights: Weights,
 ) -> Weighting:
     """Rake on some columns: on the mean of a numeric one, and on every share of a text one."""
     variables = [Variable.infer(Use(name), source.table, source.notes) for name in names]
@@ -161,14 +177,14 @@ def by_calibration(
     if source.pool is not None:
         everywhere = np.ones(len(source.pool), dtype=bool)
         pool = {v.name: v.take(source.pool, everywhere) for v in variables}
-        return calibrate(features, pool=_features(pool, levels), base_weights=base)
+        return calibrate(features, pool=_features(pool, levels), **weights.options)
     targets = dict(means.items()) if isinstance(means, Mapping | pd.Series) else {}
     if levels or set(targets) != set(names):
         raise InputError(
             f"`means` must map each of {listing(names)} to its mean, and those columns must be "
             "numeric. To match the shares of a text column, use `strata` or a `pool`."
         )
-    return calibrate(features, means=[targets[name] for name in labeled], base_weights=base)
+    return calibrate(features, means=[targets[name] for name in labeled], **weights.options)
 
 
 def _features(columns: Mapping[str, Any], levels: Mapping[str, pd.Index]) -> pd.DataFrame:
@@ -181,84 +197,3 @@ def _features(columns: Mapping[str, Any], levels: Mapping[str, pd.Index]) -> pd.
             )
         features |= {f"{name}={level}": columns[name] == level for level in known}
     return pd.DataFrame(features, dtype=np.float64)
-
-
-def by_predictions(
-    source: LabeledTable,
-    name: str,
-    outcome: Outcome,
-    pool_x: np.ndarray | None,
-    family: Family,
-    base: np.ndarray | None,
-) -> Weighting:
-    """Use a column of guesses at the outcome, in the labeled rows and in the pool."""
-    assert source.pool is not None
-    if outcome.time is not None:
-        raise InputError(
-            "One column of `predictions` can't stand for a time and an event. Name it in `learn`, "
-            "`calibrate` or `strata`."
-        )
-
-    def read(table: Table, needed: np.ndarray | bool) -> np.ndarray:
-        soft = family.name not in ("softmax", "ordinal")
-        values = outcome.predictions(table.column(name), needed, soft=soft)
-        if soft:  # here, where a row that is out of the model's range can go by its own name
-            run_checks(family.model._y.checks(values, name), needed, throw=True, row_name=table.row)
-        return values
-
-    pool = read(source.pool, True)
-    own = pool if source.other_pool is None else read(source.table, source.labeled)
-    both = family.labels(np.concatenate([own[source.labeled], pool]))
-    labeled, pool = np.split(both, [len(both) - len(pool)])
-    return prediction_powered(labeled, pool_x=pool_x, pool_y_pred=pool, base_weights=base)
-
-
-def base_weights(source: LabeledTable, name: str | None, chances: str | None) -> np.ndarray | None:
-    """The labeled rows' weights, from a column of those or of their inverses."""
-    if chances is not None:
-        column = source.table.column(chances)
-        chance = column.numbers()
-        column.require(chance, source.labeled, "Every labeled row needs its chance.")
-        if (wrong := source.labeled & ((chance <= 0) | (chance > 1))).any():
-            raise InputError(f"{column.holds(wrong)}, but a chance is above 0 and at most 1.")
-        source.notes.remarks.append(f"Each labeled row is weighted by 1 / {column.name}.")
-        return 1 / chance[source.labeled]
-    if name is None:
-        return None
-    column = source.table.column(name)
-    weights = column.numbers()
-    column.require(weights, source.labeled, "Every labeled row needs a weight.")
-    if (negative := source.labeled & (weights < 0)).any():
-        raise InputError(f"{column.holds(negative)}, and a weight can't be negative. Correct it.")
-    if source.pool is not None:
-        source.notes.remarks.append(
-            f"{quote(name)} weights the labeled rows only: each of the "
-            f"{plural(len(source.pool), 'row')} in the pool counts once."
-        )
-    return weights[source.labeled]
-
-
-class Groups(NamedTuple):
-    """Numbered alike. In `table`, which has all its rows, one without a group stands alone."""
-
-    labeled: np.ndarray
-    pool: np.ndarray | None
-    table: np.ndarray
-
-
-def groups(source: LabeledTable, name: str) -> Groups:
-    remedy = "Every row needs a group: give a row that stands alone a group of its own."
-    column = source.table.column(name)
-    own = column.categories()
-    column.require(own, source.needed, remedy)
-    if column.spelling.twins:  # not for letter case alone, which often tells identifiers apart
-        point_out_twins(column.name, own.categories, source.notes)
-    codes = own.codes.astype(np.int64)
-    codes = np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
-    other = source.other_pool
-    if other is None or not other.matches(name):
-        return Groups(codes[source.labeled], codes if source.pool is source.table else None, codes)
-    theirs = other.column(name).categories(own.categories)
-    other.column(name).require(theirs, True, remedy)
-    both = own.categories.union(theirs.categories, sort=False)
-    return Groups(codes[source.labeled], both.get_indexer(theirs.categories)[theirs.codes], codes)

@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 
 from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import Array
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import is_indefinite, symmetric
 from jaxstrat._base.status import Flag, when
 from jaxstrat._estimators.firth import Penalized
+from jaxstrat._input.survey import Survey
 from jaxstrat.inference._kinks import is_kinked
-from jaxstrat.inference._pool import pool_noise
+from jaxstrat.inference._pool import PoolShares, pool_noise
 from jaxstrat.inference._profile import by_rise, by_slope
 from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
 from jaxstrat.inference._sandwich import Sandwich
+from jaxstrat.inference._survey import by_design
 
 FEW_GROUPS = 10
 # A fit is flagged if guesses that no label has tested move it by over √2 standard errors.
@@ -34,7 +35,11 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    sandwich: Sandwich, covariance: Covariance, groups: Groups | None, pool_count: Array | None
+    sandwich: Sandwich,
+    covariance: Covariance,
+    groups: Groups | None,
+    pool: PoolShares,
+    survey: Survey | None,
 ) -> Assessment:
     n, p = sandwich.count.sum(), len(sandwich.theta)
     found = (
@@ -43,29 +48,16 @@ def assess(
     if jnp.shape(found.cov) != (p, p):
         name = type(covariance).__name__
         raise InputError(f"{name} gave a `cov` of shape {jnp.shape(found.cov)}, not {p, p}.")
-    cov, guard, flags = found.cov, found.guard, found.flags | when(n < 2 * p, Flag.FEW_LABELS)
-    if sandwich.guess.paired is not None:
-        # Where this is negative it is small, and it is left out if no covariance would remain.
-        paired = sandwich.J_inverse @ sandwich.guess.paired @ sandwich.J_inverse
-        paired *= ~is_indefinite(cov + paired)
-        cov += paired
-        guard = guard and guard._replace(variance=guard.variance + jnp.diagonal(paired))
+    found = _with_pairs(sandwich, found)
+    of_labels, untested = found.cov, jnp.zeros((p, p))
     if sandwich.pool_size is not None:
-        own, shared, untested, third = pool_noise(sandwich, pool_count)
-        from_pool = covariance.cautious * jnp.outer(untested, untested)
-        if groups is None or groups.pool_effects is None:
-            # Only a pool too small to hold the labeled rows can make the sum indefinite.
-            basis = sandwich.J @ sandwich.root  # in which collinear columns can't make it seem so
-            from_pool += own + ~is_indefinite(basis.T @ (cov + own + shared) @ basis) * shared
-            flags |= when(groups is not None, Flag.UNGROUPED_POOL)
-            guard = guard and guard._replace(third=guard.third + third)
-        cov += from_pool
-        rest = jnp.diagonal(cov) - covariance.cautious * untested**2
-        flags |= when((untested**2 > _UNTESTED * jnp.abs(rest)).any(), Flag.WILD_POOL)
-        if guard is not None:
-            guard = guard._replace(variance=jnp.abs(guard.variance + jnp.diagonal(from_pool)))
+        found, untested = _with_pool(sandwich, found, groups, pool, covariance.cautious)
+    no_scores, no_variance = _vanishing(sandwich, jnp.fmin(jnp.diagonal(found.cov), found.alone))
+    if survey is not None:
+        parts = of_labels, found.cov - of_labels if survey.pool_strata is None else untested
+        found = by_design(sandwich, survey, found, groups, pool, parts, covariance.cautious)
 
-    no_scores, no_variance = _vanishing(sandwich, jnp.fmin(jnp.diagonal(cov), found.alone))
+    cov, guard, flags = found.cov, found.guard, found.flags | when(n < 2 * p, Flag.FEW_LABELS)
     if isinstance(whole := sandwich.local.whole, Penalized):
         implied, floor = whole.implied_labels(sandwich.theta, sandwich.root)
         added = sandwich.around(implied)
@@ -94,6 +86,35 @@ def assess(
         flags |= when(is_kinked(sandwich, cov), Flag.KINKED)
     found = found._replace(cov=symmetric(cov), guard=guard, flags=flags)
     return Assessment(found, no_interval, degenerate)
+
+
+def _with_pairs(sandwich: Sandwich, found: Uncertainty) -> Uncertainty:
+    if sandwich.guess.paired is None:
+        return found
+    # Where this is negative it is small, and it is left out if no covariance would remain.
+    paired, guard = sandwich.J_inverse @ sandwich.guess.paired @ sandwich.J_inverse, found.guard
+    paired *= ~is_indefinite(found.cov + paired)
+    guard = guard and guard._replace(variance=guard.variance + jnp.diagonal(paired))
+    return found._replace(cov=found.cov + paired, guard=guard)
+
+
+def _with_pool(
+    sandwich: Sandwich, found: Uncertainty, groups: Groups | None, pool: PoolShares, cautious: bool
+) -> tuple[Uncertainty, jax.Array]:
+    """The second result is the part that was added for guesses that no label has tested."""
+    cov, guard, flags = found.cov, found.guard, found.flags
+    own, shared, untested, third = pool_noise(sandwich, pool)
+    added = for_untested = cautious * jnp.outer(untested, untested)
+    if groups is None or groups.pool_effects is None:
+        # Only a pool too small to hold the labeled rows can make the sum indefinite.
+        basis = sandwich.J @ sandwich.root  # in which collinear columns can't make it seem so
+        added += own + ~is_indefinite(basis.T @ (cov + own + shared) @ basis) * shared
+        flags |= when(groups is not None, Flag.UNGROUPED_POOL)
+        guard = guard and guard._replace(third=guard.third + third)
+    rest = jnp.diagonal(cov + added - for_untested)
+    flags |= when((untested**2 > _UNTESTED * jnp.abs(rest)).any(), Flag.WILD_POOL)
+    guard = guard and guard._replace(variance=jnp.abs(guard.variance + jnp.diagonal(added)))
+    return found._replace(cov=cov + added, guard=guard, flags=flags), for_untested
 
 
 def _vanishing(sandwich: Sandwich, variance: jax.Array) -> tuple[jax.Array, jax.Array]:

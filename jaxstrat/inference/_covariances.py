@@ -34,8 +34,10 @@ class Plugin(Covariance):
     def of_groups(self, sandwich: Sandwich, groups: Groups) -> Uncertainty:
         grouped = Grouped(sandwich, groups)
         rows = sum_over_rows(sandwich, lambda terms: terms)
-        found = rows._replace(moments=grouped.moments(*grouped.plain_effects())).uncertainty()
-        return found._replace(dof=grouped.dof, flags=when(grouped.lone.any(), Flag.SINGLE_LABEL))
+        d, alone = grouped.plain_effects()
+        found = rows._replace(moments=grouped.moments(d, alone)).uncertainty()
+        flags = when(grouped.lone.any(), Flag.SINGLE_LABEL)
+        return found._replace(dof=grouped.dof, flags=flags, group_effects=grouped.with_pool(d))
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,12 @@ class Jackknife(Covariance):
 
     def of_groups(self, sandwich: Sandwich, groups: Groups) -> Uncertainty:
         grouped = Grouped(sandwich, groups)
-        moments = grouped.moments(*grouped.left_out_effects())
+        d, alone = grouped.left_out_effects()
+        moments = grouped.moments(d, alone)
         sums = _leave_out_rows(sandwich)._replace(moments=moments, design=grouped.design())
         # Even if the labels are binary, a group may hold more events than any that was seen.
         found = _guarded(sandwich, sums._replace(open_ended=True), grouped.dof + 1.0)
-        return found._replace(dof=grouped.dof)
+        return found._replace(dof=grouped.dof, group_effects=grouped.with_pool(d))
 
 
 def read_covariance(covariance: Any) -> Covariance | None:

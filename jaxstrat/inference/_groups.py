@@ -55,10 +55,12 @@ class Grouped:
         return jnp.sqrt(self.dof / (self.dof + 1)) * self._solve_without(jnp.stack(sums))
 
     def moments(self, d: jax.Array, alone: jax.Array) -> Moments:
-        plain, (_, size, pool) = self.plain_effects()[0], self._groups
-        if pool is not None:
-            d, plain = pool.at[:size].add(d), pool.at[:size].add(plain)
+        d, plain = self.with_pool(d), self.with_pool(self.plain_effects()[0])
         return Moments(d.T @ d, *(power.sum(0) for power in (d**4, alone**2, plain**2, plain**3)))
+
+    def with_pool(self, d: jax.Array) -> jax.Array:
+        _, size, pool = self._groups
+        return d if pool is None else pool.at[:size].add(d)
 
     def design(self) -> Design:
         """As if the rows were independent, which is Bell and McCaffrey's working model."""

@@ -38,6 +38,7 @@ class Uncertainty(NamedTuple):
     leverage: jax.Array | None = None  # h, per row
     guard: Guard | None = None
     flags: Array = 0
+    group_effects: jax.Array | None = None  # each group's, with its `pool_effects`
 
 
 class Covariance(ABC):

@@ -1,4 +1,4 @@
-"""Figures of fits: their intervals, and their strata."""
+"""Figures of fits: their intervals, their strata and their balance."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from jaxstrat.plot._drawing import given_or_new, legend, require_mapping, side_b
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_NAMED_STRATA = 20
+_MOST_NAMED_STRATA = _MOST_TESTS = 20
 
 
 def intervals(
@@ -97,6 +97,40 @@ def strata(fit: Any, *, ax: Axes | None = None) -> Axes:
             )
     ax.set(xlim=(0, top), ylim=(0, top), xlabel="share of the target", ylabel="share of the labels")
     legend(ax)
+    return ax
+
+
+def balance(fit: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw how far the weighted labeled rows are from the pool, in up to 20 tests, worst first.
+
+    A fair sample stays within the grey band. Beside each test is its difference in the pool's
+    standard deviations.
+
+    Args:
+        fit: A `Fit` or `FormulaFit` that has a pool.
+        ax: The axes to draw on. By default, those of a new figure.
+    """
+    _require_single(fit, "fit")
+    if (found := fit.balance) is None or not fit.ok:
+        raise InputError(
+            "This fit has no balance to draw. That takes a fit that succeeded, and a pool that has "
+            "predictions, features or the formula's columns."
+        )
+    drawn = found.worst_first()[:_MOST_TESTS]
+    z, y = np.asarray(found.z)[drawn], np.arange(len(drawn))
+    ax = given_or_new(ax)
+    ax.axvspan(-found.limit, found.limit, color="0.92", label="a fair sample")
+    ax.axvline(0, color="0.6", lw=1)
+    unfair = abs(z) > found.limit
+    for rows, marker, color in (~unfair, "o", "C0"), (unfair, "X", "C3"):
+        ax.hlines(y[rows], 0, z[rows], color=color, lw=1)
+        ax.plot(z[rows], y[rows], marker, color=color)
+    names = [f"{found.names[i]}  ({found.difference[i]:+.2f} sd)" for i in drawn]
+    ax.set_yticks(y, names, parse_math=False)
+    reach = 1.15 * max([found.limit, *abs(z)])
+    ax.set(xlim=(-reach, reach), ylim=(len(y) - 0.5, -0.5 - 0.1 * max(len(y), 4)))
+    ax.set_xlabel("labeled rows less the pool, in standard errors")
+    legend(ax, loc="upper right")
     return ax
 
 

@@ -10,7 +10,8 @@ from jaxstrat._base.arrays import Array, PyTree, flatten, namespace
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import FitError, InputError
 from jaxstrat._base.programs import Compiled
-from jaxstrat._fitting.entry import fit_named_rows
+from jaxstrat._fitting.arguments import Caller
+from jaxstrat._fitting.entry import fit_for
 from jaxstrat._input.checks import run_checks
 from jaxstrat._input.padding import Padding
 from jaxstrat.models._model import Model, as_pytree, check_model
@@ -67,7 +68,7 @@ def best_fit(model: Model, rows: Pairs, q: Array) -> PyTree:
 
     counts = rows.joint(q) * rows.eta.size
     try:
-        fit = fit_named_rows(row_name, model, rows.x, rows.y, None, counts=counts, covariance=None)
+        fit = fit_for(Caller(row_name), model, rows.x, rows.y, None, counts=counts, covariance=None)
     except FitError as error:
         raise type(error)(
             f"The model has no single best fit θ* to this population. {error} "

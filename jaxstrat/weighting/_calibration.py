@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from jaxstrat._base.arrays import Array, float64, namespace
 from jaxstrat._base.errors import InputError, listed
-from jaxstrat._input.checks import Check, exactly_one
+from jaxstrat._input.checks import Check, exactly_one, needs_pool
 from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names, columns_like
+from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
@@ -24,6 +25,7 @@ def calibrate(
     pool: Any = None,
     means: Any = None,
     base_weights: ArrayLike | None = None,
+    pool_weights: ArrayLike | None = None,
 ) -> Weighting:
     """Rake: w ∝ b · exp(λᵀφ), with λ such that Σ wφ equals the target's means.
 
@@ -35,8 +37,11 @@ def calibrate(
         means: In place of `pool`, the exact means. If `features` is a data frame, then a mapping,
             Series or data frame is matched to it by column name.
         base_weights: Sampling weights b to start from.
+        pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
+            that were picked from it, `base_weights` must then include these as a factor.
     """
     exactly_one(pool=pool, means=means)
+    needs_pool(pool_weights, pool)
     names = column_names(features)
     with float64():
         features = as_matrix(as_floats(features, "features"), "features")
@@ -53,7 +58,7 @@ def calibrate(
             f"`features` has {features.shape[1]} columns, but "
             f"`{'means' if pool is None else 'pool'}` has {len(means)}."
         )
-    return read_fields(_Calibration(means, features, base_weights, pool, names))
+    return read_fields(_Calibration(means, features, base_weights, pool, names, pool_weights))
 
 
 def _read_means(means: Any, names: tuple[str, ...] | None) -> Array:
@@ -78,6 +83,7 @@ class _Calibration(Weighting):
     base_weights: Array | None = per_label(weights=True, default=None)
     pool: Array | None = per_pool_row(default=None)
     columns: tuple[str, ...] | None = static()
+    pool_weights: Array | None = per_pool_row(weights=True, default=None)
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         def message(j: int, _: str) -> str:
@@ -88,8 +94,16 @@ class _Calibration(Weighting):
 
     def weigh(self, sample: Sample) -> Weights:
         base, count = sample.normalized(self.base_weights), sample.count
-        weights, missed = rake(self.features.T, self.means, base, count, sample.differentiable)
+        means = self.means
+        if self.pool_weights is not None:
+            means = self.pool_weights @ self.pool / self.pool_weights.sum()
+        weights, missed = rake(self.features.T, means, base, count, sample.differentiable)
         return Weights(weights, Guess.linear(self.features, weights, count, self.pool), missed)
+
+    def _covariates(self, examples: Examples) -> Covariates | None:
+        if self.pool is None:
+            return None
+        return Covariates.of(("features", self.columns, self.features, self.pool))
 
     def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
         return (

@@ -13,8 +13,9 @@ from jaxstrat._base.arrays import Array, float64, is_traced, namespace
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import not_finite, same_length, whole_number
 from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names
-from jaxstrat.weighting._fields import per_label
-from jaxstrat.weighting._protocol import Weighting
+from jaxstrat.weighting._balance import Covariates
+from jaxstrat.weighting._fields import per_label, static
+from jaxstrat.weighting._protocol import Examples, Weighting
 from jaxstrat.weighting._strata import Strata, post_stratify
 
 # A larger pool is clustered in mini-batches.
@@ -31,6 +32,7 @@ def cluster_stratify(
     seed: int = 0,
     min_count: float = 5,
     base_weights: ArrayLike | None = None,
+    pool_weights: ArrayLike | None = None,
 ) -> Weighting:
     """Post-stratify on k-means clusters of the pool. The labels play no part in choosing them.
 
@@ -44,11 +46,14 @@ def cluster_stratify(
         k: The number of clusters. By default √n, or that of the `Clusters`.
         seed: Fixes where k-means starts, unless `pool` is already clustered.
         min_count: As in `post_stratify`.
-        base_weights: As in `post_stratify`.
+        base_weights, pool_weights: As in `post_stratify`.
     """
-    rows = _read(features, "features")
+    rows, both = _read(features, "features"), None
     if not isinstance(pool, Clusters):
-        default = min(round(math.sqrt(rows.shape[0])), _read(pool, "pool").shape[0])
+        in_pool, columns = _read(pool, "pool"), column_names(pool)
+        if not any(hasattr(a, "tocsr") for a in (rows, in_pool)):
+            both = by_name(rows, column_names(features), columns, "features"), in_pool
+        default = min(round(math.sqrt(rows.shape[0])), in_pool.shape[0])
         pool = Clusters(pool, default if k is None else k, seed)
     elif k is not None and k != pool.k:
         raise InputError(f"`k` is {k!r}, but `pool` holds {pool.k} clusters. Leave `k` out.")
@@ -60,8 +65,9 @@ def cluster_stratify(
         num_strata=pool.k,
         min_count=min_count,
         base_weights=base_weights,
+        pool_weights=pool_weights,
     )
-    return _ClusterStrata(**vars(strata))
+    return _ClusterStrata(**vars(strata), both=both, columns=pool._columns)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -117,6 +123,11 @@ class _ClusterStrata(Strata):
     """Strata whose errors name the argument that the user gave."""
 
     strata: Array = per_label(name="features")
+    both: tuple[Array, Array] | None = None  # the dense features, labeled and in the pool
+    columns: tuple[str, ...] | None = static()
+
+    def _covariates(self, examples: Examples) -> Covariates | None:
+        return self.both and Covariates.of(("features", self.columns, *self.both))
 
     def _unknown(self, index: int, row: str) -> str:
         return not_finite("features", row)

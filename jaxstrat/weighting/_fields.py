@@ -22,6 +22,7 @@ class _Mark(NamedTuple):
     name: str | None = None
     weights: bool = False
     only_for_groups: bool = False
+    exact: bool = False
 
 
 def per_label(*, weights: bool = False, name: str | None = None, **options: Any) -> Any:
@@ -34,18 +35,19 @@ def per_label(*, weights: bool = False, name: str | None = None, **options: Any)
     return field(metadata={"rows": _Mark(True, name, weights)}, **options)
 
 
-def per_pool_row(*, only_for_groups: bool = False, **options: Any) -> Any:
+def per_pool_row(*, weights: bool = False, only_for_groups: bool = False, **options: Any) -> Any:
     """A field with one row per row of the pool.
 
-    With `only_for_groups`, it is None in `weigh` unless the fit has `pool_groups`. That spares
-    copying a large pool whose summary is in another field.
+    With `weights`, it holds the pool's sampling weights, which `weigh` finds in `pool_count`.
+    With `only_for_groups`, it is None in `weigh` unless the pool has groups, weights or a design.
+    That spares copying a large pool whose summary is in another field.
     """
-    return field(metadata={"rows": _Mark(False, only_for_groups=only_for_groups)}, **options)
+    return field(metadata={"rows": _Mark(False, None, weights, only_for_groups)}, **options)
 
 
 def exact_shares() -> Any:
     """An optional field that gives each row of the pool its exact share of the target."""
-    return field(default=None, metadata={"rows": _Mark(False, weights=True)})
+    return field(default=None, metadata={"rows": _Mark(False, weights=True, exact=True)})
 
 
 def static(default: Any = None) -> Any:
@@ -94,10 +96,29 @@ def without_weightless(weighting: Weighting, counts: Array | None) -> Array | No
     return counts
 
 
+def given_weights(weighting: Weighting, *, labeled: bool) -> Array | None:
+    """The sampling weights of the labeled rows, or of the pool."""
+    found = (v for _, _, mark, v in _marked(weighting) if mark.weights and mark.labeled == labeled)
+    return next(found, None)
+
+
+def with_weights(weighting: AnyWeighting, labeled: Array, pool: Array | None) -> AnyWeighting:
+    """The weighting with these sampling weights, if it takes some and has none."""
+    marks = {one.name: one.metadata.get("rows") for one in fields(weighting)}  # type: ignore[arg-type]
+    own = {key: mark for key, mark in marks.items() if mark and mark.weights and not mark.exact}
+    if any(getattr(weighting, key) is not None for key in own):
+        return weighting
+    pool = None if count_rows(weighting, labeled=False)[0] is None else pool
+    filled = {key: labeled if mark.labeled else pool for key, mark in own.items()}
+    return replace(weighting, **filled)  # type: ignore[type-var]
+
+
 def field_checks(weighting: Weighting, active: Array | None) -> Iterator[Check]:
     for _, name, mark, value in _marked(weighting):
         if mark.weights and mark.labeled:
             yield from bad_weights(value, name, active)
+        elif mark.weights:
+            yield from (check._replace(labeled=False) for check in bad_weights(value, name, None))
         else:
             yield from nonfinite(value, name, labeled=mark.labeled)
 
@@ -106,26 +127,28 @@ class Padded(NamedTuple):
     """A weighting as an argument of the compiled program."""
 
     weighting: Weighting
-    pool_count: Array | None
+    pool_count: Array | None  # sums to `pool_size`, if there is one
     pool_size: Array | None
 
 
-def pad_fields(weighting: Weighting, padding: Padding, grouped_pool: bool) -> Padded:
+def pad_fields(weighting: Weighting, padding: Padding, whole_pool: bool) -> Padded:
     N, padded = count_rows(weighting, labeled=False)[0], dict[str, PyTree]()
-    pool_count = shares = None
+    pool_count, size = None, None if N is None else np.float64(N)
+    whole_pool |= given_weights(weighting, labeled=False) is not None
     for key, _, mark, value in _marked(weighting):
         if mark.labeled:
             padded[key] = padding(value)
-        elif N is None or (mark.only_for_groups and not grouped_pool):
+        elif N is None or (mark.only_for_groups and not whole_pool):
             padded[key] = None
+        elif mark.exact:
+            padded[key], pool_count, size = None, Padding.of_pool(N).counts(value), None
         elif mark.weights:
-            padded[key], shares = None, value
+            size, value = (value > 0).sum().astype(np.float64), value / value.max()
+            padded[key] = pool_count = Padding.of_pool(N).counts(value * size / value.sum())
         else:
-            padded[key], pool_count = Padding.of_pool(N)(value), Padding.of_pool(N).counts()
-    bare = replace(weighting, **padded)  # type: ignore[type-var]
-    if N is not None and shares is not None:
-        return Padded(bare, Padding.of_pool(N).counts(shares), None)
-    return Padded(bare, pool_count, None if N is None else np.float64(N))
+            padded[key] = Padding.of_pool(N)(value)
+            pool_count = Padding.of_pool(N).counts() if pool_count is None else pool_count
+    return Padded(replace(weighting, **padded), pool_count, size)  # type: ignore[type-var]
 
 
 def _marked(weighting: Any) -> Iterator[tuple[str, str, _Mark, PyTree]]:

@@ -15,6 +15,7 @@ from jaxstrat._base.sums import sum_by
 from jaxstrat._input.checks import Check, outside, whole_number
 from jaxstrat._input.containers import column_names
 from jaxstrat._input.padding import Padding
+from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import exact_shares, per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._learning.arguments import Sparse, read_features, read_positions
 from jaxstrat.weighting._learning.correction import Pool, corrected
@@ -40,6 +41,7 @@ def learned(
     learner: Any = None,
     base_weights: ArrayLike | None = None,
     seed: int = 0,
+    pool_weights: ArrayLike | None = None,
 ) -> Weighting:
     """Learn E[y | x, features] from the labels by cross-fitting, and use it to sharpen the fit.
 
@@ -57,20 +59,27 @@ def learned(
             columns of `x`, then those of `features`. The default learner works under `jit` too.
         base_weights: The labeled rows' sampling weights.
         seed: Picks the folds, and seeds a `learner` that has no `random_state`.
+        pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
+            that were picked from it, `base_weights` must then include these as a factor. With
+            `labeled`, they are that by default.
     """
     seed = whole_number(seed, "seed", 0, 2**32 - 1)
     if learner is not None:
         check_learner(learner)
     with float64():
+        names = column_names(features)
         features, pool, sparse = read_features(features, pool, learner)
-        given = Learned(features, pool, pool_x, None, base_weights, seed=seed)
-        given = read_fields(replace(given, columns=column_names(pool_x)))
+        given = Learned(features, pool, pool_x, None, base_weights, seed=seed, names=names)
+        given = read_fields(replace(given, columns=column_names(pool_x), pool_weights=pool_weights))
         if given.pool is None and not jax.tree.leaves(given.pool_x):
             raise InputError(
                 "js.learned needs a pool to learn for. Give `pool_x`, the model's x for every row, "
                 "or `features` with their `pool`, or both."
             )
         positions = read_positions(labeled, len(jax.tree.leaves((pool, given.pool_x))[0]))
+        if positions is not None and given.pool_weights is not None and base_weights is None:
+            take = namespace(given.pool_weights, positions).take
+            given = replace(given, base_weights=take(given.pool_weights, positions, mode="clip"))
     return read_fields(replace(given, labeled=positions, learner=learner, sparse=sparse))
 
 
@@ -85,12 +94,14 @@ class Learned(Weighting):
     pool_x: PyTree = per_pool_row(default=None)
     labeled: Array | None = per_label(default=None)
     base_weights: Array | None = per_label(weights=True, default=None)
+    pool_weights: Array | None = per_pool_row(weights=True, default=None)
     shares: Array | None = exact_shares()
     # An outside learner's predictions, which `prepare` makes.
     predicted: Array | None = per_label(default=None)
     pool_predicted: Array | None = per_pool_row(default=None)
     seed: int = static(0)
     columns: tuple[str, ...] | None = static()
+    names: tuple[str, ...] | None = static()  # of the features
     learner: Any = static()
     sparse: Sparse | None = static()
 
@@ -103,7 +114,7 @@ class Learned(Weighting):
         x, y = jax.tree.map(to_host, (examples.x, examples.y))
         examples = examples._replace(x=x, y=y)
         pool_x = examples.read_pool_x(self.pool_x, self.columns)
-        bare = replace(self, pool_x=pool_x, columns=None, learner=None, sparse=None)
+        bare = replace(self, pool_x=pool_x, columns=None, names=None, learner=None, sparse=None)
         on_pool = examples.model._x.checks(pool_x, "pool_x")
         checks = [*(c._replace(labeled=False) for c in on_pool), *bare._position_checks(examples.x)]
 
@@ -122,6 +133,11 @@ class Learned(Weighting):
             predicted, on_pool = bare._by_outside_learner(self.learner, self.sparse, examples)
             bare = replace(bare, predicted=predicted.T, pool_predicted=on_pool.T)
         return bare, checks
+
+    def _covariates(self, examples: Examples) -> Covariates:
+        x = "x", examples.columns, examples.x, examples.read_pool_x(self.pool_x, self.columns)
+        features = [("features", self.names, self.features, self.pool)] * (self.sparse is None)
+        return Covariates.of(x, *features)
 
     def weigh(self, sample: Sample) -> Weights:
         estimator, count, pool_count = sample.estimator, sample.count, sample.pool_count
@@ -150,7 +166,9 @@ class Learned(Weighting):
 
         # In groups, the repeats of a row are in other folds too, and the learner has seen them.
         kind, pool_kind = (find_repeats(k, keys) for k in (keys, pool_keys))
-        in_pool = None if sample.pool_size is None else sum_by(pool_kind, pool_count, len(keys) + 1)
+        in_pool = None
+        if sample.pool_size is not None:
+            in_pool = sum_by(pool_kind, 1.0 * (pool_count > 0), len(keys) + 1)
         repeats = Repeats.of(kind, weight * (sample.groups is None), count, in_pool)
         return corrected(
             sample, base, labels, predictions, repeats, Pool(self.pool_x, on_pool, pool_kind)

@@ -21,6 +21,7 @@ from jaxstrat._input.containers import column_names
 from jaxstrat.models._objective import Block
 from jaxstrat.models._other_labels import scores_at
 from jaxstrat.solvers._estimator import Estimator
+from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._guess import Guess, within_range_of
 from jaxstrat.weighting._pilot import fit_pilot
@@ -39,7 +40,13 @@ _ROUNDS = 3
 
 
 def prediction_powered(
-    y_pred: Any, *, pool_x: Any, pool_y_pred: Any, base_weights: ArrayLike | None = None
+    y_pred: Any,
+    *,
+    pool_x: Any,
+    pool_y_pred: Any,
+    x_pred: Any = None,
+    base_weights: ArrayLike | None = None,
+    pool_weights: ArrayLike | None = None,
 ) -> Weighting:
     """Use another system's predictions of the label, however biased, to sharpen the fit.
 
@@ -50,10 +57,15 @@ def prediction_powered(
         pool_x: The features of a fair sample of the target, shaped like `x`. Include the labeled
             rows if they were picked from it.
         pool_y_pred: The predictions for that sample.
+        x_pred: If part of `x` is known only for the labeled rows, their `x` with predictions in
+            place of that part. `pool_x` then holds predictions too. If `y` is known for every row,
+            give it as its own prediction.
         base_weights: The labeled rows' sampling weights.
+        pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
+            that were picked from it, `base_weights` must then include these as a factor.
     """
     given = y_pred, pool_y_pred, pool_x, base_weights, column_names(pool_x)
-    return read_fields(_Predictions(*given))
+    return read_fields(_Predictions(*given, pool_weights, x_pred, column_names(x_pred)))
 
 
 @jax.tree_util.register_dataclass
@@ -67,6 +79,9 @@ class _Predictions(Weighting):
     pool_x: PyTree = per_pool_row(default=None)
     base_weights: Array | None = per_label(weights=True, default=None)
     columns: tuple[str, ...] | None = static()
+    pool_weights: Array | None = per_pool_row(weights=True, default=None)
+    x_pred: PyTree = per_label(default=None)
+    x_pred_columns: tuple[str, ...] | None = static()
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         assert examples is not None
@@ -77,7 +92,19 @@ class _Predictions(Weighting):
         same_form(pool_y, "pool_y_pred", y_pred, "y_pred")
         on_pool = chain(model._x.checks(pool_x, "pool_x"), pool_checks)
         checks = chain(checks, (check._replace(labeled=False) for check in on_pool))
-        return _Predictions(y_pred, pool_y, pool_x, self.base_weights), checks
+        x_pred = None
+        if self.x_pred is not None:
+            x_pred = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
+            checks = chain(checks, model._x.checks(x_pred, "x_pred"))
+        given = self.base_weights, None, self.pool_weights, x_pred
+        return _Predictions(y_pred, pool_y, pool_x, *given), checks
+
+    def _covariates(self, examples: Examples) -> Covariates:
+        x, pool_x = examples.x, examples.read_pool_x(self.pool_x, self.columns)
+        if self.x_pred is not None:
+            x = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
+        predictions = "y_pred", None, self.y_pred, self.pool_y_pred
+        return Covariates.of(predictions, ("x", examples.columns, x, pool_x))
 
     def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
         return (
@@ -98,7 +125,8 @@ class _Predictions(Weighting):
         moved = jax.tree.map(lambda a, b: (a != b).any(), pool[1], self.pool_y_pred)
         flags = when(jnp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
         fixed = fixed_labels(estimator, theta, base * count)
-        given = y_pred, fixed, pool, estimator, base, count, sample.pool_count
+        x_pred = estimator.x if self.x_pred is None else self.x_pred
+        given = (x_pred, y_pred), fixed, pool, estimator, base, count, sample.pool_count
         controls = _Controls(*given, pilot.metric)
         shift = controls.curvature_shift(theta)
 
@@ -138,7 +166,7 @@ class _Controls:
     once there are several parameters.
     """
 
-    y_pred: PyTree
+    predicted: Block  # the labeled rows as the pool has them
     fixed: PyTree
     pool: Block
     estimator: Estimator
@@ -151,11 +179,8 @@ class _Controls:
         """The scores g, their corrected mean, Σ γφ, each row's own share in it, and γ."""
         estimator, mass, pool_count = self.estimator, self.base * self.count, self.pool_count
         g, phi = estimator.rows.map(
-            lambda block, y_pred: (
-                estimator.loss.scores(theta, block),
-                self.phi(theta, (block[0], y_pred)),
-            ),
-            jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), self.y_pred),
+            lambda block, own: (estimator.loss.scores(theta, block), self.phi(theta, own)),
+            jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), self.predicted),
         )
         pool = Rows(self.pool, 3 * len(theta))
         pool_sum = pool.sum(lambda rows, c: self.phi(theta, rows) @ c, pool_count)
@@ -182,7 +207,7 @@ class _Controls:
             return loss.derivatives(theta, (block[0], nearest_labels(block[1], y)), mass).J
 
         on_pool = Rows(self.pool, len(theta)).sum(of_block, self.pool_count / self.pool_count.sum())
-        labeled = Rows((self.estimator.x, self.y_pred), len(theta))
+        labeled = Rows(self.predicted, len(theta))
         return on_pool - labeled.sum(of_block, self.base * self.count)
 
     def phi(self, theta: jax.Array, block: Block) -> jax.Array:

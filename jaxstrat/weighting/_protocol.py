@@ -12,6 +12,7 @@ from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import by_name
 from jaxstrat.models._model import Model
 from jaxstrat.solvers._estimator import Estimator
+from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._guess import Guess
 
 
@@ -27,10 +28,12 @@ class Examples(NamedTuple):
     pool_groups: Array | None
     bad: Array  # whether some value has failed a check, in a call that doesn't raise
 
-    def read_pool_x(self, pool_x: PyTree, columns: tuple[str, ...] | None) -> PyTree:
+    def read_pool_x(
+        self, pool_x: PyTree, columns: tuple[str, ...] | None, name: str = "pool_x"
+    ) -> PyTree:
         """The pool's x as the model takes it, from a table with those `columns`, or none."""
-        pool_x = self.model._x.read(by_name(pool_x, columns, self.columns, "pool_x"), "pool_x")
-        same_form(pool_x, "pool_x", self.x, "x")
+        pool_x = self.model._x.read(by_name(pool_x, columns, self.columns, name), name)
+        same_form(pool_x, name, self.x, "x")
         return pool_x
 
 
@@ -39,7 +42,7 @@ class Sample:
     """The rows, as `Weighting.weigh` sees them. Padding has a count of 0."""
 
     count: jax.Array  # how many observations each labeled row stands for
-    pool_count: jax.Array | None  # the same for the pool's rows, if they were kept
+    pool_count: jax.Array | None  # the same for the pool's rows, if kept; or their weights
     pool_size: Array | None  # N, or None if the target is known exactly
     estimator: Estimator | None  # for a pilot fit; None in js.sample_weights
     differentiable: bool  # whether the call is under a transformation
@@ -96,6 +99,10 @@ class Weighting(ABC):
     def prepare(self, examples: Examples | None) -> tuple["Weighting", Iterable[Check]]:
         """The weighting to compile, and any further checks on its values."""
         return self, ()
+
+    def _covariates(self, examples: Examples) -> Covariates | None:
+        """What the labeled rows can be compared with the pool by."""
+        return None
 
     def finish_report(self, report: Report) -> Report:
         """Add to a report what `prepare` kept out of the compiled program, such as names."""

@@ -15,7 +15,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, when
 from jaxstrat._base.sums import look_up, sum_by
-from jaxstrat._input.checks import Check, exactly_one, whole_number
+from jaxstrat._input.checks import Check, exactly_one, needs_pool, whole_number
 from jaxstrat._input.containers import MISSING_CODE
 from jaxstrat._input.padding import bucket
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
@@ -34,6 +34,7 @@ def post_stratify(
     num_strata: int | None = None,
     min_count: float = 5,
     base_weights: ArrayLike | None = None,
+    pool_weights: ArrayLike | None = None,
 ) -> Weighting:
     """Weight the labeled rows so that each stratum gets its share of the target.
 
@@ -49,8 +50,11 @@ def post_stratify(
         min_count: Strata that should get fewer labels than this are merged, unless they got twice
             as many. 0 merges nothing, which is the estimator of Sokolovska, Cappé and Yvon (2008).
         base_weights: Sampling weights, which keep their proportions within a stratum.
+        pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
+            that were picked from it, `base_weights` must then include these as a factor.
     """
     exactly_one(marginal=marginal, pool=pool)
+    needs_pool(pool_weights, pool)
     if not isinstance(min_count, numbers.Real) or not 0 <= min_count < np.inf:
         raise InputError(f"`min_count` must be a number of 0 or more, not {min_count!r}.")
     num_strata = None if num_strata is None else whole_number(num_strata, "num_strata")
@@ -60,7 +64,7 @@ def post_stratify(
         else:
             coded = against_pool(strata, pool, num_strata)
     given = coded.totals, coded.codes, base_weights, coded.pool, coded.names, float(min_count)
-    return read_fields(Strata(*given))
+    return read_fields(Strata(*given, pool_weights))
 
 
 @jax.tree_util.register_dataclass
@@ -74,6 +78,7 @@ class Strata(Weighting):
     pool: Array | None = per_pool_row(only_for_groups=True, default=None)
     names: tuple[str, ...] | None = static()
     min_count: float = static(5.0)
+    pool_weights: Array | None = per_pool_row(weights=True, default=None)
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         size, totals = len(self.totals), self.totals
@@ -86,11 +91,15 @@ class Strata(Weighting):
         if not tracing():
             totals = np.concatenate([totals, np.zeros(bucket(size, least=16) - size)])
         strata = self.strata.clip(0, size - 1)
-        return Strata(totals, strata, self.base_weights, self.pool, None, self.min_count), checks
+        given = self.base_weights, self.pool, None, self.min_count, self.pool_weights
+        return Strata(totals, strata, *given), checks
 
     def weigh(self, sample: Sample) -> Weights:
         count, size, base = sample.count, len(self.totals), self.base_weights
-        q, codes = self.totals / self.totals.sum(), self.strata.astype(jnp.int32)
+        totals = self.totals
+        if self.pool is not None and self.pool_weights is not None:
+            totals = sum_by(self.pool, self.pool_weights, size)
+        q, codes = totals / totals.sum(), self.strata.astype(jnp.int32)
         b = (count > 0) * (1.0 if base is None else base)
         if base is not None:
             b /= where_positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range

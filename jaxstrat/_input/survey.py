@@ -1,0 +1,186 @@
+"""Read a survey's design: its strata, the groups nested in them, and the population's size."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxstrat._base import tolerances
+from jaxstrat._base.arrays import Array, namespace
+from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import Check, nonfinite, same_length
+from jaxstrat._input.containers import as_floats, one_per_row
+from jaxstrat._input.groups import Grouping, number_groups
+
+
+class SurveyArguments(NamedTuple):
+    """As `fit` takes them."""
+
+    design_strata: Any = None
+    pool_design_strata: Any = None
+    population_size: Any = None
+
+
+class Survey(NamedTuple):
+    """The *sample* is the pool if the labeled rows were picked from it, and otherwise those rows.
+
+    Its units are its groups, or else its rows.
+    """
+
+    strata: Array  # of each labeled row
+    pool_strata: Array | None  # None unless the sample is the pool
+    # The rest is by stratum.
+    rows: Array  # in the sample
+    units: Array
+    labeled_units: Array
+    population: Array  # of units; infinite if it wasn't given
+
+    @property
+    def fraction(self) -> Array:
+        """The share of the population that is in the sample."""
+        return self.units / self.population
+
+    @property
+    def factor(self) -> Array:
+        """Of a stratum's sum of squares."""
+        return (1 - self.fraction) * self.units / namespace(self).maximum(self.units - 1, 1)
+
+    @property
+    def centring(self) -> Array:
+        """Of a stratum's squared total. A lone unit is measured from the mean of all units."""
+        return self.factor * (self.units > 1) / namespace(self).maximum(self.units, 1)
+
+    @property
+    def weights(self) -> Array:
+        return self.population / namespace(self).maximum(self.units, 1)
+
+
+def read_survey(
+    given: SurveyArguments, groups: Grouping, count: Array, pool_count: Array | None
+) -> tuple[Survey, Grouping]:
+    """The design, and the groups as they lie within its strata, with all the checks on both.
+
+    `pool_count` marks the rows of the weighting's pool that count, if it has one.
+    """
+    strata = _read_strata(given, groups, len(count), pool_count)
+    if groups.labeled is not None and given.design_strata is not None:
+        groups = _nested(groups, strata)
+    size, labeled_units = max(strata.size, strata.pool_size), None
+    codes, unit, counted = strata.labeled, groups.labeled, count
+    if strata.pool is not None:
+        labeled_units = _count_units(codes, size, unit, groups.size, counted)
+        codes, unit = strata.pool, groups.pool
+        counted = np.ones(len(codes)) if pool_count is None else pool_count
+    rows = _sum_by(codes, counted, size)
+    units = _count_units(codes, size, unit, max(groups.size, groups.pool_size), counted)
+    checks = [*groups.checks, *strata.checks, _unsampled(units[strata.labeled])]
+    population = np.full(size, np.inf)
+    if given.population_size is not None:
+        sizes = _read_sizes(given, len(codes), strata.pool is not None)
+        xp = namespace(sizes, counted, codes)
+        total = _sum_by(codes, xp.where(counted > 0, sizes, 0.0) * counted, size)
+        population = xp.where(rows > 0, total / xp.where(rows > 0, rows, 1.0), 1.0)
+        what = "rows" if unit is None else "groups"
+        checks += _size_checks(sizes, population[codes], units[codes], counted > 0, what)
+        population = xp.maximum(population, units)
+    labeled_units = units if labeled_units is None else labeled_units
+    survey = Survey(strata.labeled, strata.pool, rows, units, labeled_units, population)
+    return survey, groups._replace(checks=tuple(checks))
+
+
+def _read_strata(
+    given: SurveyArguments, groups: Grouping, n: int, pool_count: Array | None
+) -> Grouping:
+    labeled, pool, _ = given
+    N = None if pool_count is None else len(pool_count)
+    if labeled is None:
+        if pool is not None:
+            raise InputError(
+                "`pool_design_strata` needs `design_strata` too: the same variable, for the "
+                "labeled rows."
+            )
+        N = N if groups.labeled is None else None if groups.pool is None else len(groups.pool)
+        return Grouping(np.zeros(n, np.int64), 1, None if N is None else np.zeros(N, np.int64), 1)
+    strata = number_groups(labeled, pool, "design_strata")
+    same_length(n, "y", len(strata.labeled), "design_strata")
+    if groups.labeled is not None and (pool is None) != (groups.pool is None):
+        raise InputError(
+            "Groups lie within design strata, so give both `pool_groups` and "
+            "`pool_design_strata`, or neither."
+        )
+    if pool is not None:
+        same_length(len(strata.pool), "pool_design_strata", N, "pool")
+        if groups.pool is not None:
+            same_length(len(strata.pool), "pool_design_strata", len(groups.pool), "pool_groups")
+    return strata
+
+
+def _nested(groups: Grouping, strata: Grouping) -> Grouping:
+    """Surveys number their groups anew in each stratum, so a group is its stratum and its code."""
+    size = max(strata.size, strata.pool_size)
+    pairs = (groups.labeled, strata.labeled), (groups.pool, strata.pool)
+    labeled, pool = (None if g is None else g.astype(np.int64) * size + s for g, s in pairs)
+    return number_groups(labeled, pool)._replace(checks=groups.checks, crossed=groups.crossed)
+
+
+def _sum_by(codes: Array, values: Array, size: int) -> Array:
+    xp = namespace(codes, values)
+    return xp.bincount(codes, values, **{"minlength" if xp is np else "length": size})
+
+
+def _count_units(strata: Array, size: int, group: Array, groups: int, count: Array) -> Array:
+    if group is None:
+        return _sum_by(strata, count, size)
+    xp, in_group = namespace(strata, group, count), _sum_by(group, count, groups)[group]
+    return xp.round(_sum_by(strata, count / xp.where(in_group > 0, in_group, 1.0), size))
+
+
+def _unsampled(units: Array) -> Check:
+    return Check(
+        units == 0,
+        lambda _, row: (
+            f"No row of `pool_design_strata` has the design stratum of {row}. They must be the "
+            "same variable, coded in the same way, and the pool must include the labeled rows."
+        ),
+    )
+
+
+def _read_sizes(given: SurveyArguments, rows: int, of_pool: bool) -> Array:
+    sizes = as_floats(given.population_size, "population_size")
+    if given.design_strata is not None:
+        if not sizes.ndim:
+            raise InputError(
+                "With `design_strata`, `population_size` must give each row the size of its own "
+                "stratum, and not one number."
+            )
+        name = "pool_design_strata" if of_pool else "design_strata"
+        sizes = one_per_row(sizes, "population_size")
+        same_length(rows, name, len(sizes), "population_size")
+        return sizes
+    xp = namespace(sizes)
+    if not sizes.size:
+        raise InputError("`population_size` is empty.")
+    # Without strata, sizes that differ contradict each other in the first row.
+    return xp.where(np.arange(rows) == 0, sizes.min(), sizes.max())
+
+
+def _size_checks(
+    sizes: Array, of_stratum: Array, units: Array, counted: Array, what: str
+) -> Iterator[Check]:
+    yield from nonfinite(namespace(sizes, counted).where(counted, sizes, 0.0), "population_size")
+    yield Check(
+        counted & (abs(sizes - of_stratum) > tolerances.SHARE * of_stratum),
+        lambda i, _: (
+            f"`population_size` is {sizes[i]:g} in some rows of a design stratum, and something "
+            "else in others. Give every row the size of its own stratum in `design_strata`."
+        ),
+        labeled=False,
+    )
+    yield Check(
+        counted & (sizes < units),
+        lambda i, _: (
+            f"`population_size` is {sizes[i]:g}, but {units[i]:g} {what} were sampled from that "
+            f"population. Give the number of {what} in it, and not a sampling fraction."
+        ),
+        labeled=False,
+    )
