@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxstrat._base.arrays import to_host
 from jaxstrat._base.errors import InputError
+from jaxstrat._input.arrow import columns_of, from_arrow, is_arrow, is_arrow_table
 from jaxstrat._input.containers import is_missing
 
 
@@ -37,6 +38,8 @@ def categorize(values: Any, name: str) -> Categories:
     if hasattr(values, "iloc") and values.ndim == 2 and values.shape[1] > 1:
         # As one array, long identifiers beside a column of floats would be rounded.
         return _distinct_rows([categorize(column, name) for _, column in values.items()])
+    if is_arrow_table(values) and (columns := [categorize(c, name) for c in columns_of(values)]):
+        return _distinct_rows(columns) if len(columns) > 1 else columns[0]
     array = _as_table(values, name)
     try:
         return _column(array) if array.ndim == 1 else _distinct_rows(list(map(_column, array.T)))
@@ -61,6 +64,8 @@ def numbering(labels: list[Hashable]) -> dict[Hashable, int]:
 def _as_table(values: Any, name: str) -> np.ndarray:
     if isinstance(values, jax.Array):
         array = to_host(values)
+    elif is_arrow(values) and not is_arrow_table(values):
+        array = from_arrow(values, name)
     elif isinstance(values, np.ma.MaskedArray):
         array = np.where(values.mask, np.array(None), values.data.astype(object))
     else:

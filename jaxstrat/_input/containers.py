@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxstrat._base.arrays import Array, PyTree, is_sharded, is_traced, namespace, to_host
 from jaxstrat._base.errors import InputError
+from jaxstrat._input.arrow import columns_of, from_arrow, is_arrow, is_arrow_column, is_arrow_table
 
 # Integers have no NaN, so a missing code is this.
 MISSING_CODE = -(2**62)
@@ -82,8 +83,8 @@ def as_data(tree: PyTree, name: str, rows: int | None = None, keep_sharded: bool
         first = node[0]
         if type(first) is type(node) or (type(node) is list and type(first) is tuple):
             return is_array(first)
-        if hasattr(first, "shape") and first.shape:
-            return len(node) == rows and first.shape[0] != rows
+        if getattr(first, "shape", ()) or is_arrow_column(first):
+            return len(node) == rows and len(first) != rows
         if first is None:
             return type(node) is list
         return not isinstance(first, dict | list | tuple)
@@ -117,12 +118,21 @@ def num_rows(tree: PyTree, name: str) -> int | None:
     return lengths[0] if lengths else None
 
 
+def column_labels(table: Any) -> list[Any]:
+    """What a data frame calls its columns, be it text or not. A plain array has none."""
+    if not is_arrow(table):
+        return list(getattr(table, "columns", ()))
+    return list(getattr(table, "column_names", table.columns)) if is_arrow_table(table) else []
+
+
 def column_names(table: Any) -> tuple[str, ...] | None:
     """A data frame's column names, or None for a plain array."""
-    columns = getattr(table, "columns", None)
-    if columns is None or not all(isinstance(c, str) for c in columns):
-        return None
-    return tuple(columns)
+    columns = column_labels(table)
+    return tuple(columns) if columns and all(isinstance(c, str) for c in columns) else None
+
+
+def select(table: Any, columns: list[Any]) -> Any:
+    return table.select(columns) if hasattr(type(table), "column_names") else table[columns]
 
 
 def columns_like(table: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
@@ -130,7 +140,7 @@ def columns_like(table: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
     columns = column_names(table)
     if columns is None or wanted is None or columns == wanted:
         return table
-    return table[by_name(np.array(columns, object), columns, wanted, name).tolist()]
+    return select(table, by_name(np.array(columns, object), columns, wanted, name).tolist())
 
 
 def key_order(shares: Any, columns: Sequence[Any]) -> list[int]:
@@ -177,6 +187,13 @@ def _numeric(value: Any, name: str) -> np.ndarray:
             f"`{name}` is a sparse matrix. Pass `{name}.toarray()`, or a pytree of padded "
             "indices and values with a model that reads it."
         )
+    if is_arrow_table(value):  # as one array, its dates would become numbers
+        columns = [_numeric(column, name) for column in columns_of(value)]
+        if any(column.ndim > 1 for column in columns):
+            raise ragged(name)
+        return np.column_stack(columns) if columns else np.empty(value.shape)
+    if is_arrow(value):
+        value = from_arrow(value, name)
     if isinstance(value, np.ma.MaskedArray):
         value = np.where(value.mask, np.array(None), value.data) if value.mask.any() else value.data
     try:

@@ -10,9 +10,14 @@ import pandas as pd
 from pandas.api.types import is_string_dtype
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._input.arrow import is_arrow_column, is_arrow_table, refuse_lazy
+from jaxstrat.frames._arrow import as_pandas
 from jaxstrat.frames._delimited import is_separator, read_delimited
+from jaxstrat.frames._formats import read_bytes
+from jaxstrat.frames._json import read_json
 from jaxstrat.frames._messages import listing, quote, tell
 from jaxstrat.frames._parquet import read_parquet
+from jaxstrat.frames._stata import read_stata
 from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._text import CODE
 from jaxstrat.frames._totals import check_for_totals
@@ -28,8 +33,9 @@ def read_table(
     header_row: int | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Parquet or xlsx file as `fit_formula` does. Each option is found if None.
+    """Read a file as `fit_formula` does. Each option is found if None.
 
+    It may be CSV, TSV, JSON Lines, JSON, Stata, Parquet or xlsx, and may be packed with gzip.
     Codes such as 011 stay text. So does, with a warning, a column of numbers that holds a stray
     word, a decimal mark in doubt or one number in two spellings. `attrs["notes"]` tells how the
     file was read.
@@ -44,7 +50,7 @@ def read_table(
     """
     table = read_file(path, sep, decimal, encoding, header_row, sheet)
     table.notes.caveats += [problem for i, problem in table.unreadable.items() if table.names[i]]
-    table.notes.caveats += table.lost_orders.values()
+    table.notes.caveats += [*table.lost_orders.values(), *table.caveats.values()]
     columns = map(table.at, range(len(table.names)))
     frame = pd.concat(map(_for_frame, columns), axis=1).set_axis(table.names, axis=1)
     frame.attrs["notes"] = list(tell([table.notes]))
@@ -58,7 +64,7 @@ def _for_frame(column: Column) -> pd.Series:
     is_measurement = column.written is not column and column.is_measurement
     if is_measurement and not series.str.strip().str.fullmatch(CODE.pattern).any():
         return column.series.reset_index(drop=True)
-    if not (table.header_row and is_string_dtype(series.dtype)):  # Parquet declares types
+    if not (table.header_row and is_string_dtype(series.dtype)):  # the file declares types
         return series.infer_objects()
     words = column.written.words()
     if words and column.looks_numeric() and not any(map(CODE.fullmatch, words)):
@@ -77,21 +83,27 @@ def _for_frame(column: Column) -> pd.Series:
 
 def load(data: Any, name: str) -> Table:
     """`data` as a table with at least one row. Messages call a data frame by `name`."""
+    refuse_lazy(data, name)
     if isinstance(data, Table):
         table = data
     elif isinstance(data, str | os.PathLike):
         table = read_file(data)
     elif isinstance(data, pd.DataFrame):
         table = Table(data, name)
+    elif is_arrow_table(data):
+        table = Table(as_pandas(data, name), name)
     elif isinstance(data, Mapping):
+        columns = {
+            k: as_pandas(v, name).array if is_arrow_column(v) else v for k, v in data.items()
+        }
         try:
-            table = Table(pd.DataFrame(data), name)
+            table = Table(pd.DataFrame(columns), name)
         except ValueError as error:
             raise InputError(f"The columns of {name} don't make a table: {error}.") from None
     else:
         raise InputError(
-            f"Expected a pandas DataFrame, a dict of columns or a file's path as {name}, but got "
-            f"a {type(data).__name__}. Convert it, for example with its to_pandas()."
+            f"Expected a pandas, polars or Arrow table, a dict of columns or a file's path as "
+            f"{name}, but got a {type(data).__name__}. Convert it to one of those."
         )
     if len(table) == 0:
         raise InputError(f"There are no rows of data in {table.name}.")
@@ -106,7 +118,7 @@ def read_file(
     header_row: int | None = None,
     sheet: str | None = None,
 ) -> Table:
-    """Read delimited text, Parquet or xlsx. The content tells which, whatever the file's name."""
+    """Read a file in the format that its content shows, whatever its name."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected a file's path, but got a {type(path).__name__}.")
     if sep is not None and not is_separator(sep):
@@ -116,19 +128,25 @@ def read_file(
     if not (header_row is None or (isinstance(header_row, Integral) and header_row >= 1)):
         raise InputError(f"`header_row` must be a row's number, from 1, not {header_row!r}.")
     name = Path(path).name
-    try:
-        raw = Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise InputError(f"Can't read {os.fspath(path)}: {error.strerror}.") from None
-    if raw.startswith(b"PAR1") and b"\0" in raw:
-        table = read_parquet(raw, name, decimal)
-    elif raw.startswith(b"PK\x03\x04"):
-        table = read_workbook(raw, name, decimal, header_row, sheet)
-    elif raw.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{name} is an old or encrypted Excel file. Save it as xlsx or CSV.")
-    elif sheet is not None:
+    raw, kind = read_bytes(path, name)
+    if sheet is not None and kind != "xlsx":
         raise InputError(f"{name} is not an xlsx workbook, so it has no sheets. Drop `sheet`.")
+    if header_row is not None and kind not in ("text", "xlsx"):
+        raise InputError(f"{name} is a {kind} file, which names its columns. Drop `header_row`.")
+    if kind == "Parquet":
+        table = read_parquet(raw, name, decimal)
+    elif kind == "xlsx":
+        table = read_workbook(raw, name, decimal, header_row, sheet)
+    elif kind == "Stata":
+        table = read_stata(raw, name, decimal)
+    elif kind == "JSON":
+        table = read_json(raw, name, decimal, encoding)
     else:
         table = read_delimited(raw, name, sep, decimal, encoding, header_row)
+    # These are not refused, since the command gives them to each of its files.
+    if sep is not None and kind != "text":
+        table.notes.remarks.append(f"`sep` was not used for the {kind} file {name}.")
+    if encoding is not None and kind not in ("text", "JSON"):
+        table.notes.remarks.append(f"`encoding` was not used for the {kind} file {name}.")
     check_for_totals(table)
     return table

@@ -33,6 +33,7 @@ class Table:
         text_of: Reads the column of numbers at a position again, as the file's own text.
         unreadable: By position, why a column can't be used.
         lost_orders: By position, a caveat on a column whose declared order the file has lost.
+        caveats: By position, what to warn of if a column is used.
     """
 
     frame: pd.DataFrame
@@ -45,6 +46,7 @@ class Table:
     text_of: Callable[[int], pd.Series] | None = None
     unreadable: Mapping[int, str] = field(default_factory=dict)
     lost_orders: Mapping[int, str] = field(default_factory=dict)
+    caveats: Mapping[int, str] = field(default_factory=dict)
     _columns: dict[int, Column] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -87,6 +89,8 @@ class Table:
         if len(found) == 1:
             if found[0] in self.unreadable:
                 raise InputError(self.unreadable[found[0]])
+            if found[0] in self.caveats:
+                self.notes.caveats.append(self.caveats[found[0]])
             return self.at(found[0])
         if found:
             raise InputError(
@@ -133,7 +137,8 @@ class Column:
                 f"Column {quote(self.name)} holds lists or other nested values. "
                 "Give each value a column of its own."
             ) from None
-        values = list(stored)
+        # NumPy's own 32-bit floats print as 0.1, and widened to Python's as 0.10000000149.
+        values = list(stored.to_numpy() if stored.dtype == np.float32 else stored)
         texts = [label(value) for value in values]
         blank = np.array([not text for text in texts] + [True])
         return np.where(blank[codes], -1, codes), values, texts
