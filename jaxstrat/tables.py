@@ -64,7 +64,7 @@ def joint(counts: Any, marginal: Any = None) -> Array:
         if marginal is None:
             return table
         keys, totals = read_shares(marginal, "marginal")
-        names = _row_keys(counts, marginal) if hasattr(counts, "columns") else [*range(len(table))]
+        names = _row_keys(counts, marginal) if hasattr(counts, "iloc") else [*range(len(table))]
         q = namespace(totals).where((totals >= 0).all(), totals / totals.sum(), np.nan)
         at = _positions(names, keys, len(q))
         if not tracing():

@@ -7,7 +7,11 @@ import os
 
 def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     """The file, the formula and the options of `fit_formula`."""
-    parser.add_argument("file", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="CSV, TSV, JSON Lines, JSON, Stata, Parquet or xlsx; may be gzipped",
+    )
     parser.add_argument(
         "formula", metavar="FORMULA", help='such as "y ~ x"; it is run as Python code'
     )

@@ -56,7 +56,7 @@ def fit_formula(
 
     Args:
         formula: Such as "human ~ length + C(topic)", in formulaic's grammar.
-        data: A data frame, a dict of columns, or the path of a CSV, TSV, Parquet or xlsx file.
+        data: A pandas, polars or Arrow table, a dict of columns, or a path as for `read_table`.
         model: "logistic", "probit", "linear", "poisson", "negative_binomial", "quantile", "cox",
             "mean", "softmax", "ordinal", or a `Model`, whose `x` is one row of the formula's
             columns. "cox" takes the outcome `Surv(time, event)`.

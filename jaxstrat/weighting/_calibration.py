@@ -63,7 +63,7 @@ def calibrate(
 
 def _read_means(means: Any, names: tuple[str, ...] | None) -> Array:
     if not hasattr(means, "items"):
-        return as_floats(means, "means").reshape(-1)
+        return as_floats(columns_like(means, names, "means"), "means").reshape(-1)
     if names is None and isinstance(means, Mapping):
         raise InputError("`means` is a mapping, so `features` must have column names.")
     given = dict(means.items())

@@ -16,11 +16,13 @@ from jaxstrat._input.containers import (
     as_array,
     as_codes,
     as_floats,
+    column_labels,
     column_names,
     columns_like,
     is_missing,
     key_order,
     one_per_row,
+    select,
 )
 
 # About what a fit holds for each stratum, with its name in the report.
@@ -119,9 +121,9 @@ def read_shares(shares: Any, name: str) -> tuple[list[Hashable] | None, Array]:
 
 def _in_key_order(strata: Any, marginal: Any) -> Any:
     """A data frame's columns, in the order that the keys of a `value_counts()` have them."""
-    columns = list(getattr(strata, "columns", ()))
+    columns = column_labels(strata)
     ordered_columns = [columns[at] for at in key_order(marginal, columns)]
-    return strata if ordered_columns == columns else strata[ordered_columns]
+    return strata if ordered_columns == columns else select(strata, ordered_columns)
 
 
 def _numbered_pool(strata: Any, pool: Any, size: int) -> Coded:
