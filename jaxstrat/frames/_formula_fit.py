@@ -23,6 +23,7 @@ from jaxstrat.frames._means import subgroup_means
 from jaxstrat.frames._messages import tell
 from jaxstrat.frames._models import Family, Predictor
 from jaxstrat.frames._options import column_names
+from jaxstrat.frames._population_totals import subgroup_totals
 from jaxstrat.frames._report import COLUMNS, FormulaReport, from_dict
 from jaxstrat.frames._sampling import Sampling
 from jaxstrat.frames._target import Target
@@ -174,6 +175,20 @@ class FormulaFit:
         """
         sampling, names = self._with_table("Fit it again."), column_names(by, "by")
         return subgroup_means(sampling, list(self._coding.uses), names, level, simultaneous)
+
+    def totals(
+        self,
+        by: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """The outcome's total in each subgroup of the population. The rest is as in `means`.
+
+        The population has as many rows as the sampling weights add up to, or as `marginal` counts.
+        """
+        sampling, names = self._with_table("Fit it again."), column_names(by, "by")
+        return subgroup_totals(sampling, list(self._coding.uses), names, level, simultaneous)
 
     def predict(
         self,

@@ -70,6 +70,8 @@ def by_design(
     if survey.pool_strata is not None:
         base = w if sandwich.guess.base is None else sandwich.guess.base
         chance = jnp.minimum(pool.of_labeled(sandwich, survey) / where_positive(base), 1.0)
+        whole = sum_by(survey.strata, count, size) >= survey.rows
+        chance = jnp.where(whole[survey.strata], 1.0, chance)
     elif sandwich.pool_size is not None:
         # The labels may have been picked from the pool, whose own strata are then random in size.
         centring *= jnp.maximum(1 - count.sum() / sandwich.pool_size, 0.0)

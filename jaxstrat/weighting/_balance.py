@@ -122,14 +122,19 @@ def check_balance(covariates: Covariates, labeled: Side, pool: Side, num_groups:
     own = xp.where(labeled.count > 0, xp.stack(covariates.labeled) - centre[:, None], 0.0)
     effects = (tested(own) - mean[:, None]) * labeled.weight
     difference, seen = effects @ labeled.count, effects**2 @ labeled.count
-    of_pool = spread * (q @ pool.weight)
+    expected = spread * (labeled.weight**2 @ labeled.count)
     if labeled.groups is not None:
-        totals = _by_group(effects * labeled.count, labeled.groups, num_groups)
+        mass = xp.concatenate([labeled.weight[None], effects]) * labeled.count
+        totals, between = _by_group(mass, labeled.groups, num_groups), spread
         if pool.groups is not None:
-            totals -= _by_group((on_pool - mean[:, None]) * q, pool.groups, num_groups)
-        seen = (totals**2).sum(1)
+            mass = xp.concatenate([q[None], (on_pool - mean[:, None]) * q])
+            in_pool = _by_group(mass, pool.groups, num_groups)
+            between = in_pool[1:] ** 2 @ (1 / xp.where(in_pool[0] > 0, in_pool[0], np.inf))
+            totals -= in_pool
+        seen = (totals[1:] ** 2).sum(1)
+        expected = expected * (1 - between / spread) + between * (totals[0] @ totals[0])
     # A sample can miss the rows that make its own estimate of the variance large.
-    variance = xp.maximum(seen, spread * (labeled.weight**2 @ labeled.count)) + of_pool
+    variance = xp.maximum(seen, expected) + spread * (q @ pool.weight)
     titles = [*names, *(f"the spread of {name}" for name in names)]
     titles += [f"{names[i - 1]} × {names[j - 1]}" for i, j in pairs[2 * k :]]
     return Balance(difference / xp.sqrt(spread), difference / xp.sqrt(variance), tuple(titles))
