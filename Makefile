@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk learned shift open_question clusters model_coverage few_disagreements assumptions \
-	planning coverage_study hard_problems any_model two_phase separation
+	planning coverage_study hard_problems any_model two_phase separation designs balance
 BENCHMARKS := speed own_models first_fit scale large_file sparse_memory ppi_accuracy cross_ppi \
 	learned_speed equations
 # The workers fill the cores, so further threads for linear algebra would only wait.

@@ -63,7 +63,9 @@ def then_label(first: Draw, column: str, labels: int, by: str = "row") -> Draw:
         luck, chance = rng.random(len(sample)), np.full(len(sample), labels / len(sample))
         if by == "cluster":
             luck = rng.random((STRATA, CLUSTERS))[sample.stratum, sample.psu]
-        if by == "outcome":
+        if by == "outcome":  # as many of each
+            chance = labels / 2 / sample.groupby("y").y.transform("size").to_numpy()
+        if by == "common outcome":
             chance *= np.where(sample.y == 1, 1.6, 0.4)
         return sample.assign(**{column: sample[column].where(luck < chance)}, chance=chance)
 
@@ -114,6 +116,11 @@ CASES = [
         then_label(weighted_rows, "topic", 350, "outcome"),
         DEAR | {"strata": ["y", "guess"]},
     ),
+    Case(
+        "the same, with about 30 labels for one outcome",
+        then_label(weighted_rows, "topic", 350, "common outcome"),
+        DEAR | {"strata": ["y", "guess"]},
+    ),
 ]
 
 
@@ -131,7 +138,7 @@ def main() -> None:
     warnings.simplefilter("ignore", js.JaxstratWarning)
     for name, draw, options in report.progress(report.size(CASES, CASES[1:2]), "designs"):
         runs, alarms = zip(
-            *(answers(draw(table, rng), **options) for _ in range(report.size(DRAWS, 3))),
+            *(answers(draw(table, rng), **options) for _ in range(report.size(1000, 3))),
             strict=True,
         )
         estimate, se, lower, upper = (
@@ -150,13 +157,9 @@ def main() -> None:
                 f"{np.mean(alarms):.1%}",
             ]
         )
-        print(lines[-1], ratio.round(2), flush=True)
     header = ["sample", "coefficients", "average prediction", "total", "se / sd", "sd for `topic`"]
     report.table("designs", [*header, "`UNBALANCED`"], lines)
 
 
 if __name__ == "__main__":
-    import os
-
-    DRAWS = int(os.environ.get("D", 1000))
     main()

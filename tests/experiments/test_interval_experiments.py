@@ -25,6 +25,8 @@ def each_process_once(monkeypatch):
         ("coverage_study.py", "coverage", 4),
         ("planning.py", "planning", 1),
         ("assumptions.py", "assumptions", 3),
+        ("designs.py", "designs", 1),
+        ("balance.py", "balance", 2),
         ("hard_problems.py", "hard-problems", 1),
         ("benchmarks/speed.py", "speed", 2),
         ("benchmarks/own_models.py", "own-models", 1),

@@ -75,7 +75,7 @@ def test_a_stray_word_among_numbers_names_its_row(formula, word):
         (reviews(), "human + topic ~ length", "one outcome"),
         (reviews(), "human ~ 0", "no terms"),
         (reviews().head(0), FORMULA, "no rows"),
-        (np.zeros((3, 2)), FORMULA, "Expected a pandas DataFrame"),
+        (np.zeros((3, 2)), FORMULA, "Expected a pandas, polars or Arrow table"),
     ],
 )
 def test_refusals(table, formula, message):
