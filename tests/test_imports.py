@@ -12,7 +12,7 @@ import jaxstrat as js
 
 PACKAGE = Path(js.__file__).parent
 LAYERS = """_version _base _input models solvers _estimators weighting inference _results _fitting
-simulation planning tables plot frames cli __main__ __init__""".split()  # noqa: SIM905
+simulation tables plot frames planning cli __main__ __init__""".split()  # noqa: SIM905
 HEAVY = ("pandas", "sklearn", "matplotlib", "formulaic")
 
 

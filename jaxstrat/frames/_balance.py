@@ -1,12 +1,13 @@
 """The columns of a table by which its labeled rows are compared with the pool."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._messages import quote
-from jaxstrat.frames._survey import Design
+from jaxstrat.frames._survey import Codes, Design
 from jaxstrat.frames._table import Column
 from jaxstrat.frames._weighting import LabeledTable
 from jaxstrat.weighting._balance import MOST_COLUMNS, Covariates, Side, check_balance
@@ -41,24 +42,27 @@ def point_out_design_weights(
     base, column = design.weights.base, source.table.column(name)
     if source.pool is not source.table or design.weights.pool is not None or base is None:
         return
-    compared = covariates(
-        source, [name, *others] if np.isfinite(column.numbers()).all() else others
-    )
-    unfair = source.labeled.all() and np.ptp(base) > 0
-    if compared and compared.names:
-        groups, ones = design.sample.groups, np.ones(len(source.table))
-        sides = (
-            Side(base / base.sum(), np.ones(len(base)), groups.labeled),
-            Side(ones / ones.sum(), ones, groups.sample),
-        )
-        balance = check_balance(compared, *sides, len(ones))
-        unfair |= (abs(balance.z) > balance.limit).any()
-    if unfair:
+    names = [name, *others] if np.isfinite(column.numbers()).all() else others
+    varies = source.labeled.all() and np.ptp(base) > 0
+    if varies or unlike_table(source, names, base, design.sample.groups):
         source.notes.caveats.append(
             f"Under {quote(name)} the labeled rows are unlike the table, so it is not the "
             "inverse chance of a label. If it is a survey's weight, give it as `pool_weights`. As "
             "`base_weights` it is cancelled, and the fit describes the table's rows unweighted."
         )
+
+
+def unlike_table(source: LabeledTable, names: list[str], base: np.ndarray, groups: Codes) -> bool:
+    """Whether those columns show the labeled rows, under `base`, to be no fair sample of it."""
+    compared, ones = (
+        covariates(replace(source, pool=source.table), names),
+        np.ones(len(source.table)),
+    )
+    if not (compared and compared.names):
+        return False
+    own = Side(base / base.sum(), np.ones(len(base)), groups.labeled)
+    balance = check_balance(compared, own, Side(ones / ones.sum(), ones, groups.sample), len(ones))
+    return bool((abs(balance.z) > balance.limit).any())
 
 
 def _compared(own: Column, labeled: np.ndarray, pool: Column) -> Iterator[_Compared]:

@@ -15,6 +15,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat.frames._encoding import as_utf8
 from jaxstrat.frames._layout import TOP_ROWS, count_descriptions, find_header, rows_of_data
 from jaxstrat.frames._messages import Notes, plural
+from jaxstrat.frames._rounds import ROUND
 from jaxstrat.frames._table import Table
 from jaxstrat.frames._text import (
     MISSING,
@@ -23,6 +24,7 @@ from jaxstrat.frames._text import (
     label,
     looks_grouped,
     proven_marks,
+    unprotected,
 )
 
 _DECIMAL_COMMA = re.compile(r"(?<![^\n;\t|])-?\d+,\d+(?![^\n;\t|])")  # a field such as 1,5
@@ -94,7 +96,11 @@ def read_delimited(
         )
         if is_doubtful or kind == "O":
             frame.isetitem(i, text_of(i))
-    return Table(frame, name, decimal, "file", header_row, notes, is_guessed, text_of)
+    if ROUND in header:  # a plan wrote it
+        frame = frame.rename(columns=unprotected)
+        for i in (i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O"):
+            frame.isetitem(i, frame.iloc[:, i].map(unprotected, na_action="ignore"))
+    return Table(frame, name, decimal, "file", header_row, notes, is_guessed, text_of, sep=sep)
 
 
 def _holds_numbers(values: pd.Series) -> bool:

@@ -49,6 +49,7 @@ def fit_formula(
     min_count: int | None = None,
     penalty: Any = 0.0,
     covariance: str = "jackknife",
+    influence: bool = False,
 ) -> FormulaFit:
     """Fit a formula to a table in which the rows with an empty outcome are unlabeled.
 
@@ -87,6 +88,7 @@ def fit_formula(
         min_count: As in `post_stratify`.
         penalty: As in `fit`, except that a built-in model's intercepts are left free by a ridge.
         covariance: "jackknife" or "plugin".
+        influence: As in `fit`. Its rows are the labeled ones, in the table's order.
     """
     learn = None if learn is False else learn
     check_options(locals())
@@ -138,11 +140,12 @@ def fit_formula(
         means=copy.copy(means),
         min_count=min_count,
         design=design,
+        known=known,
         covariates=covariates(source, known),
         covariance=covariance,
     )
     y, weighting = sampling.labels(family), sampling.weighting(family, coding.matrix)
-    options = family.options(x, y, penalty) | {"influence": bool(costly.guesses)}
+    options = family.options(x, y, penalty) | {"influence": bool(influence or costly.guesses)}
 
     notes.remarks += _remarks(source, outcome, family, weighted)
     if family.name == "quantile":

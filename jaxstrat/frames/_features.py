@@ -43,20 +43,10 @@ def by_learning(
     assert pool is not None
     columns = [(source.table.column(name), pool.column(name)) for name in names]
     coded = [_code(own, labeled, theirs, weights, source.notes) for own, theirs in columns]
-    for name, features in zip(names, coded, strict=True):
-        if not features.width:
-            source.notes.caveats.append(
-                f"Nothing can be learned from {quote(name)}: no two labeled rows share a value or "
-                "a word in it."
-            )
     width = sum(features.width for features in coded)
     if not width and pool_x is None:
         raise InputError("A mean has no terms to learn from, so `learn` must name useful columns.")
-    if width * len(pool) > _MOST_NUMBERS:
-        raise InputError(
-            f"`learn` would make {width:,} features for each of {len(pool):,} rows, and the limit "
-            f"is {_MOST_NUMBERS:,} numbers. Name fewer text columns, or give a smaller `pool`."
-        )
+    _check_size(width, len(pool))
     if not width:
         return learned(pool_x=pool_x, **weights.options)
     own, theirs = (
@@ -66,6 +56,22 @@ def by_learning(
         for side, rows in enumerate([labeled, np.ones(len(pool), bool)])
     )
     return learned(own, pool=theirs, pool_x=pool_x, **weights.options)
+
+
+def of_every_row(source: LabeledTable, name: str, base: np.ndarray, notes: Notes) -> np.ndarray:
+    """The features that a column gives the table's own rows."""
+    column = source.table.column(name)
+    features = _code(column, source.labeled, column, Weights(base, None), notes)
+    _check_size(features.width, len(source.table))
+    return features.of(column, np.ones(len(source.table), bool))
+
+
+def _check_size(width: int, rows: int) -> None:
+    if width * rows > _MOST_NUMBERS:
+        raise InputError(
+            f"The columns would make {width:,} features for each of {rows:,} rows, and the limit "
+            f"is {_MOST_NUMBERS:,} numbers. Name fewer text columns, or give a smaller `pool`."
+        )
 
 
 def _code(
@@ -89,7 +95,12 @@ def _code(
         )
     if not _is_free_text(levels):
         point_out_twins(own.name, levels.categories, notes)
-    return _of_text(levels)
+    if not (features := _of_text(levels)).width:
+        notes.caveats.append(
+            f"Nothing can be learned from {quote(own.name)}: no two labeled rows share a value or "
+            "a word in it."
+        )
+    return features
 
 
 def _is_quantity(column: Column) -> bool:
@@ -166,6 +177,6 @@ def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, weights: Weight
     if (share - target) ** 2 > _UNFAIR**2 * variance:
         raise InputError(
             f"Column {quote(name)} is empty in {share:.0%} of the labeled rows, but in "
-            f"{target:.0%} of the pool. `learn` takes only what is known of a row, labeled or not. "
-            "Drop the column or, if some rows were labeled more often, give `base_weights`."
+            f"{target:.0%} of the pool. A learner takes only what is known of a row, labeled or "
+            "not. Drop the column or, if some rows were labeled more often, give `chances`."
         )

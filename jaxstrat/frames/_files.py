@@ -51,10 +51,14 @@ def read_table(
     table = read_file(path, sep, decimal, encoding, header_row, sheet)
     table.notes.caveats += [problem for i, problem in table.unreadable.items() if table.names[i]]
     table.notes.caveats += [*table.lost_orders.values(), *table.caveats.values()]
-    columns = map(table.at, range(len(table.names)))
-    frame = pd.concat(map(_for_frame, columns), axis=1).set_axis(table.names, axis=1)
+    frame = as_data_frame(table)
     frame.attrs["notes"] = list(tell([table.notes]))
     return frame
+
+
+def as_data_frame(table: Table) -> pd.DataFrame:
+    columns = map(table.at, range(len(table.names)))
+    return pd.concat(map(_for_frame, columns), axis=1).set_axis(table.names, axis=1)
 
 
 def _for_frame(column: Column) -> pd.Series:

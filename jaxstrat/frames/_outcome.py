@@ -77,7 +77,7 @@ def read_outcome(
             f"{happened.values[other][0]:g}, and must be 1 for an event or 0 for a censored time. "
             f"Name the `event`, or write a condition, as in Surv(time, {happened.name} == 2)."
         )
-    column = _outcome_column(left.time, table, notes)
+    column = outcome_column(left.time, table, notes)
     if column.series.dtype.kind in "mM":
         raise InputError(f"Turn the times in {quote(column.name)} into numbers, such as days.")
     time = column.numbers()
@@ -93,7 +93,7 @@ def _single(
     levels: Sequence[Any] | None,
     notes: Notes,
 ) -> Outcome:
-    column = _outcome_column(left, table, notes)
+    column = outcome_column(left, table, notes)
     if column.series.isna().all() or not (column.stored_as_numbers or column.words()):
         raise InputError(f"No row is labeled: {quote(column.name)} is empty throughout.")
     if kind == "numbered classes":  # numbers are the codes, and words must be put in order
@@ -119,7 +119,7 @@ def _single(
     return outcome
 
 
-def _outcome_column(left: Expression, table: Table, notes: Notes) -> Column:
+def outcome_column(left: Expression, table: Table, notes: Notes) -> Column:
     """The outcome's own column, or its expression in the rows where every input has a value."""
     if left.code is None:
         return table.column(left.text)

@@ -12,7 +12,7 @@ from jaxstrat.frames._dear import Dear
 from jaxstrat.frames._formula import Left
 from jaxstrat.frames._messages import Notes
 from jaxstrat.frames._models import Family
-from jaxstrat.frames._outcome import Outcome, _outcome_column
+from jaxstrat.frames._outcome import Outcome, outcome_column
 from jaxstrat.frames._subgroups import Rows
 from jaxstrat.frames._table import Table
 from jaxstrat.frames._weighting import LabeledTable, Weights
@@ -42,13 +42,13 @@ def by_predictions(
 
     def labels(table: Table, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         if dear.of_outcome is None:
-            column = _outcome_column(left.outcome, table, Notes())
+            column = outcome_column(left.outcome, table, Notes())
         else:
             column = table.column(dear.of_outcome)
         soft = family.name not in ("softmax", "ordinal")
         values = outcome.predictions(column, rows, soft=soft)
         if left.time is not None:
-            column = _outcome_column(left.time, table, Notes())
+            column = outcome_column(left.time, table, Notes())
             column.require(time := column.numbers(), rows, "Every row needs a time.")
             return time[rows], values[rows]
         if soft:  # here, where a row that is out of the model's range can go by its own name

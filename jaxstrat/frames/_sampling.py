@@ -43,6 +43,7 @@ class Sampling:
     means: Mapping[str, float] | None
     min_count: int | None
     design: Design
+    known: list[str]  # the columns that the fit reads, and that are not dear
     covariates: Covariates | None
     covariance: str
 

@@ -12,9 +12,10 @@ from jaxstrat._input.checks import run_checks
 from jaxstrat._input.groups import Grouping, read_groups
 from jaxstrat._input.survey import Survey, SurveyArguments, read_survey
 from jaxstrat.frames._messages import plural, point_out_twins, quote
+from jaxstrat.frames._rounds import CHANCE, CHANCE_BEFORE, ROUND, is_planned, planned_chances
 from jaxstrat.frames._subgroups import Rows
 from jaxstrat.frames._table import Table
-from jaxstrat.frames._weighting import CHANCE, LabeledTable, Weights
+from jaxstrat.frames._weighting import LabeledTable, Weights
 
 
 class DesignColumns(NamedTuple):
@@ -33,7 +34,8 @@ class DesignColumns(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self if isinstance(name, str)]
+        """The columns that the design takes up, with any that a plan wrote."""
+        return [*(name for name in self if isinstance(name, str)), ROUND, CHANCE, CHANCE_BEFORE]
 
 
 class Codes(NamedTuple):
@@ -180,16 +182,25 @@ def _numbers(rows: Rows, name: str, what: str) -> np.ndarray:
 
 def _base_weights(source: LabeledTable, given: DesignColumns) -> np.ndarray | None:
     """From a column of those, or of their inverses."""
-    labeled = Rows(source.table, source.labeled)
-    if given.chances is None:
-        return (
-            None if given.base_weights is None else _numbers(labeled, given.base_weights, "weight")
+    table, labeled, notes = source.table, Rows(source.table, source.labeled), source.notes
+    name = given.chances or given.base_weights
+    follows_plan = is_planned(table) and table.matches(given.chances) == table.matches(CHANCE)
+    if is_planned(table) and not follows_plan:
+        notes.caveats.append(
+            f"The labels were drawn by a plan, whose chances are in {quote(CHANCE)}, but the fit "
+            f"weights them by {quote(name)}. Drop `chances` and `base_weights` to use the plan's."
         )
-    chance, column = _numbers(labeled, given.chances, "chance"), source.table.column(given.chances)
-    if (wrong := source.labeled & ((column.numbers() == 0) | (column.numbers() > 1))).any():
-        raise InputError(f"{column.holds(wrong)}, but a chance is above 0 and at most 1.")
-    source.notes.remarks.append(f"Each labeled row is weighted by 1 / {column.name}.")
-    return 1 / chance
+    if given.chances is None:
+        return None if name is None else _numbers(labeled, name, "weight")
+    _numbers(labeled, given.chances, "chance")
+    column = table.column(given.chances)
+    chance = planned_chances(table, source.labeled, notes) if follows_plan else column.numbers()
+    if (wrong := source.labeled & ~((chance > 0) & (chance <= 1))).any():
+        raise InputError(
+            f"{column.holds(wrong)}, but a labeled row's chance is above 0 and at most 1."
+        )
+    notes.remarks.append(f"Each labeled row is weighted by 1 / {column.name}.")
+    return 1 / chance[source.labeled]
 
 
 def _codes(source: LabeledTable, sample: Rows, name: str | None, what: str) -> Codes:

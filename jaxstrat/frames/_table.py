@@ -34,6 +34,7 @@ class Table:
         unreadable: By position, why a column can't be used.
         lost_orders: By position, a caveat on a column whose declared order the file has lost.
         caveats: By position, what to warn of if a column is used.
+        sep: A text file's separator.
     """
 
     frame: pd.DataFrame
@@ -47,6 +48,7 @@ class Table:
     unreadable: Mapping[int, str] = field(default_factory=dict)
     lost_orders: Mapping[int, str] = field(default_factory=dict)
     caveats: Mapping[int, str] = field(default_factory=dict)
+    sep: str | None = None
     _columns: dict[int, Column] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:

@@ -15,6 +15,8 @@ MISSING = {"na", "n/a", "#n/a", "nan", "null", "<na>"}
 # A code such as 007, or an identifier with more digits than a float holds.
 CODE = re.compile(r"0\d+|-?\d{16,}")
 
+# What a spreadsheet may take for a formula, and the same after it was protected.
+_FORMULA = re.compile(r"[\s']*[-+=@－＋＝＠].", re.DOTALL)
 _HUNDREDS = re.compile(r"[-+−]?[1-9]\d\d")
 
 
@@ -34,6 +36,16 @@ def label(value: Any) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.replace("\u200b", "").replace("\ufeff", ""))
     return " ".join(text.split())
+
+
+def protected(text: str) -> str:
+    """A cell for a text file, with an apostrophe before it if a spreadsheet might run it."""
+    return f"'{text}" if _FORMULA.match(text) and not decimal_marks(text.strip()) else text
+
+
+def unprotected(cell: Any) -> Any:
+    marked = isinstance(cell, str) and cell.startswith("'")
+    return cell[1:] if marked and protected(cell[1:]) == cell else cell
 
 
 def loosely(text: str) -> str:

@@ -18,8 +18,6 @@ from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata import post_stratify
 
-# The column in which a plan gives each row's chance of being labeled.
-CHANCE = "label_chance"
 _MOST_FRACTIONAL_STRATA = 20
 
 

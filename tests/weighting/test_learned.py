@@ -109,7 +109,9 @@ def test_no_row_is_predicted_by_a_learner_that_saw_it_or_its_group(groups):
     LastColumn.calls.clear()
     options = {} if groups is None else {"groups": groups[:n], "pool_groups": groups}
     unit = np.arange(N) if groups is None else groups
-    mixed = np.random.default_rng(0).permutation(unit.max() + 1)[unit]  # the labeled rows come first
+    mixed = np.random.default_rng(0).permutation(unit.max() + 1)[
+        unit
+    ]  # the labeled rows come first
     fit(f=np.c_[mixed, ETA], learner=LastColumn(), options=options)
     assert sum(len(asked) for _, asked in LastColumn.calls) == n + N
     for seen, asked in LastColumn.calls:
