@@ -150,7 +150,6 @@ def main() -> None:
                 span(np.median((upper - lower) / foreseen, axis=0), ".2f"),
             ]
         )
-        print(lines[-1], (planned[..., 0].mean(0) - truth) / planned[..., 0].std(0), flush=True)
     header = ["case", "labels", "squared error", "variance", "coverage", "width / forecast"]
     report.table("choosing", header, lines)
 

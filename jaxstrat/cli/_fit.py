@@ -11,7 +11,7 @@ from jaxstrat.cli._terminal import printable
 
 EXAMPLE = 'jaxstrat fit reviews.csv "human ~ length + C(topic)" --model logistic --strata judge'
 _NEEDS = {
-    "by": ("marginal_effects", "average_predictions", "outcome_means"),
+    "by": ("marginal_effects", "average_predictions", "outcome_means", "outcome_totals"),
     "at": ("marginal_effects", "average_predictions"),
 }
 
@@ -34,7 +34,8 @@ def add_to(commands: Any) -> None:
     add("--marginal-effects", action="store_true", help="of each variable, over the target")
     add("--average-predictions", action="store_true", help="of the model, over the target")
     add("--outcome-means", action="store_true", help="which hold even if the model is wrong")
-    add("--by", action="append", metavar="COLUMN", help="those three by subgroup; or several: a,b")
+    add("--outcome-totals", action="store_true", help="likewise, over the whole population")
+    add("--by", action="append", metavar="COLUMN", help="those four by subgroup; or several: a,b")
     add("--at", action="append", type=_values, metavar="X=1,2", help="give every row these values")
     add("--simultaneous", action="store_true", help="each table's intervals hold all at once")
 

@@ -13,7 +13,9 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
         help="CSV, TSV, JSON Lines, JSON, Stata, Parquet or xlsx; may be gzipped",
     )
     parser.add_argument(
-        "formula", metavar="FORMULA", help='such as "y ~ x"; it is run as Python code'
+        "formula",
+        metavar="FORMULA",
+        help='such as "y ~ x" or "winner ~ versus(a, b)"; it is run as code',
     )
 
     add = parser.add_argument_group("the model").add_argument
@@ -21,7 +23,7 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
         "--model",
         default="logistic",
         help="logistic (the default), probit, linear, poisson, negative_binomial, quantile, cox, "
-        "mean, softmax, ordinal, or file.py:name for your own",
+        "mean, softmax, ordinal, bradley_terry, or file.py:name for your own",
     )
     add("--event", metavar="VALUE", help="which of the outcome's two values counts as 1")
     add("--levels", type=comma_list, metavar="A,B,C", help="the outcome's classes, in order")

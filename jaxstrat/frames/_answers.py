@@ -1,5 +1,6 @@
 """Any estimate from a formula fit, as a table with the columns of `tidy` and a p-value."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -116,3 +117,24 @@ def variance_from_labels_alone(fit: Fit, rows: np.ndarray) -> np.ndarray:
 
 def gain(alone: np.ndarray, estimate: Estimate) -> np.ndarray:
     return alone / np.where(estimate.se > 0, estimate.se**2, np.nan)
+
+
+def as_text(table: pd.DataFrame, level: float) -> str:
+    """In the style of the summary."""
+    ranks = (
+        {"rank": "rank", "best_rank": "best", "worst_rank": "worst"} if "term" not in table else {}
+    )
+    titles = {"term": "", "std_error": "std. error", "p_value": "p-value"} | ranks
+    titles |= {"lower": f"{50 - 50 * level:.4g}%", "upper": f"{50 + 50 * level:.4g}%"}
+    forms = dict.fromkeys(COLUMNS[1:], "#.4g") | {"gain": ".2f", "p_value": "#.2g"}
+    forms |= dict.fromkeys(ranks, "d")
+    columns = []
+    for name, values in table.items():
+        if name not in forms:
+            cells = [titles.get(name, name), *map(str, values)]
+            columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
+        elif name not in ("gain", "p_value") or values.notna().any():
+            cells = [titles.get(name, name), *(format(v, forms[name]).rstrip(".") for v in values)]
+            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+    notes = (textwrap.fill(n, 96, subsequent_indent="  ") for n in table.attrs.get("notes", []))
+    return "\n".join([*map("  ".join, zip(*columns, strict=True)), *notes])

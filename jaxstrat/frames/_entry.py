@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames import _formula, _weighting
 from jaxstrat.frames._balance import covariates, point_out_design_weights
 from jaxstrat.frames._coding import Coding
@@ -17,10 +18,12 @@ from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._models import Family, outcome_kind
 from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._outcome import Outcome, read_outcome
+from jaxstrat.frames._players import Players
 from jaxstrat.frames._sampling import Sampling
 from jaxstrat.frames._survey import Design, DesignColumns
 from jaxstrat.frames._table import Table
 from jaxstrat.frames._totals import check_for_totals
+from jaxstrat.frames._verdicts import with_verdicts
 from jaxstrat.models._model import Model
 
 
@@ -60,7 +63,8 @@ def fit_formula(
         data: A pandas, polars or Arrow table, a dict of columns, or a path as for `read_table`.
         model: "logistic", "probit", "linear", "poisson", "negative_binomial", "quantile", "cox",
             "mean", "softmax", "ordinal", or a `Model`, whose `x` is one row of the formula's
-            columns. "cox" takes the outcome `Surv(time, event)`.
+            columns. "cox" takes the outcome `Surv(time, event)`. The formula
+            "winner ~ versus(a, b)" implies "bradley_terry".
         strata: One column or several, to post-stratify on.
         predictions: In place of `strata`, a column of another system's guesses at the outcome,
             or a mapping from each `dear` column to the column of its guesses.
@@ -83,7 +87,8 @@ def fit_formula(
         dear: The columns that only labeled rows have. A row is labeled when all of them are
             filled. By default it is the outcome.
         event: Which of an outcome's two values counts as 1. By default, yes or true.
-        levels: The outcome's classes in order, for "softmax", "ordinal" or a `Model`.
+        levels: The outcome's classes in order, for "softmax", "ordinal" or a `Model`. With
+            versus(), its words for the first player's win, any ties, and the second's win.
         tau: For "quantile", which one. By default it is 0.5, the median.
         min_count: As in `post_stratify`.
         penalty: As in `fit`, except that a built-in model's intercepts are left free by a ridge.
@@ -103,9 +108,9 @@ def fit_formula(
         pool = load(pool, "the pool").snapshot()
     elif weighted and marginal is None and means is None:
         pool = table
-    for given in [table] if pool is None or pool is table else [table, pool]:
-        if given.origin == "frame":  # a file is checked as it is read
-            check_for_totals(given)
+    for one in [table] if pool is None or pool is table else [table, pool]:
+        if one.origin == "frame":  # a file is checked as it is read
+            check_for_totals(one)
 
     costly = Dear.read(table, column_names(dear, "dear"), predictions)
     sampled = groups, base_weights, chances, pool_weights, design_strata, population_size
@@ -113,11 +118,26 @@ def fit_formula(
     cheap = [*strata, *calibrate, *features, *costly.guess_columns, *columns.names]
     left, terms = _formula.parse(formula, table, _reserved(formula, table, cheap, costly), notes)
     costly.check(table, left, terms, cheap, bool(learn))
+    if terms.sides:
+        _check_paired(model, event)
+        verdicts = [*([] if left.outcome.code else [left.outcome.text]), *costly.guess_columns]
+        given = terms.sides, verdicts, features, levels, notes
+        in_table, table, levels = pool is table, with_verdicts(table, *given), None
+        pool = table if in_table else pool and with_verdicts(pool, *given)
     outcome = read_outcome(left, table, kind, event, levels, notes)
     source = _weighting.LabeledTable(table, costly.labeled(table, outcome, notes), pool, notes)
-    coding = Coding.learn(terms, table, source.labeled, notes)
-    family = Family.of(model, coding.names, outcome.classes, tau)
-    family = family.with_offset() if coding.offsets else family
+    coding: Coding | Players
+    if terms.sides:
+        coding = Players.learn(terms.sides, table, source.labeled, penalty, notes)
+        family = coding.family()
+        coding.check_games(
+            coding.matrix(table, source.labeled), outcome.values[source.labeled], penalty
+        )
+        notes.remarks.append(coding.remark())
+    else:
+        coding = Coding.learn(terms, table, source.labeled, notes)
+        family = Family.of(model, coding.names, outcome.classes, tau)
+        family = family.with_offset() if coding.offsets else family
     x = family.features(coding.matrix(table, source.labeled))
     coding.report_new_levels(table if pool is None else pool, notes)
 
@@ -155,6 +175,14 @@ def fit_formula(
     fit = sampling.fit(family, x, y, weighting, **options)
     classes = None if outcome.classes is None else tuple(outcome.classes)
     return FormulaFit(fit, formula, classes, coding, family, told, sampling)
+
+
+def _check_paired(model: Any, event: Any) -> None:
+    if model not in ("logistic", "bradley_terry") or event is not None:
+        raise InputError(
+            "versus() is the Bradley–Terry model, so drop `model` and `event`. `levels` can list "
+            "the outcome's words for the first player's win, any ties, and the second's win."
+        )
 
 
 def _reserved(formula: str, table: Table, cheap: list[str], dear: Dear) -> list[str]:

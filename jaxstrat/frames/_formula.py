@@ -22,15 +22,23 @@ MAX_COLUMNS = 1000
 INTERCEPT = "Intercept"
 _MAX_PRODUCTS = 100_000  # formulaic forms every ordered product of a power, then drops repeats
 _SHAPE = 'A formula has one outcome, a tilde, then the terms, such as "y ~ x + C(topic)".'
-_CALLS = {"offset": "one argument", "Surv": "a time and an event, in that order and unnamed"}
+_CALLS = {
+    "offset": "one argument",
+    "Surv": "a time and an event, in that order and unnamed",
+    "versus": "the names of the two columns of players",
+}
 
 
 class Terms(NamedTuple):
-    """The right side. Each factor of `formula` is a constant, or the `text` of an expression."""
+    """The right side. Each factor of `formula` is a constant, or the `text` of an expression.
+
+    With versus(a, b) there are only those two columns, as `sides`.
+    """
 
     formula: SimpleFormula
     expressions: list[Expression]
     offsets: list[Expression]
+    sides: tuple[str, ...] = ()
 
 
 class Left(NamedTuple):
@@ -147,7 +155,23 @@ def _left(tree: Any, formula: str, table: Table) -> Left:
     raise InputError(f"Can't find the outcome in {quote(formula)}. {_SHAPE}")
 
 
+def _sides(terms: Sequence[Term], table: Table) -> tuple[str, ...]:
+    factors = [f for term in terms for f in term.factors if f.expr != "1"]
+    if not (calls := [found for f in factors if (found := _arguments(f, "versus", 2))]):
+        return ()
+    sides = [_expression(factor, table) for factor in calls[0]]
+    names = tuple(table.column(side.text).name for side in sides if side.code is None)
+    if len(factors) > 1 or len(set(names)) < 2:
+        raise InputError(
+            "versus() takes two different columns of players, and goes with no other term, as in "
+            '"winner ~ versus(model_a, model_b)".'
+        )
+    return names
+
+
 def _terms(terms: Sequence[Term], table: Table) -> Terms:
+    if sides := _sides(terms, table):
+        return Terms(SimpleFormula([]), [], [], sides)
     inside = {term: _arguments(term.factors[0], "offset", 1) for term in terms}
     offsets = [_expression(found[0], table) for found in inside.values() if found]
     terms = [term for term in terms if not inside[term]]

@@ -14,15 +14,17 @@ import pandas as pd
 from jaxstrat._base.console import printable
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
-from jaxstrat.frames._answers import LOGARITHM, as_frame, mapped_back
+from jaxstrat.frames._answers import LOGARITHM, as_frame, as_text, mapped_back
 from jaxstrat.frames._averages import Averages
 from jaxstrat.frames._coding import Coding
 from jaxstrat.frames._contrast import estimate_contrasts
 from jaxstrat.frames._files import load
+from jaxstrat.frames._leaderboard import leaderboard
 from jaxstrat.frames._means import subgroup_means
 from jaxstrat.frames._messages import tell
 from jaxstrat.frames._models import Family, Predictor
 from jaxstrat.frames._options import column_names
+from jaxstrat.frames._players import Players
 from jaxstrat.frames._population_totals import subgroup_totals
 from jaxstrat.frames._report import COLUMNS, FormulaReport, from_dict
 from jaxstrat.frames._sampling import Sampling
@@ -46,7 +48,7 @@ class FormulaFit:
     fit: Fit
     formula: str
     classes: tuple[str, ...] | None
-    _coding: Coding
+    _coding: Coding | Players
     _family: Family
     _notes: tuple[str, ...]
     _sampling: Sampling | None
@@ -190,6 +192,16 @@ class FormulaFit:
         sampling, names = self._with_table("Fit it again."), column_names(by, "by")
         return subgroup_totals(sampling, list(self._coding.uses), names, level, simultaneous)
 
+    def leaderboard(self, level: float = 0.95) -> pd.DataFrame:
+        """For versus(), each `player` with its `rank`, its `best_rank` and its `worst_rank`.
+
+        `level` is the chance that all those ranges hold at once. The columns of `tidy` follow, for
+        the score less the mean of all scores.
+        """
+        if not isinstance(self._coding, Players):
+            raise InputError('A leaderboard needs a formula such as "winner ~ versus(a, b)".')
+        return leaderboard(self.fit, self._coding, level)
+
     def predict(
         self,
         data: Any,
@@ -239,10 +251,13 @@ class FormulaFit:
 
     def summary(self, level: float = 0.95) -> str:
         """The formula, a table for people, and the `notes`."""
-        own = [textwrap.fill(note, 96, subsequent_indent="  ") for note in self._notes]
-        gap = "\n" if self.fit.notes() else "\n\n"
-        text = f"{self._title()}\n{self.fit.summary(level)}{gap}" + "\n".join(own)
-        return printable(text.rstrip())
+        paired = isinstance(self._coding, Players)
+        text, notes = self.fit.summary(level), self.notes() if paired else self._notes
+        if paired:
+            text = text.partition("\n")[0] + "\n\n" + as_text(self.leaderboard(level), level)
+        text += "\n" if paired or self.fit.notes() else "\n\n"
+        text += "\n".join(textwrap.fill(note, 96, subsequent_indent="  ") for note in notes)
+        return printable(f"{self._title()}\n{text}".rstrip())
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """Plain values for JSON, as the command prints them. None stands for NaN."""
@@ -259,7 +274,8 @@ class FormulaFit:
 
     def _repr_html_(self) -> str:
         heading = self.fit.summary().partition("\n")[0]
-        table = self.tidy().to_html(index=False, escape=True, float_format="{:.4g}".format)
+        frame = self.leaderboard() if isinstance(self._coding, Players) else self.tidy()
+        table = frame.to_html(index=False, escape=True, float_format="{:.4g}".format)
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes())
         # The classes keep a notebook from typesetting what lies between two dollar signs.
         return (
@@ -268,7 +284,8 @@ class FormulaFit:
         )
 
     def _title(self) -> str:
-        return f"{self._family.name.replace('_', ' ').capitalize()} model: {self.formula}"
+        name = self._family.name.replace("_", " ").capitalize().replace("y terry", "y-Terry")
+        return f"{name} model: {self.formula}"
 
     def _exponentiated(self, frame: pd.DataFrame) -> pd.DataFrame:
         if self._family.name == "probit":
@@ -280,6 +297,10 @@ class FormulaFit:
 
     def _averages(self, by: Any, at: Any, data: Any, function: Any) -> Averages:
         fit, coding, family, by = self.fit, self._coding, self._family, column_names(by, "by")
+        if isinstance(coding, Players):
+            raise InputError(
+                "Players have no averages. Use `leaderboard`, `contrast` or `predict`."
+            )
         predictor = family.predictor() if function is None else Predictor(_checked(function))
         if data is None:
             sampling = self._with_table("Give the rows to average over as `data`, or fit it again.")

@@ -72,12 +72,21 @@ def outcome_kind(model: Any) -> Kind:
         if _is_cox(model):
             return "survival"
         return "any" if model._structure.classes is None else "numbered classes"
-    known = [*_INVERSE_LINKS, *_CLASS_MODELS]
+    known = [*_INVERSE_LINKS, *_CLASS_MODELS, "bradley_terry"]
     if not isinstance(model, str) or model not in known:
         raise InputError(
             f"`model` must be one of {', '.join(known)}, or your own js.Model, not {model!r}."
         )
     return "survival" if model == "cox" else _CLASS_MODELS.get(model, "number")
+
+
+def read_ridge(penalty: Any) -> float | None:
+    """A built-in model's ridge, or None for Firth's penalty."""
+    if isinstance(penalty, str) and penalty == "firth":
+        return None
+    if not isinstance(penalty, int | float | np.number) or not 0 <= penalty < np.inf:
+        raise InputError(f'`penalty` must be one number, 0 or more, or "firth", not {penalty!r}.')
+    return float(penalty)
 
 
 def _is_cox(model: Model) -> bool:
@@ -152,12 +161,8 @@ class Family:
         """The `names` and `penalty` for `fit`. A ridge leaves all but a built-in's slopes free."""
         if self.name == "custom":
             return {"names": self._own_names(x, y), "penalty": penalty}
-        if isinstance(penalty, str) and penalty == "firth":
+        if read_ridge(penalty) is None:
             return {"names": self._names(), "penalty": penalty}
-        if not isinstance(penalty, int | float | np.number) or not 0 <= penalty < np.inf:
-            raise InputError(
-                f'`penalty` must be one number, 0 or more, or "firth", not {penalty!r}.'
-            )
         slopes: PyTree = np.array([0.0 if c == INTERCEPT else penalty for c in self.columns])
         if self.name == "ordinal":
             slopes = {"coef": penalty, "first_cut": 0.0, "log_gaps": 0.0}
@@ -243,6 +248,8 @@ class Family:
 
 
 def _check_columns(name: str, columns: list[str]) -> None:
+    if name == "bradley_terry":
+        raise InputError('The Bradley–Terry model needs a formula such as "winner ~ versus(a, b)".')
     if name == "mean" and columns != [INTERCEPT]:
         raise InputError(
             'The mean model takes no terms: write "y ~ 1". For a mean in each group, write '

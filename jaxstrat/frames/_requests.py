@@ -1,13 +1,14 @@
 """The further answers that the command can be asked for, as tables by name and as text."""
 
-import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from jaxstrat.frames._answers import as_text
 from jaxstrat.frames._formula_fit import FormulaFit
-from jaxstrat.frames._report import COLUMNS, plain_records
+from jaxstrat.frames._players import Players
+from jaxstrat.frames._report import plain_records
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,17 @@ class Requests:
     marginal_effects: bool
     average_predictions: bool
     outcome_means: bool
+    outcome_totals: bool
     by: list[str] | None
     at: list[tuple[str, list[str]]] | None
 
     def as_dict(self, fit: FormulaFit, level: float) -> dict[str, Any]:
         """The keys that the JSON gains."""
-        tables = self._tables(fit, level)
+        ranked = {"leaderboard": fit.leaderboard(level)} if isinstance(fit._coding, Players) else {}
+        tables = ranked | self._tables(fit, level)
         answers = {
             name: {
-                "simultaneous": self.simultaneous,
+                "simultaneous": self.simultaneous and name not in ranked,
                 "rows": plain_records(table),
                 "notes": table.attrs.get("notes", []),
             }
@@ -41,7 +44,7 @@ class Requests:
         """The paragraphs that follow the summary."""
         kind = ", with simultaneous intervals" * self.simultaneous
         return [
-            f"{name.replace('_', ' ').capitalize()}{kind}:\n{_text(table, level)}"
+            f"{name.replace('_', ' ').capitalize()}{kind}:\n{as_text(table, level)}"
             for name, table in self._tables(fit, level).items()
         ]
 
@@ -52,7 +55,8 @@ class Requests:
         at: dict[str, list[str]] = {}
         for name, values in self.at or []:
             at.setdefault(name, []).extend(values)
-        averages = self.marginal_effects or self.average_predictions or self.outcome_means
+        averages = self.marginal_effects or self.average_predictions
+        averages |= self.outcome_means or self.outcome_totals
         if (
             self.p_values
             or self.exponentiate
@@ -70,21 +74,6 @@ class Requests:
             tables["average_predictions"] = table
         if self.outcome_means:
             tables["outcome_means"] = fit.means(self.by, **common)
+        if self.outcome_totals:
+            tables["outcome_totals"] = fit.totals(self.by, **common)
         return tables
-
-
-def _text(table: pd.DataFrame, level: float) -> str:
-    """In the style of the summary."""
-    titles = {"term": "", "std_error": "std. error", "p_value": "p-value"}
-    titles |= {"lower": f"{50 - 50 * level:.4g}%", "upper": f"{50 + 50 * level:.4g}%"}
-    forms = dict.fromkeys(COLUMNS[1:], "#.4g") | {"gain": ".2f", "p_value": "#.2g"}
-    columns = []
-    for name, values in table.items():
-        if name not in forms:
-            cells = [titles.get(name, name), *map(str, values)]
-            columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
-        elif name not in ("gain", "p_value") or values.notna().any():
-            cells = [titles.get(name, name), *(format(v, forms[name]).rstrip(".") for v in values)]
-            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    notes = (textwrap.fill(n, 96, subsequent_indent="  ") for n in table.attrs.get("notes", []))
-    return "\n".join([*map("  ".join, zip(*columns, strict=True)), *notes])

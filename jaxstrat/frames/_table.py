@@ -66,6 +66,21 @@ class Table:
         deep = int(pd.__version__.partition(".")[0]) < 3
         return replace(self, frame=self.frame.copy(deep=deep), _columns={})
 
+    def with_columns(self, columns: Mapping[str, np.ndarray]) -> Table:
+        """The table with these columns at its end, or in place of those of the same names."""
+        frame, new, text_of = self.frame.copy(deep=False), {}, self.text_of
+        for name, values in columns.items():
+            position = next(iter(self.matches(name)), frame.shape[1])
+            if position < frame.shape[1]:
+                frame.isetitem(position, values)
+            else:
+                frame.insert(position, name, values)
+            new[position] = frame.iloc[:, position]
+        either = text_of and (
+            lambda position: new[position] if position in new else text_of(position)
+        )
+        return replace(self, frame=frame, text_of=either, _columns={})
+
     def row(self, position: int) -> str:
         index = self.frame.index
         if not index.is_unique:

@@ -4,7 +4,6 @@ import inspect
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -100,7 +99,7 @@ def choose(
     rounds = _rounds_so_far(table, units.labeled[unit])
     number = int(np.nanmax(rounds, initial=0)) + 1
     added = {ROUND: np.where(picked, number, rounds), CHANCE: chance[unit]}
-    table = _with_columns(table, added | {CHANCE_BEFORE: units.before[unit]})
+    table = table.with_columns(added | {CHANCE_BEFORE: units.before[unit]})
     return Choice(picked, number, widths, fit, table, level, tell([notes]))
 
 
@@ -199,27 +198,7 @@ def _wanted(width: Any, names: list[str], forecast: Forecast) -> np.ndarray:
 
 def _rounds_so_far(table: Table, labeled: np.ndarray) -> np.ndarray:
     """A row that was picked and left unlabeled is free again."""
-    rounds = table.column(ROUND).numbers() if is_planned(table) else np.ones(len(table))
-    return np.where(labeled, rounds, np.nan)
-
-
-def _with_columns(table: Table, columns: Mapping[str, np.ndarray]) -> Table:
-    """The table with these in place of any of the same names."""
     if not is_planned(table) and (own := [n for n in (ROUND, CHANCE_BEFORE) if table.matches(n)]):
         raise InputError(f"A plan writes the column {quote(own[0])}, so rename yours.")
-    frame, changed = table.frame.copy(deep=False), {}
-    for name, values in columns.items():
-        if found := table.matches(name):
-            frame.isetitem(found[0], values)
-        else:
-            frame.insert(frame.shape[1], name, values, allow_duplicates=True)
-        position = found[0] if found else frame.shape[1] - 1
-        changed[position] = frame.iloc[:, position]
-    if (text_of := table.text_of) is None:
-        return replace(table, frame=frame, _columns={})
-    return replace(
-        table,
-        frame=frame,
-        _columns={},
-        text_of=lambda i: changed[i] if i in changed else text_of(i),
-    )
+    rounds = table.column(ROUND).numbers() if is_planned(table) else np.ones(len(table))
+    return np.where(labeled, rounds, np.nan)

@@ -1,7 +1,7 @@
 """Figures of fits and simulations. Each function takes matplotlib axes and returns them."""
 
-from jaxstrat.plot._fits import balance, intervals, strata
+from jaxstrat.plot._fits import balance, intervals, ranks, strata
 from jaxstrat.plot._simulations import coverage, excess_risk
 from jaxstrat.plot._study import study
 
-__all__ = ["balance", "coverage", "excess_risk", "intervals", "strata", "study"]
+__all__ = ["balance", "coverage", "excess_risk", "intervals", "ranks", "strata", "study"]

@@ -1,4 +1,4 @@
-"""Figures of fits: their intervals, their strata and their balance."""
+"""Figures of fits: their intervals, strata, balance and ranks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._input.checks import whole_number
 from jaxstrat.plot._drawing import given_or_new, legend, require_mapping, side_by_side, style
 
 if TYPE_CHECKING:
@@ -131,6 +132,29 @@ def balance(fit: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(-reach, reach), ylim=(len(y) - 0.5, -0.5 - 0.1 * max(len(y), 4)))
     ax.set_xlabel("labeled rows less the pool, in standard errors")
     legend(ax, loc="upper right")
+    return ax
+
+
+def ranks(fit: Any, *, level: float = 0.95, top: int = 40, ax: Axes | None = None) -> Axes:
+    """Draw the best players' ranks, with ranges that hold all at once.
+
+    Args:
+        fit: A `FormulaFit` of the formula "winner ~ versus(a, b)".
+        level: The chance that all the ranges hold.
+        top: How many players to draw.
+        ax: The axes to draw on. By default, those of a new figure.
+    """
+    if not hasattr(fit, "leaderboard"):
+        raise InputError('`fit` must be that of a formula such as "winner ~ versus(a, b)".')
+    table = fit.leaderboard(level).head(whole_number(top, "top"))
+    ax, y = given_or_new(ax), np.arange(len(table))
+    places = table.worst_rank - table.best_rank + 0.9
+    ax.barh(y, places, 0.6, table.best_rank - 0.45, color="C0", alpha=0.3)
+    ax.plot(table["rank"], y, "o", color="C0", markersize=4)
+    ax.set_yticks(y, table.player, parse_math=False)
+    ax.set(xlim=(0.4, table.worst_rank.max() + 0.6), ylim=(len(y) - 0.5, -0.5))
+    ax.locator_params("x", integer=True)
+    ax.set_xlabel(f"rank, and its range at a joint level of {100 * level:g}%")
     return ax
 
 
