@@ -16,7 +16,7 @@ from jaxstrat._base import tolerances
 from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.blocks import Rows
 from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import look_up
+from jaxstrat._base.sums import look_up, row_sums
 from jaxstrat.models._objective import Block
 from jaxstrat.weighting._guess import Guess, within_range_of
 from jaxstrat.weighting._learning.cross_fit import Predictions
@@ -144,23 +144,29 @@ def _best_control(
     mass, omega = base * repeats.count, base**2 * repeats.count
     v, C = (a - (a @ mass)[:, None] for a in (values, guessed))
 
-    def product(a: jax.Array, b: jax.Array) -> jax.Array:
-        return (a * (metric @ b)).sum(0)
-
-    total = product(v, v) @ omega
+    # What repeats leave of a is a − k · others(a). So each row's products are quadratic in k, and
+    # the metric is applied once for all the shrinkages.
+    (v_others, rest), C_others = repeats.others(v), repeats.others(C)[0]
+    parts, pairs = [v, v_others, C, C_others], [(a, b) for b in range(4) for a in range(b + 1)]
+    measured = [part.T @ metric for part in parts]
+    forms = dict(zip(pairs, row_sums(*(parts[a].T * measured[b] for a, b in pairs)), strict=True))
+    total = forms[0, 0] @ omega
 
     def best_gamma(shrinkage: jax.Array) -> tuple[jax.Array, ...]:
-        left, control = (a - repeats.of_others(a, shrinkage) for a in (v, C))
-        own, cross = product(control, control), product(control, left)
+        k = 1 / (rest + shrinkage)
+        left, own = (
+            forms[a, a] - k * (2 * forms[a, a + 1] - k * forms[a + 1, a + 1]) for a in (0, 2)
+        )
+        cross = forms[0, 2] - k * (forms[0, 3] + forms[1, 2] - k * forms[1, 3])
         size = jnp.maximum(own @ omega, tolerances.REDUNDANT * where_positive(total))
         slope = cross @ omega / size
         # Where a few rows decide the slope, it may be large by chance.
         variance = (cross - slope * own) ** 2 @ (omega * base**2) / size**2
         gamma = (slope - _DOUBT * variance / where_positive(slope, jnp.inf)).clip(0, 1)
-        error = product(left, left) @ omega - gamma * (2 * cross @ omega - gamma * (own @ omega))
+        error = left @ omega - gamma * (2 * cross @ omega - gamma * (own @ omega))
         return error, gamma, own / size
 
-    errors, gammas, own = lax.map(best_gamma, jnp.asarray(SHRINKAGES))
+    errors, gammas, own = jax.vmap(best_gamma)(jnp.asarray(SHRINKAGES))
     best = errors.argmin()
     gamma, shrinkage = gammas[best], jnp.asarray(SHRINKAGES)[best]
     left = v - gamma * C

@@ -49,10 +49,14 @@ class Repeats:
 
     def of_others(self, values: jax.Array, shrinkage: jax.Array) -> jax.Array:
         """The shrunk mean of the other observations of each row's kind."""
+        sums, rest = self.others(values)
+        return sums / (rest + shrinkage)
+
+    def others(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The sum of those observations, and their weight."""
         sums, total = self._sums(values)
         own = self.weight * jnp.minimum(self.count, 1.0)
-        rest = look_up(total, self.kind) - own
-        return (look_up(sums, self.kind).T - own * values) / (rest + shrinkage)
+        return look_up(sums, self.kind).T - own * values, look_up(total, self.kind) - own
 
     def on_pool(self, values: jax.Array, shrinkage: jax.Array) -> jax.Array:
         """The table of the same for a row of the pool. The labeled rows get there what they got."""
