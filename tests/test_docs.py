@@ -181,12 +181,14 @@ def test_an_experiment_rewrites_its_slot_and_fails_without_one(tmp_path, monkeyp
         Report(None).table("gain", ["n"], [[5]])
 
 
-def test_every_flag_of_the_command_is_documented(capsys):
+@pytest.mark.parametrize("command", ["fit", "plan"])
+def test_every_flag_of_the_command_is_documented(capsys, command):
     with pytest.raises(SystemExit):
-        cli.main(["fit", "--help"])
+        cli.main([command, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
     assert "--strata" in flags
-    assert flags <= set(re.findall(r"--[a-z-]+", text(DOCS / "formulas.md")))
+    pages = text(DOCS / "formulas.md") + text(DOCS / "planning.md") * (command == "plan")
+    assert flags <= set(re.findall(r"--[a-z-]+", pages))
 
 
 def test_every_test_that_the_docs_cite_exists():

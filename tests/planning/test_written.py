@@ -1,0 +1,98 @@
+"""The file that a plan writes, and the command."""
+
+import csv
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxstrat as js
+from jaxstrat import cli
+from jaxstrat.frames._text import protected, unprotected
+
+CELLS = ["=1+1", "@x", "+a", "-b c", "'=a", "-", 'é, "q"', "a\nb", "#N/A", "-3"]
+TABLE = pd.DataFrame(
+    {
+        "=note": CELLS,
+        "code": [f"{i:03}" for i in range(10)],
+        "long": 10**18 + np.arange(10),
+        "x": np.arange(10) / -8,
+        "y": np.nan,
+    }
+)
+
+
+@pytest.fixture
+def choice():
+    return js.planning.choose("y ~ x", TABLE, budget=4)
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxstrat.cli._loading._use_compilation_cache", lambda: None)
+    return lambda *arguments: (cli.main(["plan", *arguments]), "".join(capsys.readouterr()))
+
+
+@pytest.mark.parametrize("ending", [".csv", ".tsv", ".xlsx", ".parquet"])
+def test_every_format_gives_the_cells_back(choice, tmp_path, ending):
+    choice.write(path := tmp_path / f"plan{ending}")
+    back = js.read_table(path)
+    assert back["=note"].tolist() == CELLS and back.code.tolist() == TABLE.code.tolist()
+    assert back.long.astype("int64").tolist() == TABLE.long.tolist()
+    assert back.x.tolist() == TABLE.x.tolist() and (back.label_chance == 0.4).all()
+    assert (back.label_round.notna() == choice.rows).all()
+
+
+def test_no_cell_is_a_formula(choice, tmp_path):
+    choice.write(tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        first = [row[0] for row in csv.reader(file)]
+    assert first[:6] == ["'=note", "'=1+1", "'@x", "'+a", "'-b c", "''=a"]
+    choice.write(tmp_path / "a.xlsx")
+    column = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]
+    assert [(c.data_type, c.value) for c in column] == [("s", text) for text in ["=note", *CELLS]]
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("'=+-@ \t1a."))
+def test_protection_is_undone_exactly(text):
+    assert unprotected(protected(text)) == text
+
+
+def test_no_file_is_replaced_unasked_or_by_a_failed_write(choice, tmp_path):
+    (path := tmp_path / "a.xlsx").write_text("mine")
+    with pytest.raises(js.InputError, match="exists already"):
+        choice.write(path)
+    unfit = js.planning.choose("y ~ x", TABLE.assign(text="a\x01"), budget=4)
+    with pytest.raises(js.InputError, match=r"row 0 .* control character"):
+        unfit.write(path, overwrite=True)
+    assert path.read_text() == "mine"
+    choice.write(path, overwrite=True)
+    assert len(js.read_table(path)) == 10 and list(tmp_path.iterdir()) == [path]
+    with pytest.raises(js.InputError, match="must end in"):
+        choice.write(tmp_path / "a.json")
+
+
+def test_the_command_keeps_a_files_spelling_and_names_the_round(plan, tmp_path):
+    rows = ["id;x;y", *(f"0{i};{i},50;" for i in range(8))]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    status, printed = plan("a.csv", "y ~ x", "--budget", "2")
+    assert status == 0 and "Wrote a-round1.csv. Label the 2 rows" in printed
+    written = (tmp_path / "a-round1.csv").read_text().splitlines()
+    assert [line.rsplit(";", 3)[0] for line in written] == rows
+    assert written[1].endswith(";0,25;0")
+    status, printed = plan("a.csv", "y ~ x", "--budget", "2")
+    assert status == 1 and "give --overwrite" in printed
+    assert plan("a.csv", "y ~ x", "--budget", "2", "--overwrite")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--budget", "1", "--width", "1"], ["--width", "1", "--width", "x=1"]]
+)
+def test_the_command_needs_one_goal(plan, flags):
+    with pytest.raises(SystemExit, match="2"):
+        plan("a.csv", "y ~ x", *flags)
