@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from frames.reviews import FORMULA, changed, reviews
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -78,3 +79,12 @@ def test_refusals(ax, fit):
     ]:
         with pytest.raises(js.InputError, match=message):
             draw()
+
+
+def test_each_bar_spans_a_players_ranks(ax):
+    columns = {"player": ["$a", "b", "c"], "rank": [1, 2, 3], "best_rank": [1, 1, 3]}
+    board = pd.DataFrame(columns | {"worst_rank": [2, 2, 3]})
+    js.plot.ranks(SimpleNamespace(leaderboard=lambda level: board), top=2, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["$a", "b"]
+    spans = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in ax.patches]
+    np.testing.assert_allclose(spans, [(0.55, 2.45)] * 2)
