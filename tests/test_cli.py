@@ -76,6 +76,13 @@ def test_further_answers_follow_the_summary_and_join_the_json(run):
     assert run(*FIT, *flags)[1].startswith(f"{fit}\n\nExponentiated coefficients:\n")
 
 
+def test_totals_are_an_answer(run):
+    stored = json.loads(run(*FIT, "--outcome-totals", "--json")[1])
+    mean = js.fit_formula(FORMULA, reviews(), strata="judge").means().estimate[0]
+    total = stored["answers"]["outcome_totals"]["rows"][0]["estimate"]
+    assert total == pytest.approx(mean * len(reviews()))
+
+
 def test_a_pool_in_another_format(run):
     reviews().dropna().to_excel("labels.xlsx", index=False)
     reviews()[["judge"]].to_parquet("pool.parquet")

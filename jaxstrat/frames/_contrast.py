@@ -30,8 +30,11 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _SHAPE = 'Join coefficients and numbers by + - * / ( ) and at most one =, as in "a - 2 * b = 1".'
 
 
-def estimate_contrasts(fit: Fit, given: Any) -> Answers:
-    """`given` is one contrast, a list of them, or a mapping from a name for each."""
+def estimate_contrasts(fit: Fit, given: Any, zeros: Sequence[str] = ()) -> Answers:
+    """`given` is one contrast, a list of them, or a mapping from a name for each.
+
+    `zeros` name any references, whose coefficients are 0.
+    """
     texts = list(given.values()) if isinstance(given, Mapping) else given
     texts = [texts] if isinstance(texts, str) else texts
     if not isinstance(texts, Sequence) or not texts or not all(isinstance(t, str) for t in texts):
@@ -39,10 +42,10 @@ def estimate_contrasts(fit: Fit, given: Any) -> Answers:
             f'A contrast is text, such as "a - b". Give one, or a list or dict of them, not '
             f"{given!r}. For a function of the parameters, use `estimate`."
         )
-    trees = [_parse(text, fit.names) for text in texts]
+    trees = [_parse(text, [*fit.names, *zeros]) for text in texts]
 
     def values(params: PyTree) -> jax.Array:
-        coef = jnp.asarray(flatten(params))
+        coef = jnp.pad(jnp.asarray(flatten(params)), (0, len(zeros)))
         return jnp.stack([_evaluate(tree, coef) for tree in trees])
 
     estimate = fit.estimate(values)

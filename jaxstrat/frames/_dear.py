@@ -10,7 +10,7 @@ from jaxstrat.frames._expression import Expression
 from jaxstrat.frames._formula import Left, Terms
 from jaxstrat.frames._messages import Notes, listing, plural, quote
 from jaxstrat.frames._outcome import Outcome
-from jaxstrat.frames._table import Table
+from jaxstrat.frames._table import Column, Table
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,7 @@ class Dear:
         """The rows in which every dear column is filled."""
         if not self.columns:
             return outcome.labeled
-        columns = map(table.column, self.columns)
-        filled = np.array([(c.distinct[0] >= 0) & ~c.marked_missing() for c in columns])
+        filled = np.array([_filled(table.column(name)) for name in self.columns])
         labeled, names = np.logical_and.reduce(filled), listing(self.columns)
         if not labeled.any():
             raise InputError(f"No row is labeled: none has a value in each of {names}.")
@@ -105,6 +104,17 @@ class Dear:
         frame = table.frame.iloc[:, [*range(len(names)), *(c.position for c in columns)]]
         known = table._columns | dict(enumerate(columns, len(names)))
         return replace(table, frame=frame.set_axis([*names, *self.guesses], axis=1), _columns=known)
+
+
+def _filled(column: Column) -> np.ndarray:
+    """The likes of "NA" mark no label, but among words and beside empty cells, may be a level."""
+    held, marked = column.distinct[0] >= 0, column.marked_missing()
+    if marked.any() and not (held.all() or column.looks_numeric() or column.looks_yes_no()):
+        raise InputError(
+            f"{column.holds(marked)}, which may be a level or a missing label, as other cells are "
+            "empty. Empty it too, or rename the level."
+        )
+    return held & ~marked
 
 
 def columns_of(table: Table, expressions: list[Expression | None]) -> list[str]:

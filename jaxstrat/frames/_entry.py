@@ -120,8 +120,8 @@ def fit_formula(
     costly.check(table, left, terms, cheap, bool(learn))
     if terms.sides:
         _check_paired(model, event)
-        verdicts = [*([] if left.outcome.code else [left.outcome.text]), *costly.guess_columns]
-        given = terms.sides, verdicts, features, levels, notes
+        winner = None if left.outcome.code else left.outcome.text
+        given = terms.sides, winner, costly.guess_columns, features, levels, notes
         in_table, table, levels = pool is table, with_verdicts(table, *given), None
         pool = table if in_table else pool and with_verdicts(pool, *given)
     outcome = read_outcome(left, table, kind, event, levels, notes)

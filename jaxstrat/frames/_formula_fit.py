@@ -110,7 +110,8 @@ class FormulaFit:
                 several as a list, or as a mapping from a name for each.
             level, exponentiate, simultaneous: As in `tidy`.
         """
-        frame = as_frame(estimate_contrasts(self.fit, contrasts), level, simultaneous)
+        zeros = self._coding.reference if isinstance(self._coding, Players) else []
+        frame = as_frame(estimate_contrasts(self.fit, contrasts, zeros), level, simultaneous)
         return self._exponentiated(frame) if exponentiate else frame
 
     def marginal_effects(

@@ -26,12 +26,13 @@ def leaderboard(fit: Fit, players: Players, level: float) -> pd.DataFrame:
 
     # A player without an interval leaves the others their differences.
     cov = np.pad(fit.cov, (int(not players.free), 0))
+    rounded = scores.value.round(_DECIMALS)
     dof = None if fit.dof is None else float(fit.dof)
-    best, worst = rank_intervals(scores.value, cov, read_level(level), dof, guard).T
+    best, worst = rank_intervals(rounded, cov, read_level(level), dof, guard).T
     lower, upper = scores.conf_int(level).T
     table = {
         "player": players.players,
-        "rank": rankdata(-scores.value.round(_DECIMALS), "min"),
+        "rank": rankdata(-rounded, "min"),
         "best_rank": best,
         "worst_rank": worst,
         "estimate": scores.value,

@@ -52,6 +52,10 @@ class Players:
     def names(self) -> list[str]:
         return self.players[not self.free :]
 
+    @property
+    def reference(self) -> list[str]:
+        return self.players[: not self.free]
+
     def family(self) -> Family:
         return _Paired("bradley_terry", bradley_terry(len(self.names) + 1), self.names, [])
 

@@ -20,6 +20,9 @@ def planned_chances(table: Table, labeled: np.ndarray, notes: Notes) -> np.ndarr
     """Each row's chance of having a label, given how much of the last round is done."""
     rounds, chance = table.column(ROUND).numbers(), table.column(CHANCE).numbers()
     picked = ~np.isnan(rounds)
+    if labeled.all() and not picked.all() and not _lacks_rows(picked, chance):
+        notes.remarks.append("Every row is labeled, so each has a chance of 1, whatever the plan.")
+        return np.ones(len(table))
     _point_out_changes(table, labeled, picked, chance, notes)
     last = rounds == rounds[picked].max(initial=0)
     can_scale = bool(table.matches(CHANCE_BEFORE))
@@ -49,18 +52,23 @@ def _point_out_changes(
     if (stray := labeled & ~picked).any():
         notes.caveats.append(
             f"{_first(table, stray)} labeled but not picked by a plan, so the chance is wrong and "
-            "may bias the fit. Empty every label that has no " + quote(ROUND) + "."
+            f"may bias the fit. Fit a copy without the labels that have no {quote(ROUND)} or, "
+            "if the plan was for another outcome, without the plan's columns."
         )
     if (added := np.isnan(chance) & ~labeled).any():
         notes.caveats.append(
             f"{_first(table, added)} added after the last plan, with no chance of a label, so no "
             "labeled row stands for it. Plan another round."
         )
-    if picked.sum() > _MOST_EXCESS * np.nansum(chance) + 20:
+    if _lacks_rows(picked, chance):
         notes.caveats.append(
             f"Too many rows of {table.name} were picked for their chances, so it seems to have "
             "lost its unlabeled rows. Unless the target is given apart, use the whole table."
         )
+
+
+def _lacks_rows(picked: np.ndarray, chance: np.ndarray) -> bool:
+    return bool(picked.sum() > _MOST_EXCESS * np.nansum(chance) + 20)
 
 
 def _first(table: Table, rows: np.ndarray) -> str:

@@ -30,7 +30,7 @@ class Table:
         decimal: The mark that settles text such as "1,234".
         header_row: Where a sheet or text file has its column names.
         decimal_is_guessed: Whether other columns gave `decimal`, so that one may contradict it.
-        text_of: Reads the column of numbers at a position again, as the file's own text.
+        text_of: Reads the column of numbers at a position again, as the file's own text, if any.
         unreadable: By position, why a column can't be used.
         lost_orders: By position, a caveat on a column whose declared order the file has lost.
         caveats: By position, what to warn of if a column is used.
@@ -44,7 +44,7 @@ class Table:
     header_row: int | None = None
     notes: Notes = field(default_factory=Notes)
     decimal_is_guessed: bool = False
-    text_of: Callable[[int], pd.Series] | None = None
+    text_of: Callable[[int], pd.Series | None] | None = None
     unreadable: Mapping[int, str] = field(default_factory=dict)
     lost_orders: Mapping[int, str] = field(default_factory=dict)
     caveats: Mapping[int, str] = field(default_factory=dict)
@@ -68,18 +68,15 @@ class Table:
 
     def with_columns(self, columns: Mapping[str, np.ndarray]) -> Table:
         """The table with these columns at its end, or in place of those of the same names."""
-        frame, new, text_of = self.frame.copy(deep=False), {}, self.text_of
+        frame, new, text_of = self.frame.copy(deep=False), set(), self.text_of
         for name, values in columns.items():
-            position = next(iter(self.matches(name)), frame.shape[1])
+            new.add(position := next(iter(self.matches(name)), frame.shape[1]))
             if position < frame.shape[1]:
                 frame.isetitem(position, values)
             else:
                 frame.insert(position, name, values)
-            new[position] = frame.iloc[:, position]
-        either = text_of and (
-            lambda position: new[position] if position in new else text_of(position)
-        )
-        return replace(self, frame=frame, text_of=either, _columns={})
+        of_old = text_of and (lambda position: None if position in new else text_of(position))
+        return replace(self, frame=frame, text_of=of_old, _columns={})
 
     def row(self, position: int) -> str:
         index = self.frame.index
@@ -165,7 +162,8 @@ class Column:
         """The column as a text file spells it, in which 011 is not 11."""
         if self.table.text_of is None or self.position is None or not self.stored_as_numbers:
             return self
-        return Column(self.table, self.name, self.table.text_of(self.position))
+        text = self.table.text_of(self.position)
+        return self if text is None else Column(self.table, self.name, text)
 
     @cached_property
     def spelling(self) -> Spelling:

@@ -25,25 +25,31 @@ class _Reading(NamedTuple):
 def with_verdicts(
     table: Table,
     sides: Sequence[str],
-    needed: Sequence[str],
+    outcome: str | None,
+    judges: Sequence[str],
     optional: Sequence[str],
     levels: Sequence[Any] | None,
     notes: Notes,
 ) -> Table:
     """The table with numbers in those columns. An `optional` one may hold something else."""
-    columns = {}
+    columns, needed = {}, [*filter(None, [outcome]), *judges]
+    players = {
+        text for side in filter(table.matches, sides) for text in table.column(side).distinct[2]
+    }
     for name in filter(table.matches, dict.fromkeys([*needed, *optional])):
         column = table.column(name)
-        filled = (column.distinct[0] >= 0) & ~column.marked_missing()
+        names_player = column.per_row([text in players for text in column.distinct[2]], False)
+        filled = (column.distinct[0] >= 0) & (names_player | ~column.marked_missing())
         readings = _readings(column, sides, levels)
+        readings = readings[:1] if levels is not None and name == outcome else readings
         unread = [filled & np.isnan(reading.values) for reading in readings]
         whole = [reading for reading, rows in zip(readings, unread, strict=True) if not rows.any()]
         if not whole and name in needed:
             raise InputError(
                 f"{column.holds(min(unread, key=np.sum))}, which doesn't say who won. Write the "
                 f"winner's name, or {listing(sides, 2)} for its side, or 1 and 0, and 'tie' or 0.5 "
-                "for a tie. For other words, list in `levels` those for the first player's win, "
-                "any ties, and the second's win."
+                "for a tie. For other words, or if `levels` is given, list there those for the "
+                "first player's win, any ties, and the second's win."
             )
         if not whole or not filled.any():
             continue
@@ -73,13 +79,16 @@ def _readings(column: Column, sides: Sequence[str], levels: Sequence[Any] | None
         listed = [] if isinstance(levels, str) else [loosely(label(level)) for level in levels]
         if len(set(listed)) < max(len(listed), 2):
             raise InputError("`levels` must list two or more outcomes, each of them once.")
-        words = dict.fromkeys(listed, 0.5) | {listed[0]: 1.0, listed[-1]: 0.0}
+        words = dict.fromkeys([*listed, "0.5", "0,5"], 0.5) | {listed[0]: 1.0, listed[-1]: 0.0}
         readings.append(_Reading(by_word(words), "`levels` has it"))
     decimal = "." if column.stored_as_numbers else table.decimal or "."
     shares = {loosely(text): number(text, decimal) for text in texts}
     shares = {text: share for text, share in shares.items() if 0 <= share <= 1} | TRUTH
     readings.append(_Reading(by_word(shares), f"the share of a win for {quote(sides[0])}"))
-    words = _SIDES | {loosely(sides[0]): 1.0, loosely(sides[1]): 0.0}
+    named = {loosely(sides[0]): 1.0, loosely(sides[1]): 0.0}
+    # In versus(model_b, model_a), A is the second.
+    ends = {re.split(r"[\W_]", name)[-1]: share for name, share in named.items()}
+    words = _SIDES | {end: ends[end] for end in _SIDES if end in ends and len(ends) == 2} | named
     readings.append(_Reading(by_word(words), "the winner's side"))
     if all(table.matches(side) for side in sides):
         winner = column.categories()

@@ -1,23 +1,28 @@
 """Write a table for people to label. No cell becomes a formula, and no file is lost unasked."""
 
 import io
+import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from jaxstrat._base.errors import InputError
-from jaxstrat.frames._files import as_data_frame
+from jaxstrat._base.errors import InputError, warn
 from jaxstrat.frames._messages import listing, quote
-from jaxstrat.frames._table import Table
+from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._text import protected
 
 # What a sheet holds: rows under the header, columns, characters in a cell, and whole numbers.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_EXACT = 1_048_575, 16_384, 32_767, 10**15
+# What a number would not give back: 011, +49151, 12E3 or a long identifier, and the version 1.10.
+_CODE, _VERSION = re.compile(r"\+.*|0\d.*|\d+[eE]\d+|-?\d{16,}"), re.compile(r".*[.,]\d+0")
 
 
 def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
@@ -36,6 +41,10 @@ def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
 def write_table(table: Table, path: str | os.PathLike[str], overwrite: bool) -> None:
     """The name's ending chooses the format. A file is replaced only by a whole one."""
     path = check_destination(path, overwrite)
+    for problem in table.unreadable.values():
+        warn(f"{path.name} will lack some cells. {problem}")
+    if table.origin == "frame" and any(name is not None for name in table.frame.index.names):
+        table = Table(table.frame.reset_index(allow_duplicates=True), table.name)
     content = WRITERS[path.suffix.lower()](table)
     try:
         if not path.exists():
@@ -55,7 +64,7 @@ def _as_text(table: Table, sep: str) -> bytes:
     """The cells of a text file keep their spelling."""
     columns = [_text_cells(table.at(i).written.series) for i in range(len(table.names))]
     frame = pd.concat(columns, axis=1).set_axis(list(map(protected, table.names)), axis=1)
-    decimal = "." if table.decimal == sep else table.decimal or "."
+    decimal = "." if table.decimal == sep else table.decimal or ("," if sep == ";" else ".")
     text = frame.to_csv(sep=sep, decimal=decimal, index=False, lineterminator="\r\n")
     # Without its mark, Excel takes UTF-8 for a local encoding.
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
@@ -69,7 +78,29 @@ def _text_cells(values: pd.Series) -> pd.Series:
         return values.astype("Int64") if is_whole else values
     if values.dtype.kind in "iubmM":
         return values
-    return values.astype(object).map(lambda cell: protected(str(cell)), na_action="ignore")
+    return values.astype(object).map(lambda cell: protected(_spelled(cell)), na_action="ignore")
+
+
+def _spelled(value: Any) -> str:
+    if not isinstance(value, list | dict | np.ndarray):
+        return str(value)
+    return json.dumps(value, default=lambda a: a.tolist() if hasattr(a, "tolist") else str(a))
+
+
+def _typed(table: Table) -> pd.DataFrame:
+    """For a format that has types, in which a text file's codes stay text."""
+
+    def cells(column: Column) -> pd.Series:
+        if column.written is not column:
+            texts, kinds = (
+                column.written.distinct[2],
+                [_CODE] + [_VERSION] * (not column.is_measurement),
+            )
+            column = column.written if any(k.fullmatch(t) for k in kinds for t in texts) else column
+        return column.series.infer_objects().reset_index(drop=True)
+
+    columns = [cells(table.at(i)) for i in range(len(table.names))]
+    return pd.concat(columns, axis=1).set_axis(table.names, axis=1)
 
 
 def _as_workbook(table: Table) -> bytes:
@@ -83,9 +114,8 @@ def _as_workbook(table: Table) -> bytes:
             f"A sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, and {table.name} has "
             "more. Write CSV or Parquet."
         )
-    frame = as_data_frame(table)
-    rows = [table.names, *(map(_sheet_value, row) for row in frame.astype(object).to_numpy())]
-    rows = [list(row) for row in rows]
+    cells = _typed(table).astype(object).to_numpy()
+    rows = [table.names, *(list(map(_sheet_value, row)) for row in cells)]
     for i, row in enumerate(rows):
         for text in (value for value in row if isinstance(value, str)):
             if len(text) > _MOST_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
@@ -113,15 +143,15 @@ def _sheet_value(value: Any) -> Any:
     """What a sheet can't hold exactly becomes text."""
     if pd.isna(value) is True:
         return None
-    if isinstance(value, pd.Timestamp) and value.tz is None:
+    if isinstance(value, datetime) and value.tzinfo is None:
         return value
     exact = isinstance(value, int | float) and abs(value) < _MOST_EXACT
-    return value if exact else str(value)
+    return value if exact else _spelled(value)
 
 
 def _as_parquet(table: Table) -> bytes:
     try:
-        return as_data_frame(table).to_parquet(index=False)
+        return _typed(table).to_parquet(index=False)
     except ImportError:
         raise InputError("Writing Parquet needs pyarrow: pip install pyarrow.") from None
     except (TypeError, ValueError, NotImplementedError, OverflowError) as error:

@@ -33,14 +33,12 @@ def rank_intervals(
     draws = root @ np.random.default_rng(0).normal(size=(len(value), _DRAWS))
     above = np.zeros(cov.shape, bool)
     for _ in range(_STEPS):
-        tested = ~above & (se > 0)
-        if not tested.any():
-            break
-        c = _quantile(draws, tested / np.where(tested, se, 1.0), 1 - level)
+        noisy = ~above & (se > 0)  # in a census, no pair is
+        c = _quantile(draws, noisy / np.where(noisy, se, 1.0), 1 - level) if noisy.any() else 1.0
         c = c if dof is None else stats.t.isf(stats.norm.sf(c), dof)
         down, up = np.nan_to_num(guard(c)).T
         margin = np.sqrt((c * se) ** 2 + np.maximum(down[:, None], up).clip(0))
-        if not (found := tested & (value[:, None] - value > margin)).any():
+        if not (found := ~above & (value[:, None] - value > margin)).any():
             break
         above |= found
     return np.column_stack([1 + above.sum(0), len(value) - above.sum(1)])

@@ -40,8 +40,12 @@ class Choice:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The whole table with the plan's columns. Fill in its labels, and fit it or plan again."""
-        table = self._table
-        return table.frame.copy() if table.origin == "frame" else as_data_frame(table)
+        if self._table.origin == "frame":
+            return self._table.frame.copy()
+        frame = as_data_frame(self._table)
+        for position in np.flatnonzero(frame.isna().all()):  # so that it takes words as labels
+            frame.isetitem(position, frame.iloc[:, position].astype(object))
+        return frame
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Save that table, as it was planned, as .csv, .tsv, .xlsx or .parquet."""

@@ -70,6 +70,15 @@ def choose(
     if clash := [name for name in named if table.column(name).name in dear]:
         raise InputError(f"`features` must be known without a label, and {listing(clash)} is not.")
 
+    if (
+        is_planned(table)
+        and (own := options.get("chances"))
+        and table.column(own).name.lower() != CHANCE
+    ):
+        raise InputError(
+            f"{quote(CHANCE)} has the chances of all the rounds so far, so drop `chances`."
+        )
+
     fit, widths = None, pd.DataFrame(columns=_WIDTHS)
     if any(_is_empty(table, name) for name in dear):
         if budget is None:

@@ -49,7 +49,7 @@ class Pilot:
         size = members.sum(1)
         if len(size) < len(table):
             notes.remarks.append("The pilot labeled whole groups, so whole groups were picked.")
-        before = _chances_so_far(sampling, options, len(size) < len(table))
+        before = _chances_so_far(sampling, options, unit)
         units = Units(members @ before / size, members @ labeled > 0, size)
         return cls(fit, sampling, options, units, members)
 
@@ -129,21 +129,25 @@ def _unit_of_each_row(table: Table, labeled: np.ndarray, options: Mapping[str, A
     return np.arange(len(table))
 
 
-def _chances_so_far(sampling: Sampling, options: Mapping[str, Any], by_group: bool) -> np.ndarray:
+def _chances_so_far(sampling: Sampling, options: Mapping[str, Any], unit: np.ndarray) -> np.ndarray:
     """Where none are given, the pilot was drawn at random, or at random within its strata."""
     table, labeled = sampling.source.table, sampling.source.labeled
     name = options.get("chances") or (CHANCE if table.matches(CHANCE) else None)
     if name is None:
-        strata: list[str | None] = [] if by_group else [*sampling.strata]
+        strata: list[str | None] = [
+            key
+            for key in sampling.strata
+            if pd.Series(_codes(table, [key])).groupby(unit).nunique().max() == 1
+        ]
         if not sampling.design.sample.rows.mask.all():  # the design is that of the labeled rows
             strata.append(options.get("design_strata"))
         for key in filter(None, strata):
             column = table.column(key)
             column.require(column.categories(), True, "A plan needs the stratum of every row.")
-        stratum = _codes(table, strata)
-        return (np.bincount(stratum, labeled) / np.bincount(stratum))[stratum]
+        stratum, share = _codes(table, strata), 1 / np.bincount(unit)[unit]
+        return (np.bincount(stratum, share * labeled) / np.bincount(stratum, share))[stratum]
     column = table.column(name)
-    if is_planned(table) and column.name == table.column(CHANCE).name:
+    if is_planned(table):
         chance = np.nan_to_num(planned_chances(table, labeled, Notes()))
     else:
         chance = column.numbers()

@@ -177,3 +177,11 @@ def test_refusals(table, options, message):
 def test_a_labeled_row_needs_its_outcome(table):
     with pytest.raises(js.InputError, match="name it in `dear` too"):
         js.fit_formula(FORMULA, second_phase(table, "binary"), dear="topic")
+
+
+def test_na_beside_empty_cells_in_a_dear_column_of_words_is_refused():
+    table = {"y": np.arange(40.0), "region": ["EU", "AS", "NA", None] * 10}
+    with pytest.raises(js.InputError, match="'NA', which may be a level"):
+        js.fit_formula("y ~ 1", table, "mean", dear="region")
+    table["region"] = ["EU", "AS", "NA", "NA"] * 10
+    assert js.fit_formula("y ~ 1", table, "mean", dear="region").n == 20

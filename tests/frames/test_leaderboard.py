@@ -57,6 +57,7 @@ def test_scores_and_errors_are_those_of_a_logistic_regression_on_the_differences
         (games("yes", "tie", "no"), None),
         (games("1-0", "1/2", "0-1"), ["1-0", "1/2", "0-1"]),
         (games(1, 0, 2), [1, 0, 2]),
+        (games(0, 0.5, 1), [0, 1]),
     ],
 )
 def test_each_way_to_name_a_winner_gives_the_fit_on_arrays(table, levels):
@@ -65,6 +66,26 @@ def test_each_way_to_name_a_winner_gives_the_fit_on_arrays(table, levels):
     weighting = js.prediction_powered(JUDGE[:n], pool_x=pairs, pool_y_pred=JUDGE)
     scores = np.r_[0, js.fit(js.models.bradley_terry(4), pairs[:n], Y[:n], weighting).coef]
     np.testing.assert_allclose(by_player(fit).estimate, scores - scores.mean(), atol=1e-6)
+
+
+def test_names_that_look_like_something_else_change_nothing():
+    expected = js.fit_formula(FORMULA, games()).leaderboard().estimate
+    swapped = games("A", "tie", "B").rename(columns={"one": "model_a", "two": "model_b"})
+    fit = js.fit_formula("winner ~ versus(model_b, model_a)", swapped)
+    np.testing.assert_allclose(fit.leaderboard().estimate, expected, atol=1e-7)
+    fit = js.fit_formula(FORMULA, games(NAMES[A], "tie", NAMES[B]).replace("s", "NA"))
+    np.testing.assert_allclose(fit.leaderboard().estimate, expected, atol=1e-7)
+
+
+def test_a_contrast_may_name_the_reference():
+    fit = js.fit_formula(FORMULA, games())
+    found = fit.contrast([f"{name} - p" for name in "qrs"]).estimate
+    np.testing.assert_allclose(found, by_player(fit).estimate[1:] - by_player(fit).estimate["p"])
+
+
+def test_the_ranks_of_a_census_are_exact():
+    board = js.fit_formula(FORMULA, games()[:n], population_size=n).leaderboard()
+    assert board.best_rank.tolist() == board.worst_rank.tolist() == [1, 2, 3, 4]
 
 
 def test_a_ridge_shrinks_every_player_alike():
@@ -107,6 +128,7 @@ def changed(rows, **values):
         ("winner ~ one + two", games(), {"model": "bradley_terry"}, "needs a formula such as"),
         (FORMULA, games(), {"model": "probit"}, "drop `model`"),
         (FORMULA, changed([7], winner="nobody"), {}, "row 7 .* doesn't say who won"),
+        (FORMULA, games(), {"levels": ["win", "loss"]}, "doesn't say who won"),
         (FORMULA, games(1, 0, 2), {}, "doesn't say who won"),
         (FORMULA, changed([7], one="new", winner="new"), {}, "'new' only won or only lost"),
         (FORMULA, changed([7], one="u", two="v", winner="tie"), {}, "No chain .* 'u', 'v'"),

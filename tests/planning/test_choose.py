@@ -116,6 +116,20 @@ def test_a_pilot_of_whole_groups_gets_whole_groups():
     assert found.rows.sum() == 200 and not np.ptp(1 * found.rows.reshape(-1, 4), axis=1).any()
 
 
+def test_groups_that_were_drawn_within_strata_keep_their_rates():
+    group = np.arange(N) // 4
+    rows = (group < 40) | (group >= 490)
+    table = PILOT.assign(g=group, s=group < 100, y=np.where(rows, Y, np.nan))
+    found = choose(table, budget=200, groups="g", strata="s", predictions=None).table
+    np.testing.assert_allclose(found.label_chance_before, np.where(table.s, 0.4, 0.025))
+
+
+def test_the_chances_of_a_plan_are_not_replaced_and_leave_a_full_column_alone(choice):
+    with pytest.raises(js.InputError, match="drop `chances`"):
+        choose(labeled(choice).assign(p=0.1), budget=5, chances="p")
+    assert js.fit_formula("x ~ 1", choice.table, "mean").coef[0] == pytest.approx(X.mean())
+
+
 def test_a_pilot_within_strata_keeps_its_rates():
     rows = np.random.default_rng(4).random(N) < np.where(JUDGE, 0.2, 0.05)
     table = PILOT.assign(y=np.where(rows, Y, np.nan))

@@ -96,3 +96,23 @@ def test_the_command_keeps_a_files_spelling_and_names_the_round(plan, tmp_path):
 def test_the_command_needs_one_goal(plan, flags):
     with pytest.raises(SystemExit, match="2"):
         plan("a.csv", "y ~ x", *flags)
+
+
+@pytest.mark.parametrize("ending", [".xlsx", ".parquet"])
+def test_a_text_files_codes_stay_text_beside_many_chances(tmp_path, ending):
+    x = np.random.default_rng(0).normal(size=300).round(2)
+    codes = {"phone": [f"+49{i}" for i in range(300)], "version": ["1.10", "1.20"] * 150}
+    table = pd.DataFrame(codes | {"x": x, "y": np.r_[x[:100] + x[100:200], [np.nan] * 200]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    choice = js.planning.choose("y ~ x", tmp_path / "a.csv", "linear", budget=50)
+    choice.write(path := tmp_path / f"b{ending}")
+    back = pd.read_excel(path, dtype=object) if ending == ".xlsx" else pd.read_parquet(path)
+    assert back[list(codes)].to_dict("list") == codes and back.x.tolist() == x.tolist()
+    np.testing.assert_allclose(back.label_chance.astype(float), choice.table.label_chance)
+
+
+def test_a_named_index_and_nested_values_are_written_whole(tmp_path):
+    table = TABLE.assign(v=[np.arange(2000)] * 10).set_index("code")
+    js.planning.choose("y ~ x", table, budget=4).write(tmp_path / "a.csv")
+    back = js.read_table(tmp_path / "a.csv")
+    assert back.code.tolist() == TABLE.code.tolist() and back.v[0] == str(list(range(2000)))
