@@ -106,8 +106,12 @@ CASES = [
 ]
 
 
-def trial(case: Case, table: pd.DataFrame, rng: np.random.Generator) -> list[np.ndarray]:
-    """The tables of the planned fit and of the random one, and the widths that were foreseen."""
+def trial(
+    case: Case, table: pd.DataFrame, effects: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """The tables of the planned fit and of the random one, the widths that were foreseen, and the
+    variances that the plan's chances give the whole table's `effects`, over those of even chances.
+    """
     unit = pd.factorize(table[case.unit] if case.unit else table.index)[0]
     options, labels = case.options | {"population_size": unit.max() + 1}, table[case.dear]
     place = rng.permutation(unit.max() + 1)[unit] * len(table) / (unit.max() + 1)
@@ -123,7 +127,10 @@ def trial(case: Case, table: pd.DataFrame, rng: np.random.Generator) -> list[np.
     at_random = labeled(table, place < sum(case.rounds))
     fits = (js.fit_formula(case.formula, data, **options) for data in (planned, at_random))
     found = [np.c_[fit.coef, fit.se, fit.conf_int()] for fit in fits]
-    return [*found, choice.widths.planned.to_numpy()]
+    squares = pd.DataFrame(effects).groupby(unit).sum().to_numpy() ** 2
+    odds = 1 / planned.label_chance.groupby(unit).first().to_numpy() - 1
+    ratio = odds @ squares / ((len(table) / sum(case.rounds) - 1) * squares.sum(0))
+    return [*found, choice.widths.planned.to_numpy(), ratio]
 
 
 def span(values: np.ndarray, form: str) -> str:
@@ -135,22 +142,24 @@ def main() -> None:
     warnings.simplefilter("ignore", js.JaxstratWarning)
     for case in report.progress(report.size(CASES, CASES[:1]), "cases"):
         table = case.table(np.random.default_rng(1))
+        whole = js.fit_formula(case.formula, table, influence=True, **case.options)
+        trials = [trial(case, table, whole.influence, rng) for _ in range(report.size(400, 3))]
+        planned, at_random, foreseen, ratios = map(np.array, zip(*trials, strict=True))
         truth = js.fit_formula(case.formula, table, case.options.get("model", "logistic")).coef
-        trials = [trial(case, table, rng) for _ in range(report.size(400, 3))]
-        planned, at_random, foreseen = map(np.array, zip(*trials, strict=True))
         errors = [(fits[..., 0] - truth) ** 2 for fits in (planned, at_random)]
         lower, upper = planned[..., 2], planned[..., 3]
         lines.append(
             [
                 case.name,
                 " + ".join(map(str, case.rounds)),
+                span(ratios.mean(0), ".2f"),
                 paired_ratio(*((e / errors[1].mean(0)).mean(1) for e in errors), 2),
                 span((planned[..., 1] ** 2).mean(0) / (at_random[..., 1] ** 2).mean(0), ".2f"),
                 span(((lower <= truth) & (truth <= upper)).mean(0), ".1%"),
                 span(np.median((upper - lower) / foreseen, axis=0), ".2f"),
             ]
         )
-    header = ["case", "labels", "squared error", "variance", "coverage", "width / forecast"]
+    header = ["case", "labels", "variance", "squared error", "se²", "coverage", "width / forecast"]
     report.table("choosing", header, lines)
 
 

@@ -59,8 +59,10 @@ class Subgroups(NamedTuple):
         return pd.MultiIndex.from_frame(self.keys).get_indexer(pd.MultiIndex.from_arrays(values))
 
     def titles(self) -> list[str]:
+        if self.keys.empty:
+            return ["all rows"]
         records = self.keys.to_dict("records")
-        return [" & ".join(f"{k}={v}" for k, v in row.items()) for row in records] or ["mean"]
+        return [" & ".join(f"{k}={v}" for k, v in row.items()) for row in records]
 
 
 def _values(rows: Rows, name: str, known: Sequence[str]) -> pd.Categorical:
