@@ -97,6 +97,7 @@ def test_a_marginal_inline_or_from_a_file(run):
         np.testing.assert_allclose([row["estimate"] for row in rows], expected.coef)
 
 
+@pytest.mark.long
 def test_learn_takes_columns_or_none(run):
     for flags, learn in (["--learn", "judge"], "judge"), (["--learn"], True):
         expected = js.fit_formula(FORMULA, reviews(), learn=learn).summary()

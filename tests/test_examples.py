@@ -57,6 +57,7 @@ def test_the_crf_equals_brute_force_enumeration_whatever_the_padding_holds(x64):
         assert found == pytest.approx(score(tags[:length]) - special.logsumexp(every), abs=1e-12)
 
 
+@pytest.mark.long
 def test_the_network_follows_the_curve_and_its_intervals_ignore_a_swap_of_units():
     e = run("neural_network")
     curve = e.fit.estimate(e.predictions)

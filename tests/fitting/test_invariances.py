@@ -139,6 +139,7 @@ CASES = ["weights", "strata, groups", "strata, classes", "calibration", "predict
     label_unit=units,
     weight_unit=units,
 )
+@pytest.mark.long
 def test_units_orders_and_names_change_nothing_else(
     case, problem, seed, column_units, feature_units, label_unit, weight_unit
 ):
@@ -165,6 +166,7 @@ def test_units_orders_and_names_change_nothing_else(
     column_units=st.lists(units, min_size=P, max_size=P),
     unit=units,
 )
+@pytest.mark.long
 def test_learned_weights_ignore_units_and_the_order_of_rows(problem, seed, column_units, unit):
     """The order and signs of the columns pick the folds, as a seed does, so they stay."""
     rewritten = replace(

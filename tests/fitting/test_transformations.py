@@ -47,6 +47,7 @@ def test_a_batch_equals_the_loop_with_failures_among_them(x64, batched):
 
 
 @pytest.mark.parametrize("kind", ["strata", "raking", "predictions"])
+@pytest.mark.long
 def test_gradients_match_finite_differences(x64, kind):
     rng = np.random.default_rng(0)
     x, y, strata = curved_sample(rng, 400)

@@ -45,6 +45,7 @@ def test_an_empty_number_is_the_median_with_a_mark():
     np.testing.assert_allclose(by_date.coef, found.coef, rtol=1e-5)
 
 
+@pytest.mark.long
 def test_dates_as_text_and_true_for_1_are_the_same_features():
     days = pd.Timestamp("2020") + pd.to_timedelta((100 * DATA.score).round(), "D")
     typed, options = DATA.assign(day=days, angry=1 * angry), {"learn": ["day", "angry"]}
@@ -53,6 +54,7 @@ def test_dates_as_text_and_true_for_1_are_the_same_features():
     np.testing.assert_allclose(found.coef, js.fit_formula("y ~ x", typed, "linear", **options).coef)
 
 
+@pytest.mark.long
 def test_levels_and_words_are_learned_from_in_a_separate_pool_too():
     learn = ["score", "kind", "review"]
     found = js.fit_formula("y ~ x", DATA, "linear", learn=learn)

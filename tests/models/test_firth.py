@@ -53,6 +53,7 @@ def test_labels_that_all_agree_have_an_interval():
 
 
 @pytest.mark.parametrize("share", [0.001, 0.5])
+@pytest.mark.long
 def test_a_level_gets_half_a_label_whatever_its_weight(share):
     level = np.arange(240) < 8
     x, y = 1.0 * np.c_[~level, level], data.binary * ~level

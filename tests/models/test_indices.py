@@ -199,6 +199,7 @@ def eight_classes(theta, x, y):
 
 
 @pytest.mark.parametrize("log_prob", [paired, two_indices, eight_classes])
+@pytest.mark.long
 def test_a_whole_fit_equals_that_of_the_plain_path(log_prob):
     """The pairs make several blocks, and their penalty leaves a mean score that isn't 0."""
     rng, n = np.random.default_rng(0), 2000

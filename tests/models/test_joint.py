@@ -39,12 +39,14 @@ def test_cox_equals_svycoxph_under_post_stratification():
     assert_allclose([fit.coef, fit.se * (240 / 239) ** 0.5], [theirs["coef"], theirs["se"]], 1e-7)
 
 
+@pytest.mark.long
 def test_a_plan_for_a_weighted_cox_pilot_predicts_its_standard_error():
     weighting = js.post_stratify(data.event.astype(int), marginal=[0.95, 0.05])
     plan = js.planning.plan(COX, x, y, weighting, budget=240, keep_pilot=True)
     assert_allclose(plan.se, js.fit(COX, x, y, weighting).se[0], rtol=0.15)
 
 
+@pytest.mark.long
 def test_a_sum_over_rows_gives_what_a_model_gives():
     def mean_loss(theta, x, y, weights):
         return weights @ (jax.nn.softplus(x @ theta) - y * (x @ theta)) / weights.sum()

@@ -24,6 +24,7 @@ def assert_mean(values, expected):
     ids=["plain", "shifted", "shifted-coarse"],
 )
 @pytest.mark.usefixtures("many_replicates")
+@pytest.mark.long
 def test_estimates_scatter_as_the_theory_says(options):
     n, exact = 10**8, js.asymptotics(LOGISTIC, CURVED, **options)
     runs = simulate(CURVED, n=n, **options)

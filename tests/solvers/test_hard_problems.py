@@ -37,6 +37,7 @@ def negative_binomial(params, x, y):
     return gammaln(y + r) - gammaln(r) + r * log_r + y * z - (y + r) * jnp.log(r + jnp.exp(z))
 
 
+@pytest.mark.long
 def test_a_negative_binomial_has_a_minimum_only_with_overdispersion(rng):
     """The slope in 1/r at the Poisson fit is half of Σ (y − μ)² − y."""
     model = js.Model(negative_binomial, {"w": np.zeros(4), "log_r": 0.0})
@@ -132,6 +133,7 @@ def relu_network(theta, x, y):
     return -((y - jax.nn.relu(theta[:6].reshape(3, 2) @ x[:2]) @ theta[6:9] - theta[9]) ** 2)
 
 
+@pytest.mark.long
 def test_a_relu_network_is_refused_for_its_kinks_and_not_as_a_saddle(rng):
     x = design(rng)
     y = np.abs(x[:, 1]) + 0.3 * rng.normal(size=N)
@@ -158,6 +160,7 @@ def test_a_year_and_its_square(rng):
     assert_allclose(js.fit(LOGISTIC, raw, y, **MATRIX_FREE).coef[3], theta[3], rtol=1e-4)
 
 
+@pytest.mark.long
 def test_centring_a_year_changes_nothing_with_predictions_and_groups(rng):
     raw, centred, y = years(rng)
     guess, labeled = np.abs(y - (rng.random(N) < 0.1)), slice(200)

@@ -153,6 +153,7 @@ def test_order_units_positions_and_containers_do_not_matter():
 
 
 @pytest.mark.parametrize("digits", [0, 9])
+@pytest.mark.long
 def test_counts_are_repeated_rows(digits):
     x, f, counts = X.round(digits), F.round(digits), rng.integers(3, size=n)
     y = np.where((np.arange(N) < n) & (np.resize(counts, N) == 0), np.nan, Y)

@@ -30,6 +30,7 @@ def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     assert np.all(np.abs(fit.coef - glm(x, y, np.ones(1000))) < 0.02 * fit.se)
 
 
+@pytest.mark.long
 def test_soft_predictions_work_for_a_model_that_indexes_by_its_label():
     def log_prob(theta, x, y):
         return jax.nn.log_softmax(jax.numpy.array([0.0, theta @ x]))[y]
@@ -67,6 +68,7 @@ def test_it_gains_from_a_good_predictor_and_loses_little_to_a_useless_one(error,
 
 
 @pytest.mark.usefixtures("many_replicates")
+@pytest.mark.long
 def test_base_weights_undo_uneven_labeling():
     """Flagged rows are labeled three times as often."""
     rng, truth = np.random.default_rng(0), curved_truth()
