@@ -18,6 +18,7 @@ from jaxstrat.weighting._protocol import Weighting
 
 # A parameter takes part in a step or a direction if it has this share of it.
 _TAKES_PART = 1e-3
+_ROUNDING = 1e-13
 _KINKS = (
     "a loss with kinks, such as a quantile, an absolute error or a ReLU: "
     "intervals need a smooth loss"
@@ -100,7 +101,10 @@ def _nonfinite_start(evidence: Evidence, prepared: Prepared, row_name: RowName) 
 
 def _running(solution: Solution) -> Array:
     # The others have converged, so their last step is nothing beside their value.
-    running = np.abs(solution.last_step) > _TAKES_PART * np.abs(solution.theta)
+    step = np.abs(solution.last_step)
+    running = step > _TAKES_PART * np.abs(solution.theta)
+    # One that has converged to 0 is left with the rounding errors of the largest step.
+    running &= step > _ROUNDING * np.where(running, step, 0.0).max()
     return running if running.any() else solution.last_step != 0
 
 

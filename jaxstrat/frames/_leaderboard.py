@@ -32,7 +32,7 @@ def leaderboard(fit: Fit, players: Players, level: float) -> pd.DataFrame:
     lower, upper = scores.conf_int(level).T
     table = {
         "player": players.players,
-        "rank": rankdata(-rounded, "min"),
+        "rank": rankdata(-rounded, "min").astype(int),
         "best_rank": best,
         "worst_rank": worst,
         "estimate": scores.value,
