@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk learned shift open_question clusters model_coverage few_disagreements assumptions \
 	planning coverage_study hard_problems any_model two_phase separation designs balance \
-	choosing ranks
+	wrong_guesses choosing ranks
 BENCHMARKS := speed own_models first_fit scale large_file sparse_memory ppi_accuracy cross_ppi \
 	learned_speed equations many_players
 # The workers fill the cores, so further threads for linear algebra would only wait.

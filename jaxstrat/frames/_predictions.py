@@ -1,6 +1,7 @@
 """From columns of guesses, at the outcome or at any dear columns, to a weighting."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,13 +15,15 @@ from jaxstrat.frames._messages import Notes
 from jaxstrat.frames._models import Family
 from jaxstrat.frames._outcome import Outcome, outcome_column
 from jaxstrat.frames._subgroups import Rows
-from jaxstrat.frames._table import Table
+from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._weighting import LabeledTable, Weights
-from jaxstrat.weighting._prediction import prediction_powered
+from jaxstrat.weighting._prediction import prediction_powered, with_what_is_dear
 from jaxstrat.weighting._protocol import Weighting
 
 # A model's columns, in the rows of a table that a mask picks.
 Matrix = Callable[[Table, np.ndarray], np.ndarray]
+# Of the other values that the intervals try for dear predictors, and of the x that those make.
+_MOST_VALUES, _MOST_NUMBERS = 64, 2**24
 
 
 def by_predictions(
@@ -62,10 +65,48 @@ def by_predictions(
     )
     *time, both = map(np.concatenate, zip(labels(*own), labels(*pool), strict=True))
     y: PyTree = (*time, family.labels(both)) if time else family.labels(both)
-    return prediction_powered(
+    in_outcome = dear.among(source.table, list(left))
+    predictors = [name for name in dear.guesses if name not in in_outcome]
+    x_pred = family.features(matrix(*own)) if predictors else None
+    weighting = prediction_powered(
         jax.tree.map(lambda a: a[: own.size], y),
         pool_x=family.features(matrix(*pool)),
         pool_y_pred=jax.tree.map(lambda a: a[own.size :], y),
-        x_pred=family.features(matrix(*own)) if dear.guesses else None,
+        x_pred=x_pred,
         **weights.options,
     )
+    others = None
+    if x_pred is not None:
+        others = _other_x(source, predictors, lambda *rows: family.features(matrix(*rows)), x_pred)
+    return with_what_is_dear(weighting, others, dear.of_outcome is None and not in_outcome)
+
+
+def _other_x(
+    source: LabeledTable, names: list[str], matrix: Callable[..., Any], like: np.ndarray
+) -> np.ndarray | None:
+    """The labeled rows' x with a dear column at each of its values in turn, on a second axis.
+
+    It is None if those are too many, or if the formula can't take one of them in some row.
+    """
+    table, rows = source.table, source.labeled
+    columns = [table.column(name) for name in names]
+    cells = [(column, row) for column in columns for row in _examples(column, rows)]
+    if len(cells) > _MOST_VALUES or len(cells) * like.size > _MOST_NUMBERS:
+        return None
+
+    def filled(column: Column, row: int) -> Table:
+        return table.with_columns({column.name: column.series.array[np.full(len(table), row)]})
+
+    try:
+        return np.stack([matrix(filled(*cell), rows) for cell in cells], axis=1)
+    except InputError:
+        return None
+
+
+def _examples(column: Column, rows: np.ndarray) -> np.ndarray:
+    """A row with each of the column's values, or if it is a measurement, with each quartile."""
+    positions = np.flatnonzero(rows)
+    if column.is_measurement:
+        ranked = positions[np.argsort(column.numbers()[rows])]
+        return ranked[[len(ranked) // 4, -1 - len(ranked) // 4]]
+    return positions[np.unique(column.distinct[0][rows], return_index=True)[1]]

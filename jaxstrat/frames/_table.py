@@ -66,7 +66,7 @@ class Table:
         deep = int(pd.__version__.partition(".")[0]) < 3
         return replace(self, frame=self.frame.copy(deep=deep), _columns={})
 
-    def with_columns(self, columns: Mapping[str, np.ndarray]) -> Table:
+    def with_columns(self, columns: Mapping[str, Any]) -> Table:
         """The table with these columns at its end, or in place of those of the same names."""
         frame, new, text_of = self.frame.copy(deep=False), set(), self.text_of
         for name, values in columns.items():
@@ -76,7 +76,8 @@ class Table:
             else:
                 frame.insert(position, name, values)
         of_old = text_of and (lambda position: None if position in new else text_of(position))
-        return replace(self, frame=frame, text_of=of_old, _columns={})
+        kept = {position: one for position, one in self._columns.items() if position not in new}
+        return replace(self, frame=frame, text_of=of_old, _columns=kept)
 
     def row(self, position: int) -> str:
         index = self.frame.index

@@ -84,16 +84,21 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
     n = sandwich.count.sum()
     mean, coefficients = J_inverse @ sandwich.mean_score, sandwich.coefficients @ J_inverse
     others = other_labels(objective.loss.structure.classes, objective.rows.data[1], objective.mass)
+    open_ended = others is None or others.share.min() < 1 - tolerances.SHARE
+    others = others and others._replace(share=others.share * guess.label_share)
 
     # The effects are never sparse, but if e is, its products take far less time than theirs.
     sparse = objective.sparse and guess.is_mean
 
     def part(
-        block: Block, count: Array, w: Array, b: Array, a: Array, known: Known
+        block: Block, count: Array, w: Array, b: Array, a: Array, known: Known, by_x: PyTree
     ) -> tuple[PyTree, PyTree]:
         z, offset = known
         found = effects(objective.loss, sandwich.theta, J_inverse, block, others)
         u, curvature, expected, moves = found
+        if by_x is not None:
+            low, high = moves or by_x
+            moves = jnp.minimum(low, by_x[0]), jnp.maximum(high, by_x[1])
         psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
         h, b = jnp.maximum(w * curvature, 0.0), w if b is None else b
         terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, a)
@@ -110,10 +115,10 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         return (moments, Design(*design), flips), (h, d, c)
 
     columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
+    by_x = None if guess.moves is None else guess.moves(J_inverse)
     rows = objective.rows.narrowed(len(mean)) if sparse else objective.rows
-    (moments, design, flips), (leverage, influence, c) = rows.scan(part, *columns)
+    (moments, design, flips), (leverage, influence, c) = rows.scan(part, *columns, by_x)
     if sparse:
         middle = objective.scatter(sandwich.theta, sandwich.mean_score, sandwich.count * c**2)
         moments = moments._replace(cov=sandwich.around(middle))
-    open_ended = others is None or others.share.min() < 1 - tolerances.SHARE
     return RowSums(moments, design, flips, leverage, influence, open_ended)

@@ -46,6 +46,10 @@ class Guess:
     paired: jax.Array | None = None
     # If f is a stratum's mean score under the fit's own weights, each stratum's weight.
     shares: jax.Array | None = None
+    # If x is guessed too: from J⁻¹, how far down and up a wrong x would move the estimate, for
+    # each row at weight 1. And how much of a change of label the guess would then leave.
+    moves: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None
+    label_share: Array = 1.0
 
     @classmethod
     def by_stratum(
@@ -107,7 +111,10 @@ class Guess:
             return mixing @ given(block, 0 * coefficients) + coefficients.T
 
         paired = None if self.paired is None else mixing @ self.paired @ mixing.T
-        return replace(self, offset=mixing @ self.offset, on_pool=on_pool, paired=paired)
+        plain = self.moves
+        moves = None if plain is None else lambda J_inverse: plain(J_inverse @ mixing)
+        offset = mixing @ self.offset
+        return replace(self, offset=offset, on_pool=on_pool, paired=paired, moves=moves)
 
     @property
     def fitted(self) -> bool:

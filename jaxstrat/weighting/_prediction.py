@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -34,6 +35,7 @@ from jaxstrat.weighting._predicted_labels import (
 )
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 from jaxstrat.weighting._raking import rake
+from jaxstrat.weighting._wrong_guesses import furthest_moves, of_other_rows
 
 # Weights are made after this many Newton steps less one, and the fit proper takes the last.
 _ROUNDS = 3
@@ -68,6 +70,14 @@ def prediction_powered(
     return read_fields(_Predictions(*given, pool_weights, x_pred, column_names(x_pred)))
 
 
+def with_what_is_dear(weighting: Weighting, x_others: PyTree, y_known: bool) -> Weighting:
+    """Tell `prediction_powered` which x might have been guessed for each row, on a second axis,
+    and whether its label is known without labeling. The intervals then allow for no more than that.
+    """
+    assert isinstance(weighting, _Predictions)
+    return replace(weighting, x_others=x_others, y_known=y_known)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class _Predictions(Weighting):
@@ -82,6 +92,8 @@ class _Predictions(Weighting):
     pool_weights: Array | None = per_pool_row(weights=True, default=None)
     x_pred: PyTree = per_label(default=None)
     x_pred_columns: tuple[str, ...] | None = static()
+    x_others: PyTree = per_label(default=None)
+    y_known: bool = static(False)
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         assert examples is not None
@@ -96,8 +108,8 @@ class _Predictions(Weighting):
         if self.x_pred is not None:
             x_pred = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
             checks = chain(checks, model._x.checks(x_pred, "x_pred"))
-        given = self.base_weights, None, self.pool_weights, x_pred
-        return _Predictions(y_pred, pool_y, pool_x, *given), checks
+        read = replace(self, y_pred=y_pred, pool_y_pred=pool_y, pool_x=pool_x, x_pred=x_pred)
+        return replace(read, columns=None, x_pred_columns=None), checks
 
     def _covariates(self, examples: Examples) -> Covariates:
         x, pool_x = examples.x, examples.read_pool_x(self.pool_x, self.columns)
@@ -151,6 +163,15 @@ class _Predictions(Weighting):
         guess = Guess.given(scores, own_share, weights, count, controls.pool, on_pool)
         guess = replace(guess, tested=lambda block: (block[0], within_range_of(y_pred)(block[1])))
         guess = replace(guess, base=base, pool_curvature=_pool_share(gamma))
+        if self.x_pred is not None:
+            others = self.x_others
+            others = of_other_rows(estimator.x, estimator.y, count) if others is None else others
+            guess = replace(
+                guess, moves=partial(furthest_moves, estimator, theta, gamma[0], others)
+            )
+        if self.y_known:  # the guess would follow the label, which then counts as in the pool
+            left = jnp.maximum(jnp.abs(1 - gamma[0]), count.sum() / controls.pool_count.sum())
+            guess = replace(guess, label_share=jnp.minimum(left, 1.0))
         return Weights(weights, guess, usable & missed, start=theta, flags=flags)
 
 
