@@ -1,6 +1,7 @@
 """Do intervals cover when guesses at a dear predictor are so good that labels may show no error?"""
 
 import warnings
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,11 @@ def main() -> None:
     report, rng, lines = Report(__doc__), np.random.default_rng(0), []
     warnings.simplefilter("ignore", js.JaxstratWarning)
     for case in report.progress(report.size(CASES, CASES[:1]), "cases"):
-        lower, upper = np.moveaxis([trial(case, rng) for _ in range(report.size(500, 2))], -1, 0)
+        ends, samples = [], report.size(500, 2)
+        for _ in range(samples):
+            with suppress(js.FitError):
+                ends.append(trial(case, rng))
+        lower, upper = np.moveaxis(ends, -1, 0)
         covered, width = (lower <= 0) & (upper >= 0), upper - lower
         cells = [
             ", ".join(
@@ -68,9 +73,9 @@ def main() -> None:
             )
             for k in range(3)
         ]
-        lines.append([case.model, case.kind, f"{case.wrong:.0%}", *cells])
+        lines.append([case.model, case.kind, f"{case.wrong:.0%}", *cells, samples - len(ends)])
     header = ["model", "`z`", "guesses drawn at random", "symmetric", "from a formula", "on arrays"]
-    report.table("wrong-guesses", header, lines)
+    report.table("wrong-guesses", [*header, "failed fits"], lines)
 
 
 if __name__ == "__main__":
