@@ -111,7 +111,14 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("empty_folder")
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=pytest.mark.long if page.is_relative_to(DOCS) else [])
+        for page in filter(has_examples, PAGES)
+    ],
+    ids=name,
+)
 def test_examples_print_what_is_shown(page):
     stale = [(block, out) for block, out in outputs(page) if not agree(block["body"], out)]
     if os.getenv("UPDATE_DOCS"):

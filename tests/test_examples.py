@@ -40,6 +40,7 @@ def test_huber_agrees_with_scipy():
     np.testing.assert_allclose(e.fit.coef, oracle.x, atol=1e-6)
 
 
+@pytest.mark.long
 def test_the_crf_equals_brute_force_enumeration_whatever_the_padding_holds(x64):
     e = run("crf")
     emission = np.vstack([np.zeros(2), e.fit.params["emission"]])

@@ -180,6 +180,7 @@ def test_learned_weights_ignore_units_and_the_order_of_rows(problem, seed, colum
     assert_same_fit(fit("learned", rewritten), fit("learned", problem), unit=column_units)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 @examples
 @given(problem=problems())

@@ -28,6 +28,7 @@ def test_post_stratified(survey, outcome, written):
     agrees_with_r(fit, survey.r["post_stratified"][outcome], 300)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("outcome", OUTCOMES)
 def test_base_weights_groups_and_raking(survey, outcome):
     def fit(weighting, **options):

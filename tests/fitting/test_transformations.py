@@ -20,6 +20,7 @@ def stratified(x, y, strata):
     return js.fit(js.Model(user_logistic, np.zeros(3)), x, y, weighting, throw=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "batched",
     [

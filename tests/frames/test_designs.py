@@ -93,6 +93,7 @@ def test_a_dear_predictor_matches_twophase(table, name, design):
     assert fit.n == 160
 
 
+@pytest.mark.long
 def test_guesses_of_dear_columns_are_the_array_call(table):
     rows = table.assign(topic=table.topic.where(table.index % 2 == 0))
     known = rows.topic.notna().to_numpy()
@@ -116,6 +117,7 @@ def test_guesses_of_dear_columns_are_the_array_call(table):
         assert_allclose(fit.cov, expected.cov, rtol=1e-9)
 
 
+@pytest.mark.long
 def test_perfect_guesses_give_the_fit_to_every_row(table):
     rows = second_phase(table.assign(second=table.index % 2 == 0), "topic", "binary")
     rows = rows.assign(a=table.topic, b=table.binary)

@@ -36,6 +36,7 @@ def test_true_learns_from_the_formulas_own_columns():
     np.testing.assert_allclose(found.conf_int(), on_arrays(None).conf_int())
 
 
+@pytest.mark.long
 def test_an_empty_number_is_the_median_with_a_mark():
     filled = DATA.score.fillna(DATA.score[:n].median())
     found = js.fit_formula("y ~ x", DATA, "linear", learn="score")

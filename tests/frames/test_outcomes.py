@@ -101,6 +101,7 @@ def test_softmax_names_and_probabilities():
     )
 
 
+@pytest.mark.long
 def test_ordinal_takes_its_order_from_levels_or_from_the_column():
     table = graded()
     rows = table.dropna()

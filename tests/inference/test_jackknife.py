@@ -36,6 +36,7 @@ def design(kind, rng, x, strata):
     }[kind]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["none", "importance", "strata", "raking"])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_median_is_within_five_percent(kind, grouped):

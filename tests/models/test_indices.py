@@ -150,6 +150,7 @@ def test_a_linear_part_that_would_cost_more_is_left_as_written(x64, log_prob):
     assert indices_of(traced(log_prob)) is None
 
 
+@pytest.mark.long
 @settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.sampled_from([*LINEAR, *BENT]), min_size=3, max_size=3),

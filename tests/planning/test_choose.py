@@ -111,6 +111,7 @@ def test_with_no_labels_the_draw_is_a_random_pilot():
     assert (first.rows != choose(PILOT.assign(y=None), budget=n, seed=1).rows).any()
 
 
+@pytest.mark.long
 def test_a_pilot_of_whole_groups_gets_whole_groups():
     found = choose(PILOT.assign(g=np.arange(N) // 4), budget=200, groups="g")
     assert found.rows.sum() == 200 and not np.ptp(1 * found.rows.reshape(-1, 4), axis=1).any()

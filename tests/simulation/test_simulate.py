@@ -38,6 +38,7 @@ def test_estimates_scatter_as_the_theory_says(options):
         assert_mean(run.excess_risk, limit.excess_risk + limit.scaled_excess_risk / n)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shift", [0.5, 2])
 def test_under_shift_both_corrections_cover_and_strata_vary_less(shift):
     q0 = tilted(shift)
@@ -116,6 +117,7 @@ def test_another_size_population_or_strata_compiles_nothing(caplog):
         assert caplog.records
 
 
+@pytest.mark.long
 def test_a_model_of_pytrees_with_no_covariance():
     def log_prob(params, x, y):
         return -((y["value"] - params["rate"] * x["dose"]) ** 2) / 2

@@ -21,6 +21,7 @@ def last_column(values):
     return np.column_stack([X[:, :3], values])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("covariance", ["jackknife", None])
 @pytest.mark.parametrize(
     ("x", "y", "penalty"),

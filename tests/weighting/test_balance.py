@@ -26,6 +26,7 @@ def fit(rows, base=None, **options):
     return js.fit(MEAN, None, Y[rows], weighting, **options)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("aim", "named"), [("high", "in y_pred"), ("uncertain", "in the spread")])
 def test_aimed_labels_are_flagged_unless_their_chances_are_given(aim, named):
     rows = CHANCES[aim] > LUCK

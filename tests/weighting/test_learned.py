@@ -90,6 +90,7 @@ def test_the_estimate_and_its_covariance_are_those_of_the_method(penalty, uneven
     np.testing.assert_allclose(found.cov, inverse @ M @ inverse, rtol=5e-3)
 
 
+@pytest.mark.long
 def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     x = X.clip(X[:n].min(0), X[:n].max(0))
     found, whole = fit(x, f=Y + 0.0, learner=LastColumn()), js.fit(LOGISTIC, x, Y)
@@ -97,6 +98,7 @@ def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     assert found.report.explained == pytest.approx(1)
 
 
+@pytest.mark.long
 def test_an_outside_learner_with_labeled_rows_that_take_several_blocks(monkeypatch):
     monkeypatch.setattr("jaxstrat._base.blocks.fast_memory", lambda: 1)
     found = fit(f=Y + 0.0, rows=slice(500), learner=LastColumn(), options={"covariance": None})
@@ -104,6 +106,7 @@ def test_an_outside_learner_with_labeled_rows_that_take_several_blocks(monkeypat
     np.testing.assert_allclose(found.coef, whole.coef, atol=0.01 * whole.se.min())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("groups", [None, np.arange(N) % 40])
 def test_no_row_is_predicted_by_a_learner_that_saw_it_or_its_group(groups):
     LastColumn.calls.clear()
@@ -161,12 +164,14 @@ def test_counts_are_repeated_rows(digits):
     assert_same(counted, fit(x, Y, f, rows=np.repeat(np.arange(n), counts)))
 
 
+@pytest.mark.long
 def test_copied_rows_are_not_taken_for_evidence():
     """In a bootstrap sample, a row's copy would predict it perfectly."""
     found = fit(y=1.0 * (rng.random(N) < 0.5), options={"counts": np.full(n, 2)})
     assert found.gain.max() < 1.2
 
 
+@pytest.mark.long
 def test_a_few_values_that_repeat_give_post_stratification():
     verdict = 1.0 * (ETA > 0.5)
     found = fit(None, f=verdict, model=js.models.mean())

@@ -24,6 +24,7 @@ def test_for_a_mean_it_is_the_regression_estimator():
     assert_allclose(fit.se**2, variance, rtol=0.05)
 
 
+@pytest.mark.long
 def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     x, y, _ = curved_sample(np.random.default_rng(0), 1000)
     fit = js.fit(js.models.logistic(), x[:300], y[:300], powered(y, x))

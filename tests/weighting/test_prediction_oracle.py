@@ -31,9 +31,9 @@ def assert_equals_the_oracle(survey, outcome, pool, based, **options):
         assert_allclose(getattr(fit, name), getattr(expected, name), rtol=1e-8, err_msg=name)
 
 
-@pytest.mark.parametrize("outcome", ["binary", "real"])
+@pytest.mark.parametrize("outcome", ["binary", pytest.param("real", marks=pytest.mark.long)])
 @pytest.mark.parametrize(("covariance", "based"), [("plugin", False), ("jackknife", True)])
-@pytest.mark.parametrize("penalty", [0.0, 0.05])
+@pytest.mark.parametrize("penalty", [0.0, pytest.param(0.05, marks=pytest.mark.long)])
 def test_every_matrix_equals_its_formula(survey, outcome, covariance, based, penalty):
     pool = np.arange(600) % 300
     assert_equals_the_oracle(survey, outcome, pool, based, covariance=covariance, penalty=penalty)

@@ -30,6 +30,7 @@ def on_arrays(table, model, order=slice(None), **options):
     return js.fit(model, x, labels, weighting, **options)
 
 
+@pytest.mark.long
 def test_a_continuous_outcome_is_covered_though_no_label_shows_a_wrong_guess(table):
     truth = np.linalg.lstsq(np.c_[np.ones(POOL), table.x, table.truth], table.y)[0][2]
     fit = js.fit_formula("y ~ x + z", table, "linear", **GUESSED)
@@ -53,6 +54,7 @@ def test_the_effect_of_a_wrong_guess_is_that_of_least_squares(table):
     assert_allclose(fit._guard.reach, ((u**3).sum(-1) / (u**2).sum(-1)).T, rtol=1e-3)
 
 
+@pytest.mark.long
 def test_another_outcome_is_allowed_for_only_if_the_outcome_is_dear(table):
     table = table.assign(y=1.0 * (table.x + table.truth / 2 > table.y - table.x - 4 * table.truth))
     table = table.assign(judge=table.y, dear_y=table.y.where(table.z.notna()))
