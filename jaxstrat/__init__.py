@@ -11,8 +11,8 @@ from jaxstrat._fitting.entry import fit, fit_at
 from jaxstrat._fitting.single_steps import sample_weights, scores
 from jaxstrat._results.fit import Fit
 from jaxstrat._version import __version__
-from jaxstrat.inference._delta import Estimate
-from jaxstrat.inference._wald import WaldTest
+from jaxstrat.inference._intervals.delta import Estimate
+from jaxstrat.inference._intervals.wald import WaldTest
 from jaxstrat.models._model import Equations, JointModel, Model
 from jaxstrat.simulation._asymptotics import Limit, asymptotics
 from jaxstrat.simulation._performance import Performance
@@ -24,14 +24,14 @@ from jaxstrat.solvers._lbfgs import LBFGS
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._calibration import calibrate
-from jaxstrat.weighting._clusters import Clusters, cluster_stratify
 from jaxstrat.weighting._importance import importance_weights
-from jaxstrat.weighting._learned import learned
-from jaxstrat.weighting._learning.report import LearnedReport
+from jaxstrat.weighting._learned.report import LearnedReport
+from jaxstrat.weighting._learned.weighting import learned
 from jaxstrat.weighting._prediction import prediction_powered
 from jaxstrat.weighting._protocol import Weighting
-from jaxstrat.weighting._strata import post_stratify
-from jaxstrat.weighting._strata_report import StrataReport
+from jaxstrat.weighting._strata.clusters import Clusters, cluster_stratify
+from jaxstrat.weighting._strata.report import StrataReport
+from jaxstrat.weighting._strata.weighting import post_stratify
 
 if _TYPE_CHECKING:
     from jaxstrat import plot

@@ -2,7 +2,7 @@
 
 import gc
 
-from jaxstrat._base.compiler_options import expect_one_run
+from jaxstrat._jax.compiler_options import expect_one_run
 from jaxstrat.cli import main
 
 

@@ -12,11 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._base.arrays import Array, float64, namespace, tracing
 from jaxstrat._base.errors import InputError, listed, warn
+from jaxstrat._base.types import Array
 from jaxstrat._input.checks import Check, bad_weights, nonfinite, outside, run_checks, same_length
 from jaxstrat._input.containers import as_floats, as_vector, key_order
-from jaxstrat.weighting._strata_input import read_shares
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import namespace
+from jaxstrat.weighting._strata.arguments import read_shares
 
 __all__ = ["Variance", "count", "joint", "joint_variance", "label_marginal", "label_variance"]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import jaxstrat as js
 
 PACKAGE = Path(js.__file__).parent
-LAYERS = """_version _base _input models solvers _estimators weighting inference _results _fitting
-simulation tables plot frames planning cli __main__ __init__""".split()  # noqa: SIM905
+LAYERS = """_version _base _jax _numerics _input models solvers _problems weighting inference
+_results _fitting simulation tables plot frames planning cli __main__ __init__""".split()  # noqa: SIM905
 HEAVY = ("pandas", "sklearn", "matplotlib", "formulaic")
 
 

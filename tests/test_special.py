@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special as scipy
 
-from jaxstrat._base import special
-from jaxstrat._base.fusion import once
-from jaxstrat._base.sums import gram
+from jaxstrat._jax.fusion import once
+from jaxstrat._numerics.sums import gram
+from jaxstrat.models._kernel import special
 
 # Algebra that the compiler does could undo what keeps their digits.
 pytestmark = pytest.mark.optimized

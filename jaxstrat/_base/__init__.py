@@ -1,1 +1,1 @@
-"""What every step uses: errors, statuses, tolerances, linear algebra and sums over rows."""
+"""What every step uses: errors, statuses, and the names of types."""

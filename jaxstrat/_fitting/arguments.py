@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, is_traced, tracing
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.rows import Sampled, read_rows
 from jaxstrat._fitting.steps import Arrays, Settings
 from jaxstrat._input.checks import Check, RowName, bad_weights, plain_row, run_checks, same_length
@@ -16,9 +16,11 @@ from jaxstrat._input.containers import as_vector, column_names
 from jaxstrat._input.padding import Padding
 from jaxstrat._input.sharding import shard_rows
 from jaxstrat._input.survey import SurveyArguments
+from jaxstrat._jax.tracing import tracing
+from jaxstrat._numerics.arrays import is_traced
 from jaxstrat._results.record import Description
-from jaxstrat.inference._covariances import read_covariance
-from jaxstrat.inference._protocol import Covariance
+from jaxstrat.inference._covariance.covariances import read_covariance
+from jaxstrat.inference._covariance.protocol import Covariance
 from jaxstrat.models._arguments import (
     example_checks,
     is_firth,
@@ -34,9 +36,7 @@ from jaxstrat.models._arguments import (
 from jaxstrat.models._model import Model, Structure, as_pytree
 from jaxstrat.solvers._protocol import Solver
 from jaxstrat.weighting._balance import Covariates
-from jaxstrat.weighting._fields import (
-    pad_fields,
-)
+from jaxstrat.weighting._fields import pad_fields
 from jaxstrat.weighting._protocol import Examples, Weighting
 
 # About 16 matrices of p × p are alive at once, which at this size take 8 GB.

@@ -4,11 +4,11 @@ from typing import Any
 
 import jax
 
-from jaxstrat._base.arrays import to_host
-from jaxstrat._base.branches import hoping
-from jaxstrat._base.compiler_options import suited_to
-from jaxstrat._base.programs import Compiled
 from jaxstrat._fitting.steps import Arrays, Evidence, Settings, estimate
+from jaxstrat._jax.compiler_options import suited_to
+from jaxstrat._jax.programs import Compiled
+from jaxstrat._numerics.arrays import to_host
+from jaxstrat._numerics.branches import hoping
 from jaxstrat._results.fit import Fit
 
 

@@ -8,16 +8,18 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._base.arrays import PyTree, float64, returned, tracing
 from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.status import Flag, Status
+from jaxstrat._base.types import PyTree
 from jaxstrat._fitting.arguments import Caller, Options, Prepared, prepare
 from jaxstrat._fitting.compiling import run
 from jaxstrat._fitting.failures import explain
 from jaxstrat._input.survey import SurveyArguments
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import returned
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.notes import caveats
-from jaxstrat.inference._protocol import Covariance
+from jaxstrat.inference._covariance.protocol import Covariance
 from jaxstrat.models._model import Model
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solver

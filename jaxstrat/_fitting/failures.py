@@ -3,13 +3,14 @@
 import jax
 import numpy as np
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import Array, to_host
 from jaxstrat._base.errors import FitError, UnfittableInputError, listed
 from jaxstrat._base.status import Status
+from jaxstrat._base.types import Array
 from jaxstrat._fitting.arguments import Prepared
 from jaxstrat._fitting.steps import Evidence
 from jaxstrat._input.checks import RowName
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.arrays import to_host
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._objective import Derivatives
 from jaxstrat.solvers._protocol import Solution

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, namespace
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
 from jaxstrat._input.checks import Check, same_length
 from jaxstrat._input.groups import Grouping, read_groups
 from jaxstrat._input.survey import Survey, SurveyArguments, read_survey
+from jaxstrat._numerics.arrays import namespace
 from jaxstrat._results.record import DesignFacts
 from jaxstrat.weighting._balance import Balance, Covariates, Side, check_balance
 from jaxstrat.weighting._fields import (

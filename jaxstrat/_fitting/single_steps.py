@@ -7,16 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, flatten, float64, returned, tracing
-from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError, UnfittableInputError, warn
-from jaxstrat._base.programs import Compiled
 from jaxstrat._base.status import Status
-from jaxstrat._estimators.choose import make_loss
-from jaxstrat._estimators.joint import JointLoss
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
 from jaxstrat._input.padding import Padding
+from jaxstrat._jax.programs import Compiled
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import flatten, returned
+from jaxstrat._numerics.blocks import Rows
+from jaxstrat._problems.choose import make_loss
+from jaxstrat._problems.joint import JointLoss
 from jaxstrat._results.notes import weighting_caveats
 from jaxstrat.models._arguments import (
     example_checks,

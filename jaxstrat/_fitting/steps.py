@@ -7,23 +7,24 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._base.arrays import Array, PyTree, flatten
-from jaxstrat._base.blocks import Rows
-from jaxstrat._base.branches import rarely
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Flag, Status, first_failure, when
-from jaxstrat._estimators.choose import ESTIMATORS, make_loss
-from jaxstrat._estimators.closures import summed_lengths
-from jaxstrat._estimators.firth import Firth
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.survey import Survey
+from jaxstrat._numerics.arrays import flatten
+from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.branches import rarely
+from jaxstrat._numerics.linalg import where_positive
+from jaxstrat._problems.choose import ESTIMATORS, make_loss
+from jaxstrat._problems.closures import summed_lengths
+from jaxstrat._problems.firth import Firth
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.record import Diagnostics
-from jaxstrat.inference._assessment import Assessment, assess
-from jaxstrat.inference._penalty import held_by_penalty
-from jaxstrat.inference._pool import PoolShares, pool_effects
-from jaxstrat.inference._protocol import Covariance, Groups
-from jaxstrat.inference._sandwich import Sandwich, make_sandwich
+from jaxstrat.inference._covariance.assessment import Assessment, assess
+from jaxstrat.inference._covariance.pool import PoolShares, pool_effects
+from jaxstrat.inference._covariance.protocol import Covariance, Groups
+from jaxstrat.inference._covariance.sandwich import Sandwich, make_sandwich
+from jaxstrat.inference._diagnostics.penalty import held_by_penalty
 from jaxstrat.models._model import Structure
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.solvers._protocol import Solution, Solver

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import to_host
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.arrow import columns_of, from_arrow, is_arrow, is_arrow_table
 from jaxstrat._input.containers import is_missing
+from jaxstrat._numerics.arrays import to_host
 
 
 class Categories(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, is_sharded, is_traced, namespace, to_host
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics.arrays import is_sharded, is_traced, namespace, to_host
 
 RowName = Callable[[int], str]
 

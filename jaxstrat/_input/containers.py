@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, is_sharded, is_traced, namespace, to_host
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.arrow import columns_of, from_arrow, is_arrow, is_arrow_column, is_arrow_table
+from jaxstrat._numerics.arrays import is_sharded, is_traced, namespace, to_host
 
 # Integers have no NaN, so a missing code is this.
 MISSING_CODE = -(2**62)

@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxstrat._base.arrays import Array, is_traced, tracing
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
 from jaxstrat._input.categories import Categories, categorize, numbering
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_array, column_names, columns_like, one_per_row
 from jaxstrat._input.padding import bucket
+from jaxstrat._jax.tracing import tracing
+from jaxstrat._numerics.arrays import is_traced
 
 
 class Grouping(NamedTuple):

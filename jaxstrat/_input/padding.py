@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, is_sharded, namespace, tracing
-from jaxstrat._base.blocks import round_down
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.tracing import tracing
+from jaxstrat._numerics.arrays import is_sharded, namespace
+from jaxstrat._numerics.blocks import round_down
 
 
 def bucket(n: int, width: int = 1, least: int = 500) -> int:

@@ -4,8 +4,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_mesh
 
-from jaxstrat._base.arrays import PyTree, is_sharded, tracing
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
+from jaxstrat._jax.tracing import tracing
+from jaxstrat._numerics.arrays import is_sharded
 
 
 def shard_rows(data: PyTree) -> tuple[PyTree, int]:

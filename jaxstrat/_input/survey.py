@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import Array, namespace
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_floats, one_per_row
 from jaxstrat._input.groups import Grouping, number_groups
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.arrays import namespace
 
 
 class SurveyArguments(NamedTuple):

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, is_traced
 from jaxstrat._base.errors import InputError, listed
 from jaxstrat._base.status import Flag, Status
+from jaxstrat._base.types import Array
 from jaxstrat._input.checks import RowName, plain_row
+from jaxstrat._numerics.arrays import is_traced
 from jaxstrat._results.record import FitRecord
-from jaxstrat.inference._guard import Guard
+from jaxstrat.inference._intervals.guard import Guard
 from jaxstrat.weighting._protocol import Report
 
 # A variance that rests on fewer rows than this is marked.

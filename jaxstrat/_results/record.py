@@ -7,19 +7,21 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, float64, namespace, over_batch, returned
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Status
-from jaxstrat.inference._delta import Estimate, delta_method
-from jaxstrat.inference._guard import Guard
-from jaxstrat.inference._intervals import Spread, ends
-from jaxstrat.inference._p_values import coefficient_p_values
-from jaxstrat.inference._simultaneous import simultaneous_quantile
-from jaxstrat.inference._wald import WaldTest, wald_test
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.tracing import float64
+from jaxstrat._numerics.arrays import namespace, over_batch, returned
+from jaxstrat.inference._intervals.delta import Estimate, delta_method
+from jaxstrat.inference._intervals.guard import Guard
+from jaxstrat.inference._intervals.p_values import coefficient_p_values
+from jaxstrat.inference._intervals.simultaneous import simultaneous_quantile
+from jaxstrat.inference._intervals.spread import Spread, ends
+from jaxstrat.inference._intervals.wald import WaldTest, wald_test
 from jaxstrat.models._arguments import parameter_names
 from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._protocol import Report
-from jaxstrat.weighting._strata_report import StrataReport
+from jaxstrat.weighting._strata.report import StrataReport
 
 
 class Diagnostics(NamedTuple):

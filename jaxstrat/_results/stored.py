@@ -9,16 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, is_traced
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, Status
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics.arrays import is_traced
 from jaxstrat._results.record import Description, DesignFacts, Diagnostics, FitRecord
-from jaxstrat.inference._guard import Guard
+from jaxstrat.inference._intervals.guard import Guard
 from jaxstrat.models._arguments import parameter_names
 from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._fields import static
 from jaxstrat.weighting._protocol import Report
-from jaxstrat.weighting._strata_report import StrataReport
+from jaxstrat.weighting._strata.report import StrataReport
 
 FORMAT_VERSION = 1
 

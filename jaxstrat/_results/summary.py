@@ -7,7 +7,7 @@ import numpy as np
 from jaxstrat._base.console import printable
 from jaxstrat._results.notes import list_notes, thinly_supported
 from jaxstrat._results.record import FitRecord
-from jaxstrat.inference._intervals import read_level
+from jaxstrat.inference._intervals.spread import read_level
 
 _MOST_ROWS = 200
 

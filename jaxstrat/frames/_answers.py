@@ -14,7 +14,7 @@ from jaxstrat._results.fit import Fit
 from jaxstrat.frames._formula import MAX_COLUMNS
 from jaxstrat.frames._models import Range
 from jaxstrat.frames._report import COLUMNS
-from jaxstrat.inference._delta import Estimate
+from jaxstrat.inference._intervals.delta import Estimate
 
 
 class Answers(NamedTuple):

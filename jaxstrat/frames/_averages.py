@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxstrat._base.arrays import PyTree, flatten, float64, returned, unflattener
 from jaxstrat._base.errors import InputError, warn
-from jaxstrat._base.programs import Compiled
+from jaxstrat._base.types import PyTree
+from jaxstrat._jax.programs import Compiled
+from jaxstrat._jax.tracing import float64
+from jaxstrat._numerics.arrays import flatten, returned, unflattener
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers import (
     Answers,
@@ -29,7 +31,7 @@ from jaxstrat.frames._subgroups import Rows, Subgroups
 from jaxstrat.frames._survey import indicators
 from jaxstrat.frames._target import Target, row_effects, with_noise
 from jaxstrat.frames._text import label
-from jaxstrat.inference._delta import from_tangent
+from jaxstrat.inference._intervals.delta import from_tangent
 
 # Rows are taken in blocks of one size, so that one program serves any number of them. A block's
 # derivatives have at most this many numbers for each class.

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import pandas as pd
 
-from jaxstrat._base.arrays import PyTree, flatten
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
+from jaxstrat._numerics.arrays import flatten
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers import Answers, gain, variance_from_labels_alone
 from jaxstrat.frames._messages import listing, quote

@@ -13,7 +13,7 @@ from jaxstrat.frames._table import Column
 from jaxstrat.frames._text import TRUTH
 from jaxstrat.frames._variables import disguised_numbers
 from jaxstrat.frames._weighting import LabeledTable, Weights
-from jaxstrat.weighting._learned import learned
+from jaxstrat.weighting._learned.weighting import learned
 from jaxstrat.weighting._protocol import Weighting
 
 # A text column gives a feature for this many of its commonest levels, or words, at most.

@@ -7,9 +7,9 @@ from scipy.stats import rankdata
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers import gain, variance_from_labels_alone
 from jaxstrat.frames._players import Players
-from jaxstrat.inference._delta import from_tangent
-from jaxstrat.inference._intervals import read_level
-from jaxstrat.inference._ranks import rank_intervals
+from jaxstrat.inference._intervals.delta import from_tangent
+from jaxstrat.inference._intervals.ranks import rank_intervals
+from jaxstrat.inference._intervals.spread import read_level
 
 # Scores that agree to this many decimals share a rank.
 _DECIMALS = 8

@@ -24,7 +24,7 @@ from jaxstrat.frames._models import Family
 from jaxstrat.frames._sampling import Sampling
 from jaxstrat.frames._subgroups import Rows, Subgroups
 from jaxstrat.frames._table import Table
-from jaxstrat.inference._delta import from_tangent
+from jaxstrat.inference._intervals.delta import from_tangent
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from jax.tree_util import Partial
 from scipy import special
 
 from jaxstrat import models
-from jaxstrat._base.arrays import Array, PyTree, float64
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.tracing import float64
 from jaxstrat.frames._formula import INTERCEPT
 from jaxstrat.frames._messages import listing, plural
 from jaxstrat.frames._offset import linear_predictor, with_offset

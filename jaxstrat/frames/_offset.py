@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat.models._model import Model, as_pytree, built_in
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
-from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
 from jaxstrat.frames._formula import MAX_COLUMNS
 from jaxstrat.frames._messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._models import Family, read_ridge

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxstrat._base.arrays import Array
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
 from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat.frames._answers import Answers, as_frame
 from jaxstrat.frames._means import BySubgroup
@@ -22,7 +22,7 @@ from jaxstrat.frames._models import Family
 from jaxstrat.frames._sampling import Sampling
 from jaxstrat.frames._target import with_noise
 from jaxstrat.frames._weighting import marginal_total
-from jaxstrat.inference._delta import from_tangent
+from jaxstrat.inference._intervals.delta import from_tangent
 from jaxstrat.models._model import Domain, Model, Structure, built_in, class_labels
 from jaxstrat.models._regression import COLUMNS, scalar_labels
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
 from jaxstrat._input.checks import run_checks
 from jaxstrat.frames._dear import Dear
 from jaxstrat.frames._formula import Left

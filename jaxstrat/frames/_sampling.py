@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
 from jaxstrat._fitting.arguments import Caller
 from jaxstrat._fitting.entry import fit_for
 from jaxstrat._results.fit import Fit

@@ -23,7 +23,7 @@ from jaxstrat.frames._models import Family
 from jaxstrat.frames._sampling import Sampling
 from jaxstrat.frames._subgroups import Rows
 from jaxstrat.frames._table import Table
-from jaxstrat.inference._delta import Estimate
+from jaxstrat.inference._intervals.delta import Estimate
 
 
 class Noise(NamedTuple):

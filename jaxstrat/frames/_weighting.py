@@ -16,7 +16,7 @@ from jaxstrat.frames._table import Column, Table
 from jaxstrat.frames._variables import Variable
 from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._protocol import Weighting
-from jaxstrat.weighting._strata import post_stratify
+from jaxstrat.weighting._strata.weighting import post_stratify
 
 _MOST_FRACTIONAL_STRATA = 20
 

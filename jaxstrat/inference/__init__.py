@@ -3,7 +3,7 @@
 The names here are for writing another covariance, as docs/extending.md shows.
 """
 
-from jaxstrat.inference._protocol import Covariance, Groups, Uncertainty
-from jaxstrat.inference._sandwich import Sandwich
+from jaxstrat.inference._covariance.protocol import Covariance, Groups, Uncertainty
+from jaxstrat.inference._covariance.sandwich import Sandwich
 
 __all__ = ["Covariance", "Groups", "Sandwich", "Uncertainty"]

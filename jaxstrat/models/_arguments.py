@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, flatten, namespace, same_tree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_data, as_floats, as_params, num_rows
+from jaxstrat._numerics.arrays import flatten, namespace, same_tree
 from jaxstrat.models._model import Model, Structure, check_model
 
 # The derivatives of Firth's penalty take p³ numbers, and n p³ operations.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import whole_number
 from jaxstrat.models._model import Model, Structure, built_in, class_labels
 from jaxstrat.models._regression import COLUMNS, softplus

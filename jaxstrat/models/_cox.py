@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import where_positive
-from jaxstrat._base.sums import look_up, sum_by
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, outside
+from jaxstrat._numerics.linalg import where_positive
+from jaxstrat._numerics.sums import look_up, sum_by
 from jaxstrat.models._model import Domain, Model, Structure, built_in
 from jaxstrat.models._regression import COLUMNS, scalar_labels, zero_per_column
 

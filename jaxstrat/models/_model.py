@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import jax
 from jax.tree_util import Partial
 
-from jaxstrat._base.arrays import PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
 from jaxstrat._input.checks import Check, whole_number
 from jaxstrat._input.containers import as_params
 from jaxstrat.models._numbered import out_of_range, read_classes

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array
+from jaxstrat._base.types import Array
 from jaxstrat.models._model import Domain, Model, Structure, built_in
 from jaxstrat.models._regression import COLUMNS, negative_counts, scalar_labels, softplus
 

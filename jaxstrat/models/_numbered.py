@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from jaxstrat._base.arrays import Array, PyTree, is_traced
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, any_per_row, outside, run_checks
 from jaxstrat._input.containers import MISSING_CODE, as_codes, one_per_row
+from jaxstrat._numerics.arrays import is_traced
 
 
 def as_numbered(values: Array, name: str, k: int, things: str) -> Array:

@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr
 
-from jaxstrat._base.arrays import PyTree, unflattener
-from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.forward_mode import with_forward_mode
-from jaxstrat._base.jaxprs import call, simplified
-from jaxstrat._base.linalg import symmetric
-from jaxstrat._base.meshes import check_not_varying
-from jaxstrat._base.special import faster
-from jaxstrat._base.sums import gram
+from jaxstrat._base.types import PyTree
+from jaxstrat._jax.forward_mode import with_forward_mode
+from jaxstrat._jax.jaxprs import call, simplified
+from jaxstrat._jax.meshes import check_not_varying
+from jaxstrat._numerics.arrays import unflattener
+from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.linalg import symmetric
+from jaxstrat._numerics.sums import gram
 from jaxstrat.models._indices.columns import times
 from jaxstrat.models._indices.indexed import Design, Indexed, find_indices
+from jaxstrat.models._kernel.special import faster
 from jaxstrat.models._model import Structure
 
 # A block of rows (x, y), with the row axis last.

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import PyTree
-from jaxstrat._base.sums import sum_by
+from jaxstrat._base.types import PyTree
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.sums import sum_by
 from jaxstrat.models._objective import Block, Loss
 
 _MOST_COMPONENTS = 16

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import whole_number
 from jaxstrat.models._model import Domain, Model, Structure, built_in
 from jaxstrat.models._numbered import as_numbered, out_of_range

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxstrat._base.arrays import Array, PyTree, is_traced
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.containers import as_matrix
+from jaxstrat._numerics.arrays import is_traced
 from jaxstrat.models._model import Domain, Model, Structure, built_in
 from jaxstrat.models._regression import scalar_labels, zero_per_column
 

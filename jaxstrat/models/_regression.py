@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxstrat._base.arrays import Array, PyTree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import as_matrix, one_per_row, to_float
 from jaxstrat.models._model import Domain, Model, Structure, as_pytree, built_in

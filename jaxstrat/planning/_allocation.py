@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Array
-from jaxstrat._base.linalg import where_positive
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.linalg import where_positive
 
 
 class PlannedVariance(NamedTuple):

@@ -21,7 +21,7 @@ from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._options import column_names
 from jaxstrat.frames._rounds import CHANCE, CHANCE_BEFORE, ROUND, is_planned
 from jaxstrat.frames._table import Table
-from jaxstrat.inference._intervals import read_level
+from jaxstrat.inference._intervals.spread import read_level
 from jaxstrat.models._model import Model
 from jaxstrat.planning._chances import Units, aim
 from jaxstrat.planning._choice import Choice

@@ -22,7 +22,7 @@ from jaxstrat.frames._survey import indicators
 from jaxstrat.frames._table import Table
 from jaxstrat.planning._chances import Units
 from jaxstrat.planning._spread import levers
-from jaxstrat.weighting._learning.default_learner import MAX_FEATURES
+from jaxstrat.weighting._learned.default_learner import MAX_FEATURES
 
 # The rows times the coefficients that are planned for. The levers then take 2 GB.
 _MOST_LEVERS = 250_000_000

@@ -9,14 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, float64, is_traced, returned, tracing
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.linalg import invert_any, where_positive
-from jaxstrat._base.programs import Compiled
-from jaxstrat._base.sums import sum_by
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.entry import fit
 from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat._input.checks import exactly_one, whole_number
+from jaxstrat._jax.programs import Compiled
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import is_traced, returned
+from jaxstrat._numerics.linalg import invert_any, where_positive
+from jaxstrat._numerics.sums import sum_by
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._arguments import read_examples
 from jaxstrat.models._model import Model

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
-from jaxstrat._base.arrays import PyTree, float64
+from jaxstrat._base.types import PyTree
 from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat._input.padding import Padding
+from jaxstrat._jax.tracing import float64
 from jaxstrat.models._model import Model
-from jaxstrat.weighting._learning.cross_fit import cross_fit
-from jaxstrat.weighting._learning.features import Scales
-from jaxstrat.weighting._learning.folds import FOLDS, Folds
+from jaxstrat.weighting._learned.cross_fit import cross_fit
+from jaxstrat.weighting._learned.features import Scales
+from jaxstrat.weighting._learned.folds import FOLDS, Folds
 
 _TRIED_LABELS = 12
 # The scores of this many numbers are held at once.

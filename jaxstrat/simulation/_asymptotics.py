@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, flatten, float64, returned
-from jaxstrat._base.programs import Compiled
-from jaxstrat._base.sums import gram
-from jaxstrat.inference._sandwich import make_sandwich
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.programs import Compiled
+from jaxstrat._jax.tracing import float64
+from jaxstrat._numerics.arrays import flatten, returned
+from jaxstrat._numerics.sums import gram
+from jaxstrat.inference._covariance.sandwich import make_sandwich
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._labeling import read_labeling
 from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, objective, risk

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from jax.extend.core import Jaxpr
 
-from jaxstrat._base.blocks import fast_memory
-from jaxstrat._base.jaxprs import equations, uses
+from jaxstrat._jax.jaxprs import equations, uses
+from jaxstrat._numerics.blocks import fast_memory
 
 _TURNS = 16
 _LAPACK = ("cholesky", "eigh", "lu", "svd", "triangular_solve")

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array, is_traced, namespace
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
 from jaxstrat._input.categories import categorize
 from jaxstrat._input.containers import as_array, one_per_row
+from jaxstrat._numerics.arrays import is_traced, namespace
 from jaxstrat.simulation._population import Population, cell_shares
 
 

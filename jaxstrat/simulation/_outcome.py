@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 
-from jaxstrat._base.arrays import Array, PyTree, flatten, same_tree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.containers import as_floats, as_params
+from jaxstrat._numerics.arrays import flatten, same_tree
 from jaxstrat._results.fit import Fit
-from jaxstrat.inference._delta import Estimate
-from jaxstrat.inference._intervals import ends, symmetric_margins
-from jaxstrat.inference._student import two_sided_quantile
+from jaxstrat.inference._intervals.delta import Estimate
+from jaxstrat.inference._intervals.spread import ends, symmetric_margins
+from jaxstrat.inference._intervals.student import two_sided_quantile
 from jaxstrat.models._arguments import num_params, parameter_names
 
 _OWN_KEYS = ("estimate", "se", "conf_int")

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, flatten, namespace
-from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import FitError, InputError
-from jaxstrat._base.programs import Compiled
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.arguments import Caller
 from jaxstrat._fitting.entry import fit_for
 from jaxstrat._input.checks import run_checks
 from jaxstrat._input.padding import Padding
+from jaxstrat._jax.programs import Compiled
+from jaxstrat._numerics.arrays import flatten, namespace
+from jaxstrat._numerics.blocks import Rows
 from jaxstrat.models._model import Model, as_pytree, check_model
 from jaxstrat.models._objective import Loss, Objective
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from jaxstrat._base.arrays import Array
+from jaxstrat._base.types import Array
 from jaxstrat.simulation._outcome import Outcome
 
 # A measure, and its Monte Carlo standard error.

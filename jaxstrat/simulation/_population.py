@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._base.arrays import Array, PyTree, flatten, float64, namespace, returned, tracing
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.programs import Compiled
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import bad_weights, nonfinite, run_checks, whole_number
 from jaxstrat._input.containers import as_data, as_floats, num_rows
+from jaxstrat._jax.programs import Compiled
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import flatten, namespace, returned
 from jaxstrat.models._arguments import read_params
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._pairs import as_rows, risk
-from jaxstrat.weighting._strata_input import read_shares
+from jaxstrat.weighting._strata.arguments import read_shares
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

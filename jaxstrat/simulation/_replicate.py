@@ -9,11 +9,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec, get_mesh
 
-from jaxstrat._base.arrays import PyTree, float64, to_host, tracing
-from jaxstrat._base.compiler_options import suited_to
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.programs import Compiled, check_memory
+from jaxstrat._base.types import PyTree
 from jaxstrat._input.containers import num_rows
+from jaxstrat._jax.compiler_options import suited_to
+from jaxstrat._jax.programs import Compiled, check_memory
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import to_host
 from jaxstrat.models._model import as_pytree
 from jaxstrat.simulation._chunks import Needs, is_unbatchable, needs_of
 from jaxstrat.simulation._workers import run_all

@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, flatten, float64, returned, tracing
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.programs import check_memory
+from jaxstrat._base.types import Array
 from jaxstrat._fitting.entry import fit
 from jaxstrat._input.checks import whole_number
+from jaxstrat._jax.programs import check_memory
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import flatten, returned
 from jaxstrat._results.fit import Fit
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._labeling import read_labeling
@@ -20,9 +22,9 @@ from jaxstrat.simulation._population import Population, read_key
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.weighting._fields import static
 from jaxstrat.weighting._importance import importance_weights
-from jaxstrat.weighting._learned import Learned
+from jaxstrat.weighting._learned.weighting import Learned
 from jaxstrat.weighting._protocol import Weighting
-from jaxstrat.weighting._strata import post_stratify
+from jaxstrat.weighting._strata.weighting import post_stratify
 
 # The most counts to hold at once: 128 MB.
 _BATCH = 2**24

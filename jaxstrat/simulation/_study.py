@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, flatten, float64, tracing
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import whole_number
-from jaxstrat.inference._intervals import read_level
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import flatten
+from jaxstrat.inference._intervals.spread import read_level
 from jaxstrat.models._model import as_pytree
 from jaxstrat.simulation._outcome import read_truth, with_shared_names
 from jaxstrat.simulation._performance import MEASURES, Performance, assess, paired_ratio

@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, tracing
 from jaxstrat._base.errors import FitError, InputError, JaxstratWarning
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.tracing import tracing
 from jaxstrat.simulation._outcome import Outcome, read_outcome, read_truth
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.simulation._workers import progress_bar

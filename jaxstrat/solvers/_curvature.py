@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.conjugate_gradients import Linear
-from jaxstrat._base.linalg import where_positive
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.conjugate_gradients import Linear
+from jaxstrat._numerics.linalg import where_positive
 
 # Conjugate gradients stop before a direction with under this share of the diagonal's curvature.
 FLAT = 0.5 / tolerances.MOST_INFLATION

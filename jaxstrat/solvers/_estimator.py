@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Array, Carry, PyTree
-from jaxstrat._base.blocks import Rows
 from jaxstrat._base.status import Status
+from jaxstrat._base.types import Array, Carry, PyTree
+from jaxstrat._numerics.blocks import Rows
 from jaxstrat.models._objective import Loss, Objective
 from jaxstrat.solvers._implicit import minimize
 from jaxstrat.solvers._protocol import Solution, Solver

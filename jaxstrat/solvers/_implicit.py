@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.conditioning import hessian_root
-from jaxstrat._base.conjugate_gradients import Linear, conjugate_gradients
+from jaxstrat._numerics.conditioning import hessian_root
+from jaxstrat._numerics.conjugate_gradients import Linear, conjugate_gradients
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import FLAT, curvature_scale
 from jaxstrat.solvers._protocol import Solution

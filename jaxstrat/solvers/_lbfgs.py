@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Carry
-from jaxstrat._base.linalg import where_positive
 from jaxstrat._base.status import Status
+from jaxstrat._base.types import Carry
+from jaxstrat._numerics.linalg import where_positive
 from jaxstrat.models._objective import Block, Objective
 from jaxstrat.solvers._curvature import curvature_scale
 from jaxstrat.solvers._matrix_free import newton_cg, squared_scores

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Array, Carry
+from jaxstrat._base.types import Array, Carry
 from jaxstrat.models._objective import Objective
 
 # Armijo's condition: the share of the fall that the slope predicts, which the loss must achieve.

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.branches import only_if
-from jaxstrat._base.conjugate_gradients import conjugate_gradients
 from jaxstrat._base.status import Status, first_failure, when
+from jaxstrat._numerics.branches import only_if
+from jaxstrat._numerics.conjugate_gradients import conjugate_gradients
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import FLAT, curvature_scale, random_signs
 from jaxstrat.solvers._line_search import as_predicted, backtrack

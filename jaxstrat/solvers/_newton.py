@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Array, Carry
-from jaxstrat._base.branches import either, loop, only_if
-from jaxstrat._base.linalg import invert, where_positive
 from jaxstrat._base.status import Status, first_failure, when
+from jaxstrat._base.types import Array, Carry
+from jaxstrat._numerics.branches import either, loop, only_if
+from jaxstrat._numerics.linalg import invert, where_positive
 from jaxstrat.models._objective import Derivatives, Objective
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton_step import Restraint, newton_step, restrained_step, usable_diagonal

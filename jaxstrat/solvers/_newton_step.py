@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import Carry
-from jaxstrat._base.conditioning import hessian_root
-from jaxstrat._base.linalg import invert, where_positive
+from jaxstrat._base.types import Carry
+from jaxstrat._numerics.conditioning import hessian_root
+from jaxstrat._numerics.linalg import invert, where_positive
 from jaxstrat.models._objective import Derivatives, Objective
 
 # Past this damping, J isn't finite.

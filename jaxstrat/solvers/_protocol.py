@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 
 import jax
 
-from jaxstrat._base.arrays import Array
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
 from jaxstrat._input.checks import whole_number
 from jaxstrat.models._objective import Derivatives, Objective
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import Array
-from jaxstrat._base.linalg import is_indefinite, where_positive
+from jaxstrat._base.types import Array
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.linalg import is_indefinite, where_positive
 from jaxstrat.models._objective import Derivatives
 
 # The decrement that the last few bits of θ leave, relative to θᵀ diag(J) θ.

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import Array, PyTree, namespace
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.arrays import namespace
 
 # The chance that a fair sample fails any of the tests, were they all exactly normal.
 _FALSE_ALARM = 0.004

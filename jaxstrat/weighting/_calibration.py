@@ -8,10 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._base.arrays import Array, float64, namespace
 from jaxstrat._base.errors import InputError, listed
+from jaxstrat._base.types import Array
 from jaxstrat._input.checks import Check, exactly_one, needs_pool
 from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names, columns_like
+from jaxstrat._jax.tracing import float64
+from jaxstrat._numerics.arrays import namespace
 from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._guess import Guess

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxstrat._base.arrays import Array, PyTree, float64, is_traced
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, bad_weights, nonfinite, same_length
 from jaxstrat._input.containers import as_data, as_vector, num_rows
 from jaxstrat._input.padding import Padding
+from jaxstrat._jax.tracing import float64
+from jaxstrat._numerics.arrays import is_traced
 from jaxstrat.weighting._protocol import Weighting
 
 AnyWeighting = TypeVar("AnyWeighting", bound=Weighting)

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import Array, PyTree
-from jaxstrat._base.linalg import generalized_inverse, where_positive
-from jaxstrat._base.sums import gram, look_up, sum_by
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.linalg import generalized_inverse, where_positive
+from jaxstrat._numerics.sums import gram, look_up, sum_by
 from jaxstrat.weighting._regressions import Indicators, Regressors
 from jaxstrat.weighting._scaling import standardize
 

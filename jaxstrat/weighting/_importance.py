@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 from numpy.typing import ArrayLike
 
-from jaxstrat._base.arrays import Array
+from jaxstrat._base.types import Array
 from jaxstrat.weighting._fields import per_label, read_fields
 from jaxstrat.weighting._protocol import Sample, Weighting, Weights
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from jaxstrat._base.arrays import Array, namespace
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.arrays import namespace
 
 # A value is wild if it lies further beyond the plausible range than this many times its width.
 _REACH = 2.0

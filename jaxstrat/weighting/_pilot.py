@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._base.conditioning import hessian_root, untangling_basis
-from jaxstrat._base.linalg import invert, symmetric
 from jaxstrat._base.status import Status
+from jaxstrat._numerics.conditioning import hessian_root, untangling_basis
+from jaxstrat._numerics.linalg import invert, symmetric
 from jaxstrat.models._objective import Loss
 from jaxstrat.solvers._estimator import Estimator, Local
 

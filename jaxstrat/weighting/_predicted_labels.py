@@ -7,10 +7,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._base.arrays import Array, PyTree, same_tree
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import to_float
+from jaxstrat._numerics.arrays import same_tree
 from jaxstrat.models._model import Model
 from jaxstrat.models._objective import Block, Loss
 from jaxstrat.models._other_labels import commonest_labels, scores_at, two_labels

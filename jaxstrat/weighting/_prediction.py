@@ -11,14 +11,14 @@ import jax.numpy as jnp
 from jax import lax
 from numpy.typing import ArrayLike
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.arrays import Array, PyTree
-from jaxstrat._base.blocks import Rows
 from jaxstrat._base.errors import listed
-from jaxstrat._base.linalg import generalized_inverse
 from jaxstrat._base.status import Flag, when
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import column_names
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.linalg import generalized_inverse
 from jaxstrat.models._objective import Block
 from jaxstrat.models._other_labels import scores_at
 from jaxstrat.solvers._estimator import Estimator

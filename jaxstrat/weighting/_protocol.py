@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 
-from jaxstrat._base.arrays import Array, PyTree
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import by_name
 from jaxstrat.models._model import Model

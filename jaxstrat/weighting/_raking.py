@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.blocks import Rows
 from jaxstrat._base.status import Status
+from jaxstrat._numerics.blocks import Rows
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Loss, Objective
 from jaxstrat.solvers._implicit import minimize

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.blocks import fast_memory
-from jaxstrat._base.linalg import generalized_inverse, where_positive
-from jaxstrat._base.sums import look_up, sum_by
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.blocks import fast_memory
+from jaxstrat._numerics.linalg import generalized_inverse, where_positive
+from jaxstrat._numerics.sums import look_up, sum_by
 
 
 class DenseRefits(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxstrat._base import tolerances
-from jaxstrat._base.linalg import generalized_inverse, where_positive
-from jaxstrat._base.sums import gram
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.linalg import generalized_inverse, where_positive
+from jaxstrat._numerics.sums import gram
 
 
 class Scaling(NamedTuple):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxstrat._base.arrays import PyTree
+from jaxstrat._base.types import PyTree
 from jaxstrat.models._objective import Block
 from jaxstrat.models._other_labels import label_key
 from jaxstrat.solvers._estimator import Estimator

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxstrat._base.branches import hoping, loop, only_if, rarely
+from jaxstrat._numerics.branches import hoping, loop, only_if, rarely
 
 
 def halved_if_large(value):

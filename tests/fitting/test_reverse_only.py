@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxstrat as js
-from jaxstrat._base.forward_mode import with_forward_mode
+from jaxstrat._jax.forward_mode import with_forward_mode
 
 
 @jax.custom_vjp

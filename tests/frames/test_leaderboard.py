@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 
 import jaxstrat as js
 from jaxstrat import cli
-from jaxstrat.inference._ranks import rank_intervals
+from jaxstrat.inference._intervals.ranks import rank_intervals
 
 FORMULA, NAMES, N, n = "winner ~ versus(one, two)", np.array(["p", "q", "r", "s"]), 1500, 400
 rng = np.random.default_rng(0)

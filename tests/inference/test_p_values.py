@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxstrat as js
-from jaxstrat.inference._curve import Curve
+from jaxstrat.inference._intervals.curve import Curve
 
 STORED = Path(__file__).parent.parent / "data" / "stored"
 # The largest relative error of the simultaneous quantile that docs/intervals.md states.

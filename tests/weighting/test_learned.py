@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 import jaxstrat as js
-from jaxstrat._base.linalg import inverse_root
-from jaxstrat.weighting._learning.cross_fit import cross_fit
-from jaxstrat.weighting._learning.features import Scales
-from jaxstrat.weighting._learning.folds import Folds
+from jaxstrat._numerics.linalg import inverse_root
+from jaxstrat.weighting._learned.cross_fit import cross_fit
+from jaxstrat.weighting._learned.features import Scales
+from jaxstrat.weighting._learned.folds import Folds
 
 n, N = 200, 2000
 rng = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import pytest
 from jax.tree_util import Partial
 
 import jaxstrat as js
-from jaxstrat.weighting._learning.repeats import Repeats
+from jaxstrat.weighting._learned.repeats import Repeats
 
 pytestmark = pytest.mark.long
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxstrat._base.fusion import once
-from jaxstrat._base.linalg import symmetric
-from jaxstrat._base.sums import gram, look_up, row_dot, sum_by, take
+from jaxstrat._jax.fusion import once
+from jaxstrat._numerics.linalg import symmetric
+from jaxstrat._numerics.sums import gram, look_up, row_dot, sum_by, take
 
 Slopes = list[jax.Array]
 Curvatures = list[list[jax.Array]]

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from jax.extend.core import Jaxpr, Var
 
-from jaxstrat._base.jaxprs import downstream, operands, shape_of
+from jaxstrat._jax.jaxprs import downstream, operands, shape_of
 from jaxstrat.models._indices.forms import keeps_linear
 
 Room = dict[Hashable, dict[Hashable, float]]

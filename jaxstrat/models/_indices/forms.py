@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal, Var
 
-from jaxstrat._base.arrays import Array
-from jaxstrat._base.jaxprs import as_written, rearranged, rearranges, shape_of
+from jaxstrat._base.types import Array
+from jaxstrat._jax.jaxprs import as_written, rearranged, rearranges, shape_of
 
 _SUMS = ("add", "add_any", "sub", "neg", "reduce_sum", "convert_element_type")
 # These too only move entries, by a rule that may depend on the row. Their other operands are codes.

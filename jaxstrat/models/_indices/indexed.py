@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Var
 
-from jaxstrat._base.arrays import Array, PyTree
-from jaxstrat._base.fusion import once
-from jaxstrat._base.jaxprs import call, downstream, operands, run, shape_of, simplified
-from jaxstrat._base.special import faster
-from jaxstrat._base.unrolling import SHORT, entries, unrolled
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.fusion import once
+from jaxstrat._jax.jaxprs import call, downstream, operands, run, shape_of, simplified
 from jaxstrat.models._indices.columns import Columns, Curvatures, Dense, Slopes, Sparse
 from jaxstrat.models._indices.cut import narrowest_cut
 from jaxstrat.models._indices.forms import Form, TooWideError, by_forms
 from jaxstrat.models._indices.parts import is_sparse, parts_of
+from jaxstrat.models._kernel.special import faster
+from jaxstrat.models._kernel.unrolling import SHORT, entries, unrolled
 
 # Beyond this many indices, they must be at most half as many as the parameters.
 _FEW = 8

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.arrays import Array
-from jaxstrat._base.unrolling import SHORT
+from jaxstrat._base.types import Array
 from jaxstrat.models._indices.forms import Form, Term, TooWideError
+from jaxstrat.models._kernel.unrolling import SHORT
 
 # Adding a number at a place that the row chooses costs as much as this many places in a product.
 _SCATTER = 8

@@ -1,0 +1,107 @@
+"""`jit` that keeps a bounded number of compiled programs, and runs none that can't fit in memory.
+
+Under `jit` itself, a function that is passed as an argument is part of the cache's key. Each new
+one would leave its program, and the memory maps of its code, for as long as the process lives.
+"""
+
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, Generic, TypeVar
+
+import jax
+
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.compiler_options import Options, understood
+from jaxstrat._jax.meshes import on_any_mesh
+from jaxstrat._jax.tracing import tracing
+
+Result = TypeVar("Result")
+
+# A fit's program takes about 12 MB and 300 memory maps, of the 65,530 that Linux allows.
+KEPT = 32
+
+
+@dataclass
+class _Program:
+    jitted: jax.stages.Wrapped
+    fits_in_memory: bool = False
+
+    def compile(self, leaves: list[Array]) -> None:
+        if self.fits_in_memory:
+            return
+        if (use := self.jitted.lower(*leaves).compile().memory_analysis()) is not None:
+            check_memory(
+                use.temp_size_in_bytes + use.output_size_in_bytes,
+                "Use fewer rows, parameters, groups, strata or features of the weighting.",
+                jax.local_devices()[0],
+            )
+        self.fits_in_memory = True
+
+
+class Compiled(Generic[Result]):
+    """A compiled function, whose positional arguments are traced and whose keywords are static.
+
+    It keeps the programs of the `KEPT` kinds of call that were made last.
+    """
+
+    def __init__(self, f: Callable[..., Result], options: Options = ()) -> None:
+        @lru_cache(KEPT)
+        def program(structure: Any, _shapes: Hashable, /, **static: Hashable) -> _Program:
+            # JAX drops what it has compiled for a function when that function is no more. It sees
+            # only leaves, since some of its caches would keep a structure, and the functions in it.
+            def of_leaves(*leaves: Array) -> Result:
+                return on_any_mesh(partial(f, **static), *jax.tree.unflatten(structure, leaves))
+
+            of_leaves.__name__ = f.__name__
+            return _Program(jax.jit(of_leaves, compiler_options=understood(options)))
+
+        self._program, self._f, self._tuned = program, f, {options: self}
+
+    def tuned(self, options: Options) -> "Compiled[Result]":
+        """The same function under other options. Only the outermost `jit` may have any."""
+        if options not in self._tuned:
+            self._tuned[options] = Compiled(self._f, options)
+        return self._tuned[options]
+
+    def __call__(self, *arrays: PyTree, **static: Hashable) -> Result:
+        program, leaves = self._find(arrays, static)
+        if not tracing():
+            program.compile(leaves)  # the call that follows finds it in JAX's cache
+        return program.jitted(*leaves)
+
+    def trace(self, *arrays: PyTree, **static: Hashable) -> jax.stages.Traced:
+        program, leaves = self._find(arrays, static)
+        return program.jitted.trace(*leaves)
+
+    def executable(self, *arrays: PyTree, **static: Hashable) -> Callable[..., Result]:
+        """The program for arguments of these shapes, compiled now. It takes no keywords."""
+        program, leaves = self._find(arrays, static)
+        program.compile(leaves)
+        compiled = program.jitted.lower(*leaves).compile()
+        return lambda *arrays: compiled(*jax.tree.leaves(arrays))
+
+    def _find(self, arrays: PyTree, static: dict[str, Hashable]) -> tuple[_Program, list[Array]]:
+        leaves, structure = jax.tree.flatten(arrays)
+        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        return self._program(structure, shapes, **static), leaves
+
+
+def check_memory(needed: int, remedy: str, device: Any = None) -> None:
+    """Refuse to allocate more bytes than the `device` has, or else the machine."""
+    own = None if device is None else device.memory_stats()  # None for a CPU too
+    limit = (own or {}).get("bytes_limit") or _machine_memory()
+    if limit is not None and needed > limit:
+        raise InputError(
+            f"This call needs {needed / 2**30:,.1f} GB of memory, and there are only "
+            f"{limit / 2**30:,.1f} GB. {remedy}"
+        )
+
+
+def _machine_memory() -> int | None:
+    """None on Windows, which refuses too large an allocation by itself."""
+    if not hasattr(os, "sysconf"):
+        return None
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,64 @@
+"""The inverse of a Hessian whose columns are nearly collinear, as a year and its square are.
+
+Summing J over the rows squares the condition number κ of the data, so J's inverse has a relative
+error of κ²ε. In a basis R that nearly whitens it, RᵀJR can be summed again from the rows, and
+J⁻¹ = R (RᵀJR)⁻¹ Rᵀ then has an error of κε, like that of a QR decomposition.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._base.types import Array
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.branches import rarely
+from jaxstrat._numerics.conjugate_gradients import Linear
+from jaxstrat._numerics.linalg import change_in_root, whiten
+
+# Beyond this variance inflation factor, the plain inverse keeps under seven digits.
+_DOUBTFUL = 1e9
+
+
+def hessian_root(J: jax.Array, times_J: Linear | None) -> tuple[jax.Array, jax.Array]:
+    """R with RRᵀ = J⁻¹, and whether J is positive definite. If it isn't, R is 0.
+
+    `times_J` must sum J·v over the rows. Without it, R is not refined, and compiles sooner.
+    """
+    fixed = lax.stop_gradient(J)
+    root = whiten(fixed)
+    if times_J is not None:
+        doubtful = _is_doubtful(_inflation(fixed, root))
+        root = rarely(doubtful, lambda R: whiten(jax.vmap(times_J)(R.T) @ R, R), root)
+        root = lax.stop_gradient(root)
+    definite = (_inflation(fixed, root) < tolerances.MOST_INFLATION).all()
+    return _as_root_of(J, jnp.where(definite, root, 0.0)), definite
+
+
+def untangling_basis(J: jax.Array, J_inverse: jax.Array) -> jax.Array:
+    """A basis in which J is far from singular: the identity, unless it is nearly so."""
+    J, identity = lax.stop_gradient(J), jnp.eye(len(J))
+    doubtful = _is_doubtful(jnp.diagonal(J) * jnp.diagonal(J_inverse))
+    return rarely(doubtful, partial(whiten, J), 0 * J + identity)
+
+
+def _inflation(J: jax.Array, root: jax.Array) -> jax.Array:
+    """The variance inflation factors."""
+    return (root**2).sum(1) * jnp.diagonal(J)
+
+
+def _is_doubtful(inflation: jax.Array) -> jax.Array:
+    return (inflation.sum() > _DOUBTFUL) & (inflation.sum() < jnp.inf)
+
+
+@jax.custom_jvp
+def _as_root_of(J: jax.Array, root: jax.Array) -> jax.Array:
+    """`root`, with a derivative that keeps RRᵀ = J⁻¹, and R triangular."""
+    return root
+
+
+@_as_root_of.defjvp
+def _root_jvp(values: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+    root = _as_root_of(*values)
+    return root, change_in_root(root, changes[0])

@@ -1,0 +1,1 @@
+"""From the sandwich to a covariance, under any design."""

@@ -1,0 +1,124 @@
+"""What each group of rows does to the estimate, as it is and when it is left out."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.conjugate_gradients import conjugate_gradients
+from jaxstrat._numerics.linalg import where_positive
+from jaxstrat._numerics.sums import sum_by
+from jaxstrat.inference._covariance.protocol import Groups
+from jaxstrat.inference._covariance.rows import Design, Moments
+from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.models._objective import Block
+
+# Conjugate gradients are exact after p steps. With more parameters than this, one group's part
+# in J is small or of low rank, and these many steps are plenty.
+_MOST_STEPS = 10
+# A group's leverage counts as this at most. If it then has a tenth of a coefficient's variance,
+# that coefficient is left with one degree of freedom.
+_MOST_LEVERAGE = 0.99
+
+
+class Grouped:
+    """Effects come in pairs of shape (groups, p): on this fit, and on one to the labels alone."""
+
+    def __init__(self, sandwich: Sandwich, groups: Groups) -> None:
+        self._sandwich, self._groups = sandwich, groups
+        w, mass, regression = sandwich.weights, sandwich.objective.mass, sandwich.guess.regression
+        self._e, self._centred = sandwich.residuals()
+        base = sandwich.guess.base
+        self._mass = mass if base is None else base * sandwich.count  # of a row's residual
+        self._share = sum_by(groups.labeled, mass, groups.size)
+        self.dof = (sum_by(groups.labeled, jnp.abs(mass), groups.size) > 0).sum() - 1
+        self._v, kappa = regression.leave_out(groups.labeled, groups.size, mass)
+        # The mass that each row's z would be given if its group were left out.
+        self._refitted = regression.mass * kappa
+        self._left_out = self._refitted if base is None else self._mass * kappa
+        # The rows of a stratum that has all its labels from one group.
+        self.lone = (kappa == 0) & (w > 0)
+        # As many labels from the target would weigh 1/n each, and stand for w of it.
+        self._alone = sandwich.count * jnp.sqrt(where_positive(w) / sandwich.count.sum()) * (w > 0)
+
+    def plain_effects(self) -> jax.Array:
+        sums = self._total(self._e, self._mass), self._total(self._centred, self._alone)
+        return jnp.stack(sums) @ self._sandwich.J_inverse
+
+    def left_out_effects(self) -> jax.Array:
+        rest = where_positive(1 - self._share)[self._groups.labeled]
+        residuals = jnp.where(self.lone[:, None], self._centred, self._e)
+        mass = jnp.where(self.lone, self._mass, self._left_out)
+        sums = self._total(residuals, mass), self._total(self._centred, self._alone / rest)
+        return jnp.sqrt(self.dof / (self.dof + 1)) * self._solve_without(jnp.stack(sums))
+
+    def moments(self, d: jax.Array, alone: jax.Array) -> Moments:
+        d, plain = self.with_pool(d), self.with_pool(self.plain_effects()[0])
+        return Moments(d.T @ d, *(power.sum(0) for power in (d**4, alone**2, plain**2, plain**3)))
+
+    def with_pool(self, d: jax.Array) -> jax.Array:
+        _, size, pool = self._groups
+        return d if pool is None else pool.at[:size].add(d)
+
+    def design(self) -> Design:
+        """As if the rows were independent, which is Bell and McCaffrey's working model."""
+        sandwich, base = self._sandwich, self._sandwich.guess.base
+        objective, w = sandwich.objective, sandwich.weights if base is None else base
+
+        def of_coefficient(u: jax.Array) -> Design:
+            def times_u(block: Block, mass: jax.Array) -> jax.Array:
+                each = jnp.broadcast_to(u[:, None], (len(u), len(mass)))
+                return objective.loss.hessian_times(sandwich.theta, block, each) * mass
+
+            rows = objective.rows.map(times_u, self._mass)
+            v = sum_by(self._groups.labeled, rows.T, self._groups.size)
+            s = jnp.maximum(sum_by(self._groups.labeled, u @ rows * w, self._groups.size), 0.0)
+            h = (v @ sandwich.J_inverse * v).sum(1) / where_positive(v @ u, jnp.inf)
+            h *= 1 - sandwich.guess.pool_curvature
+            inflated = s / (1 - jnp.minimum(h, _MOST_LEVERAGE))
+            # A group that fixes a direction by itself shows none of its noise there.
+            return Design(s.sum(), inflated @ (h < _MOST_LEVERAGE), s @ inflated)
+
+        sums = lax.map(of_coefficient, sandwich.J_inverse)
+        return sums._replace(inflated=sums.inflated * self.dof / (self.dof + 1))
+
+    def _total(self, values: jax.Array, mass: jax.Array) -> jax.Array:
+        return -sum_by(self._groups.labeled, values * mass[:, None], self._groups.size)
+
+    def _solve_without(self, sums: jax.Array) -> jax.Array:
+        """Solve [Σ_{j∉g} wⱼκⱼ∇²ℓⱼ + λ] d_g = sums_g, with no p × p matrix for each group.
+
+        The unknowns are u = R⁻¹d, for which J is the identity, however ill-conditioned it is.
+        """
+        sandwich, group = self._sandwich, self._groups.labeled
+        objective, regression, theta = sandwich.objective, sandwich.guess.regression, sandwich.theta
+        loss, p, R = objective.loss, len(theta), sandwich.root
+
+        def moments(block: Block, mass: jax.Array, z: jax.Array) -> jax.Array:
+            columns = jnp.broadcast_to(R.T[..., None], (p, p, len(mass)))
+            products = jax.vmap(partial(loss.hessian_times, theta, block))(columns)
+            return regression.moments(z, products.reshape(p * p, -1) * mass)
+
+        # Σ wzRᵀ∇²ℓ: with v_g, this gives the sum over all rows, from which a group's own are taken.
+        T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
+
+        def times(u: jax.Array) -> jax.Array:
+            d = u @ R.T
+            everyone = objective.penalty * d + self._v.times(T.reshape(-1, p, p), u)
+            own = objective.rows.map(partial(loss.hessian_times, theta), d[group].T)
+            without = (everyone + self._total(own.T, self._refitted)) @ R
+            return without + sandwich.guess.pool_curvature * (u - without)
+
+        solve = partial(
+            conjugate_gradients,
+            times,
+            lambda residual: residual,
+            tolerance=tolerances.SUM,
+            flat=tolerances.FULL_LEVERAGE,
+            # Equations are symmetric only in their sum, so p steps don't make the solve exact.
+            max_steps=min(p, _MOST_STEPS) if sandwich.local.mixing is None else _MOST_STEPS,
+            differentiable=True,
+        )
+        return jax.vmap(solve)(sums @ R) @ R.T

@@ -1,0 +1,1 @@
+"""What may make a fit's intervals unreliable, with the words that say so."""

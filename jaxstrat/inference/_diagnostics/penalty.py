@@ -1,0 +1,38 @@
+"""Whether a coefficient is finite only because of a penalty too small to be meant as a prior."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._numerics.branches import rarely
+from jaxstrat._problems.firth import Penalized
+from jaxstrat.inference._covariance.sandwich import Sandwich
+
+# A coefficient depends on the penalty if dropping it would move it outwards by this share.
+_DEPENDS = 0.02
+# The penalty is tiny if it does the work of fewer contrary labels than this.
+_LABELS = 2.0
+# The loss is flattening if this share of its slope is left where a quadratic would have none.
+_LEFT = 0.2
+
+
+def held_by_penalty(sandwich: Sandwich) -> jax.Array:
+    """For each coefficient, whether it is separated and held by a tiny penalty.
+
+    Without the penalty's pull λθ, a Newton step would go on by d = J⁻¹λθ. Under separation the
+    loss flattens along d, so a good part of its slope is left at θ + d. Under an ordinary ridge it
+    is nearly quadratic. n dᵀλθ is about the number of contrary labels that would pull as hard.
+    """
+    objective, theta = sandwich.local.whole, sandwich.theta
+    if isinstance(objective, Penalized) or sandwich.local.mixing is not None:
+        return jnp.zeros(len(theta), bool)
+    pull = objective.penalty * theta
+    d = lax.stop_gradient(sandwich.J_inverse @ pull)
+    depends = (d * theta > _DEPENDS * theta**2) & (objective.penalty > 0)
+    tiny = sandwich.count.sum() * (d @ pull) < _LABELS
+
+    def flattening(depends: jax.Array) -> jax.Array:
+        change = objective.gradient(theta + d) - sandwich.derivatives.gradient
+        return depends & ((pull - change) @ d > _LEFT * (pull @ d))
+
+    return tiny & rarely(tiny & depends.any(), flattening, depends)

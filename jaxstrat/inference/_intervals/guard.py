@@ -1,0 +1,119 @@
+"""Intervals that hold when a variance rests on few rows or groups. docs/intervals.md derives them.
+
+There are three dangers, and each side of an interval allows for the worst of them.
+
+- Few labels disagree with their stratum or prediction, and the sample may have missed some. The
+  variance then gets half of one such label, as Jeffreys' prior adds to a count, and the third
+  moment a whole one.
+- The design leaves a coefficient to few rows or groups, so that its variance is itself noisy.
+- The labels have a long tail, and the sample may have missed its far end.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.arrays import namespace
+from jaxstrat._numerics.linalg import where_positive
+from jaxstrat._numerics.sums import row_sums
+from jaxstrat.inference._intervals.curve import Curve
+from jaxstrat.inference._intervals.student import normal_from_student, student_from_normal
+
+# A sample from a long tail that falls short of the mean also understates its skewness γ. So beyond
+# the Cornish–Fisher term, the quantile grows by this many γ³ of itself, up to this γ.
+_UNSEEN_TAIL, _MOST_SKEWNESS = 18.0, 0.35
+_FLAGGED_SKEWNESS = 0.4
+# With normal errors, γ has a standard deviation of about 3 / ν.
+_SKEWNESS_BY_CHANCE = 8.0
+_LEAST_DOF = 2.5
+
+
+class Flips(NamedTuple):
+    """Σ u² and Σ u³ over the rows, where u is the most that changing a row's label would move a
+    coefficient. Each is a pair: downwards, then upwards.
+    """
+
+    squares: tuple[jax.Array, ...]
+    cubes: tuple[jax.Array, ...]
+
+    @classmethod
+    def of(cls, moves: tuple[jax.Array, jax.Array], w: jax.Array, count: jax.Array) -> "Flips":
+        """From each row's lowest and highest moves at weight 1."""
+        sides = jnp.maximum(-moves[0], 0.0) * w, jnp.maximum(moves[1], 0.0) * w
+        squares = [u**2 * count for u in sides]
+        sums = row_sums(*squares, *map(jnp.multiply, squares, sides))
+        return cls(sums[:2], sums[2:])
+
+    @property
+    def reach(self) -> jax.Array:
+        """δ: a typical effect among the rows that matter. The largest would guard too much."""
+        return jnp.stack(self.cubes, -1) / where_positive(jnp.stack(self.squares, -1))
+
+
+class Guard(NamedTuple):
+    """What intervals and tests need beyond the covariance. Per coefficient, unless stated.
+
+    A fit that the first release stored has only the first three.
+    """
+
+    variance: Array  # the plug-in one
+    third: Array  # Σ d³
+    reach: Array  # δ downwards and upwards, on a last axis
+    design_dof: Array = None  # ν
+    overstated: Array = None  # the factor by which the jackknife is expected to exceed the variance
+    open_ended: Array = None  # one number: 1 if labels may lie beyond those seen, and otherwise 0
+    units: Array = None  # one number: the rows or groups
+    # Under Firth's penalty, the two parts of each coefficient's `Curve`.
+    straight: Array = None
+    bent: Array = None
+
+    def with_profile(self, curve: Curve) -> "Guard":
+        """The profile shows the skew, in place of the third moment."""
+        return self._replace(third=0 * self.third, **curve._asdict())
+
+    @property
+    def skewness(self) -> Array:
+        """γ, of the estimate, as far as it may come from a long tail."""
+        xp = namespace(self)
+        variance = xp.where(self.variance > 0, self.variance, 1.0)
+        return self.open_ended[..., None] * self.third / variance / xp.sqrt(variance)
+
+    @property
+    def thin(self) -> Array:
+        """Whether the design leaves a coefficient to three units or fewer."""
+        return self.design_dof < _LEAST_DOF
+
+    @property
+    def long_tailed(self) -> Array:
+        """Whether the skewness is beyond what the margins repair, and what chance would give."""
+        gamma = abs(self.skewness)
+        return (gamma > _FLAGGED_SKEWNESS) & (gamma * self.design_dof > _SKEWNESS_BY_CHANCE)
+
+    def margins(self, se: Array, quantile: Array, dof: Array | None) -> Array:
+        """The distances from the estimate to the two ends, on a last axis.
+
+        `quantile` is that of the symmetric interval: the normal one, or Student's on `dof`.
+        """
+        xp, plain = namespace(self, se, quantile), quantile[..., None]
+        widest = xp.maximum((plain * se)[..., None], self._for_unseen_labels(plain[..., None]))
+        if self.design_dof is None:
+            return widest
+        z = (quantile if dof is None else normal_from_student(quantile, dof))[..., None]
+        t = student_from_normal(z, xp.maximum(self.design_dof, 1)) / xp.sqrt(self.overstated)
+        gamma = xp.maximum(xp.stack([-self.skewness, self.skewness], axis=-1), 0)
+        z = z[..., None]
+        # Past z = 1 the last factor is 1. It lets an interval shrink to nothing with its level.
+        tail = gamma * (2 * z**2 + 1) / 6 * xp.minimum(z, 1)
+        tail += z * _UNSEEN_TAIL * xp.minimum(gamma, _MOST_SKEWNESS) ** 3
+        widest = xp.maximum(widest, se[..., None] * (xp.maximum(t, plain)[..., None] + tail))
+        return widest if self.bent is None else Curve(self.straight, self.bent).bend(widest)
+
+    def _for_unseen_labels(self, z: Array) -> Array:
+        xp, delta = namespace(self, z), self.reach
+        v = self.variance[..., None] + delta**2 / 2
+        if self.bent is not None:
+            return z * xp.sqrt(v)
+        third = xp.stack([-self.third, self.third], axis=-1) + delta**3
+        return z * xp.sqrt(v) + (2 * z**2 + 1) / 12 * third / xp.where(v > 0, v, 1)

@@ -1,0 +1,116 @@
+"""Intervals that follow the objective itself, where it is far from a quadratic.
+
+Each coefficient is pushed outwards while the others are refitted. The result says how far it got,
+beside how far it would have got by then on a quadratic.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.linalg import invert
+from jaxstrat._problems.firth import Penalized
+from jaxstrat.inference._intervals.curve import Curve
+from jaxstrat.models._objective import Objective
+
+# The standard errors at which the profile is found, and the steps that are spent on each.
+_DISTANCES, _STEPS = (0.5, 1.0, 1.5, 2.0, 2.6, 3.3, 4.2, 5.5), 4
+# A step is cut short if the loss rises by more than this many times what was aimed for.
+_OVERSHOOT = 3.0
+# The standard errors at which a slope is taken, and the share of a Newton step that refits the
+# other coefficients after each.
+_PUSHES, _REFIT = (0.4, 0.8, 1.2, 1.6, 2.0, 2.5, 3.0, 3.6, 4.5, 6.0, 9.0, 16.0, 40.0), 0.7
+# Beyond the last label the slope stops growing. A margin is then this many symmetric ones.
+_FLATTEST = 8.0
+
+
+class _Point(NamedTuple):
+    theta: jax.Array
+    rise: jax.Array
+    gradient: jax.Array
+    inverse: jax.Array  # of the curvature
+    trust: jax.Array  # the share of the next step to take
+
+
+def by_rise(
+    objective: Penalized, theta: jax.Array, J_inverse: jax.Array, cov: jax.Array, floor: jax.Array
+) -> Curve:
+    """Under Firth's penalty, the loss is steep on one side and nearly flat on the other.
+
+    The steps are Venzon and Moolgavkar's. `floor` stands in for the penalty's own curvature.
+    """
+
+    def loss(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        penalty, J = objective.penalty_and_J(theta)
+        return objective.plain.value(theta) + penalty, J
+
+    @jax.jit
+    def visit(theta: jax.Array) -> _Point:
+        (value, J), gradient = jax.value_and_grad(loss, has_aux=True)(theta)
+        return _Point(theta, value, gradient, invert(J + floor)[0], jnp.ones(()))
+
+    start = visit(theta)
+
+    def follow(j: jax.Array, sign: jax.Array) -> Curve:
+        se = jnp.sqrt(cov[j, j])
+        unit = se**2 / J_inverse[j, j] / 2  # the rise at one standard error
+
+        def advance(here: _Point, distance: jax.Array) -> tuple[_Point, Curve]:
+            goal, back = unit * distance**2, here.inverse @ here.gradient
+            room = jnp.maximum(2 * (goal - here.rise) + here.gradient @ back, 0.0)
+            step = sign * jnp.sqrt(room / here.inverse[j, j]) * here.inverse[j] - back
+            there = visit(here.theta + here.trust * step)
+            there = there._replace(rise=there.rise - start.rise)
+            good = (there.rise < _OVERSHOOT * goal) & jnp.isfinite(
+                there.inverse @ there.gradient
+            ).all()
+            stayed = here._replace(trust=here.trust / _OVERSHOOT)
+            here = jax.tree.map(lambda a, b: jnp.where(good, a, b), there, stayed)
+            # What refitting the other coefficients would still gain.
+            back = here.inverse @ here.gradient
+            spare = (here.gradient @ back - back[j] ** 2 / here.inverse[j, j]) / 2
+            reached = jnp.sqrt(jnp.maximum(here.rise - spare, 0.0) / unit)
+            return here, Curve(reached * se, sign * (here.theta[j] - theta[j]))
+
+        first = start._replace(rise=jnp.zeros(()))
+        found = lax.scan(advance, first, jnp.repeat(jnp.array(_DISTANCES), _STEPS))[1]
+        return Curve(*(_growing(a[_STEPS - 1 :: _STEPS], se) for a in found))
+
+    return _each_side(follow, len(theta))
+
+
+def by_slope(objective: Objective, theta: jax.Array, J_inverse: jax.Array, cov: jax.Array) -> Curve:
+    """A quantile's J is a density, and noisy. It cancels out of a test of the slope.
+
+    For a plain quantile, this gives Woodruff's interval.
+    """
+    gradient = jax.jit(objective.gradient)
+    start = gradient(theta)
+
+    def follow(j: jax.Array, sign: jax.Array) -> Curve:
+        se, along = jnp.sqrt(cov[j, j]), J_inverse[j] / J_inverse[j, j]
+
+        def visit(aside: jax.Array, distance: jax.Array) -> tuple[jax.Array, jax.Array]:
+            back = J_inverse @ (gradient(theta + aside + sign * distance * along) - start)
+            return aside - _REFIT * (back - back[j] * along), sign * back[j]
+
+        distances = se * jnp.array(_PUSHES)
+        reached = lax.scan(visit, 0 * theta, distances)[1]
+        return Curve(_growing(jnp.maximum(reached, distances / _FLATTEST), se), distances)
+
+    return _each_side(follow, len(theta))
+
+
+def _each_side(follow: Callable[[jax.Array, jax.Array], Curve], size: int) -> Curve:
+    both_sides = jax.vmap(follow, (None, 0))
+    return lax.map(lambda j: both_sides(j, jnp.array([-1.0, 1.0])), jnp.arange(size))
+
+
+def _growing(distances: jax.Array, se: jax.Array) -> jax.Array:
+    """Where a path has stalled, the curve goes on in proportion."""
+    least = lax.cummax(jnp.maximum(distances, tolerances.SHARE * se))
+    return least * (1 + tolerances.SHARE * jnp.arange(len(distances)))

@@ -1,0 +1,82 @@
+"""From a covariance and its guard to the two ends of an interval."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.arrays import is_traced, namespace
+from jaxstrat.inference._intervals.guard import Guard
+from jaxstrat.inference._intervals.student import two_sided_quantile
+
+
+def read_level(level: Any) -> float:
+    if is_traced(level):
+        raise InputError("`level` must be a plain number, not a traced one.")
+    if getattr(level, "shape", None) == ():
+        level = level.item()
+    if not isinstance(level, int | float) or not 0 < level < 1:
+        raise InputError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return level
+
+
+class Spread(NamedTuple):
+    """The uncertainty of the coefficients. Margins are the distances to the lower and upper ends
+    of an interval, on a last axis, at a `quantile` that has the shape of the batch.
+    """
+
+    cov: Array
+    guard: Guard | None
+    dof: Array | None
+    J_inverse: Array = None  # only combinations of the coefficients need it
+
+    @property
+    def se(self) -> Array:
+        xp = namespace(self.cov)
+        return xp.sqrt(xp.diagonal(self.cov, axis1=-2, axis2=-1))
+
+    def quantile(self, level: float) -> Array:
+        return two_sided_quantile(read_level(level), self.dof)
+
+    def margins(self, quantile: Array) -> Array:
+        if self.guard is None:
+            return symmetric_margins(self.se, quantile)
+        return self.guard.margins(self.se, quantile, self.dof)
+
+    def combined_se(self, rows: Array) -> Array:
+        """Of `rows @ θ`. It is NaN for a row that uses a coefficient with no interval."""
+        xp = namespace(self, rows)
+        none = xp.isnan(self.se)[..., None, :]
+        unknown = ((rows != 0) & none).any(-1) | none.all(-1)
+        variance = (rows @ xp.nan_to_num(self.cov) * rows).sum(-1)
+        return xp.where(unknown, np.nan, xp.sqrt(xp.maximum(variance, 0)))
+
+    def combined_margins(self, rows: Array, quantile: Array) -> Array:
+        """Of `rows @ θ`. What the guard adds to a coefficient's squared margin is carried over,
+        from the one that adds most. A row that uses a single coefficient gets just its margins.
+        """
+        xp = namespace(self, rows, quantile)
+        plain = symmetric_margins(self.combined_se(rows), quantile)
+        if self.guard is None:
+            return plain
+        added = self.margins(quantile) ** 2 - symmetric_margins(self.se, quantile) ** 2
+        added = xp.nan_to_num(added)[..., None, :, :]
+        # How far a row moves when one coefficient is moved and the others are refitted. J tells,
+        # since no unlucky residual can hide a rare level from it.
+        diagonal = xp.diagonal(self.J_inverse, axis1=-2, axis2=-1)[..., None, :]
+        pull = rows @ self.J_inverse / xp.where(diagonal > 0, diagonal, 1.0)
+        single = (rows != 0).sum(-1, keepdims=True) == 1
+        pull = xp.where(single, rows, pull)[..., None]
+        carried = pull**2 * xp.where(pull > 0, added, added[..., ::-1])
+        # A profile may make one side of a coefficient's interval the shorter.
+        carried = xp.where(single, carried.sum(-2), xp.maximum(carried.max(-2), 0))
+        return xp.sqrt(xp.maximum(plain**2 + carried, 0))
+
+
+def symmetric_margins(se: Array, quantile: Array) -> Array:
+    return namespace(se, quantile).stack([quantile[..., None] * se] * 2, axis=-1)
+
+
+def ends(value: Array, margins: Array) -> Array:
+    return value[..., None] + margins * np.array([-1.0, 1.0])

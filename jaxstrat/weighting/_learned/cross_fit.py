@@ -1,0 +1,40 @@
+"""Predict every labeled row, and every row of the pool, by a learner that didn't see its fold."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics.blocks import Rows
+from jaxstrat.weighting._learned.default_learner import EXTRA_TERMS, Learners
+from jaxstrat.weighting._learned.features import Scales, as_table
+from jaxstrat.weighting._learned.folds import FOLDS, UNSEEN, Folds
+
+
+class Predictions(NamedTuple):
+    """The targets that are predicted, of shapes (targets, n) and (targets, N)."""
+
+    labeled: Array
+    pool: Array
+
+
+def cross_fit(
+    table: jax.Array, pool: PyTree, scales: Scales, folds: Folds, targets: Array, mass: jax.Array
+) -> Predictions:
+    """With the default learner. `table` has rows last, and `pool` has them first."""
+    learners = Learners.train(scales(table), targets, mass, folds.labeled)
+
+    def predict(block: PyTree, fold: jax.Array) -> jax.Array:
+        z = scales(as_table(block))
+        if not folds.by_group:
+            return learners.predict(z, fold)
+        each = lax.map(lambda k: learners.predict(z, jnp.full_like(fold, k)), jnp.arange(FOLDS))
+        shares = jnp.where(fold == UNSEEN, 1 / FOLDS, jnp.arange(FOLDS)[:, None] == fold)
+        return (shares[:, None] * each).sum(0)
+
+    width = len(table) + EXTRA_TERMS + FOLDS * len(targets)
+    return Predictions(
+        Rows(table.T, width).map(predict, folds.labeled), Rows(pool, width).map(predict, folds.pool)
+    )

@@ -1,0 +1,141 @@
+"""From labels to the targets that a learner predicts, and from its predictions to scores.
+
+A prediction stands for a few labels with a share each, and its score is the mean over those.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics.arrays import namespace
+from jaxstrat._numerics.linalg import where_positive
+from jaxstrat.models._model import Structure
+from jaxstrat.models._objective import Loss
+from jaxstrat.weighting._learned.features import as_table, rows_last
+from jaxstrat.weighting._limits import Limits
+
+# The whole-number label of a user's model is learned as a class if it has at most this many values.
+_MOST_CLASSES = 10
+# A label with more parts than this is not interpolated, which takes a score for each part.
+_MOST_PARTS = 8
+# An end of the range that has more than this share of the labels is a bound, as 0 is of counts.
+_AT_A_BOUND = 0.051
+# Beyond the labels, a score is extrapolated by at most this many of the last gap between them.
+_MOST_GAPS = 1e6
+
+
+class Labels:
+    """`y` has rows first, and every other array has them last."""
+
+    def __init__(self, y: PyTree, structure: Structure) -> None:
+        # None of these may wait for its first use, which could be inside a loop that is traced.
+        self.y, self.structure, self._table = y, structure, as_table(rows_last(y))
+        self._sorted = namespace(self._table).sort(self._table, axis=1)
+        self._values = self._distinct_values()
+        self.targets = self._targets()
+
+    def _targets(self) -> Array:
+        """An indicator for each class, or else the label's parts."""
+        if self.structure.classes is not None:
+            return 1.0 * (self._table == np.arange(self.structure.classes)[:, None])
+        if not self._may_be_classes:
+            return self._table
+        values, few = self._values
+        as_number = self._table * (np.arange(_MOST_CLASSES) == 0)[:, None]
+        return namespace(self.y).where(few, self._table == values[:, None], as_number)
+
+    def scores(self, loss: Loss, theta: jax.Array, x: PyTree, mix: "Mix") -> jax.Array:
+        """The expected scores of a block, of shape (p, rows)."""
+
+        def at(label: jax.Array, share: jax.Array) -> jax.Array:
+            g = loss.scores(theta, (x, self.as_label(label)))
+            return share * (g if self.structure.smooth else jnp.where(jnp.isfinite(g), g, 0.0))
+
+        return jax.vmap(at)(*mix).sum(0)
+
+    def mix(self, predicted: jax.Array) -> "Mix":
+        """The labels (k, parts, rows) that predictions stand for, and their shares (k, rows)."""
+        if self.structure.classes is not None:
+            return _over_classes(jnp.arange(self.structure.classes), predicted)
+        if self.structure.smooth or len(self._table) > _MOST_PARTS:
+            return predicted[None], jnp.ones((1, predicted.shape[-1]))
+        if not self._may_be_classes:
+            return self._between(predicted)
+        (values, few), (labels, shares) = self._values, self._between(predicted[:1])
+        seen = jnp.where(jnp.isfinite(values), values, values[0])
+        labels = jnp.pad(labels, [(0, _MOST_CLASSES - 2), (0, 0), (0, 0)], mode="edge")
+        shares = jnp.pad(shares, [(0, _MOST_CLASSES - 2), (0, 0)])
+        as_classes = _over_classes(seen, predicted)
+        return jnp.where(few, as_classes[0], labels), jnp.where(few, as_classes[1], shares)
+
+    def likeliest(self, mix: "Mix") -> PyTree:
+        labels, shares = mix
+        return self.as_label(jnp.take_along_axis(labels, shares.argmax(0)[None, None], 0)[0])
+
+    def as_label(self, table: jax.Array) -> PyTree:
+        """Parts of shape (parts, rows), in the structure and types of `y`."""
+        leaves, structure = jax.tree.flatten(self.y)
+        parts = jnp.split(table, np.cumsum([leaf[0].size for leaf in leaves])[:-1])
+        typed = [
+            (part if leaf.dtype.kind == "f" else jnp.round(part)).astype(leaf.dtype)
+            for part, leaf in zip(parts, leaves, strict=True)
+        ]
+        shaped = (a.reshape(*leaf.shape[1:], -1) for a, leaf in zip(typed, leaves, strict=True))
+        return jax.tree.unflatten(structure, shaped)
+
+    def _between(self, predicted: jax.Array) -> "Mix":
+        """The nearest values that were seen, and each part in turn moved to the one beyond.
+
+        A user's model may take only certain values, such as −1 and 1. The shares keep the mean.
+        """
+        rows = jnp.arange(len(predicted))[:, None]
+        above = jax.vmap(jnp.searchsorted)(self._sorted, predicted).clip(1, len(self._table[0]) - 1)
+        low, high = self._sorted[rows, above - 1], self._sorted[rows, above]
+        part = ((predicted - low) / where_positive(high - low)).clip(-_MOST_GAPS, _MOST_GAPS)
+        near, far = jnp.where(part > 0.5, high, low), jnp.where(part > 0.5, low, high)
+        moved = jnp.where(jnp.eye(len(near), dtype=bool)[..., None], far, near)
+        shares = jnp.minimum(part, 1 - part)
+        return jnp.concatenate([near[None], moved]), jnp.vstack([1 - shares.sum(0), shares])
+
+    @property
+    def _may_be_classes(self) -> bool:
+        return len(self._table) == 1 and jax.tree.leaves(self.y)[0].dtype.kind == "i"
+
+    def _distinct_values(self) -> tuple[Array, Array]:
+        """The lowest distinct labels, padded with infinity, and whether they are all there are."""
+        xp, in_order = namespace(self._table), self._sorted[0]
+        rank = xp.cumsum(xp.diff(in_order, prepend=in_order[:1]) > 0)
+        values = xp.where(rank == np.arange(_MOST_CLASSES)[:, None], in_order, np.inf).min(1)
+        return values, rank[-1] < _MOST_CLASSES
+
+
+Mix = tuple[jax.Array, jax.Array]
+
+
+def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits:
+    """What to believe of each target's predictions, after learning from rows of that mass.
+
+    An end of the range is a bound if many labels lie on it, or if the predictions that were
+    `left_out` one row at a time are better for being held to it.
+    """
+    xp, share = namespace(targets, mass), mass / namespace(mass).maximum(mass.sum(), 1.0)
+    seen = xp.where(mass > 0, targets, (targets @ share)[:, None])
+
+    def is_open(sign: int) -> Array:
+        y = sign * seen
+        end = y.max(1, keepdims=True)
+        crowded = (y == end) @ share > _AT_A_BOUND
+        if left_out is None:
+            return ~crowded
+        others = xp.where(y == end, xp.where(y < end, y, y.min()).max(1, keepdims=True), end)
+        free = sign * left_out
+        held = xp.minimum(free, others)
+        return ~crowded & ((y - free) ** 2 @ share <= (y - held) ** 2 @ share)
+
+    return Limits.around(seen.min(1), seen.max(1), is_open(-1), is_open(1))
+
+
+def _over_classes(values: jax.Array, chances: jax.Array) -> Mix:
+    labels = jnp.broadcast_to(values[:, None, None], (len(values), 1, chances.shape[-1]))
+    return labels.astype(float), chances / where_positive(chances.sum(0))

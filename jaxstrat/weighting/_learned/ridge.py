@@ -1,0 +1,69 @@
+"""Ridge regression whose penalties, one for each block of terms, maximize the marginal likelihood.
+
+The updates are MacKay's. The first block is expected to matter. Each other block must pay for one
+more degree of freedom than it uses, so that one which explains only noise falls away.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxstrat._base.types import Carry
+from jaxstrat._numerics.linalg import inverse_root, where_positive
+from jaxstrat._numerics.sums import gram
+
+# What the first block and each other one are at first expected to explain, over the noise.
+_FIRST_SIGNAL, _OTHER_SIGNAL = 4.0, 0.04
+# The prior variances, over the noise's, stay between these, which keeps the system well posed.
+_LEAST_PRIOR, _MOST_PRIOR = 1e-9, 1e5
+# The least share of the targets' variance that is put down to noise.
+_LEAST_NOISE = 1e-8
+# Terms whose variances add up to less than this are constant but for rounding. Others have about 1.
+_CONSTANT = 1e-12
+# Leaving a row out multiplies its residual by 20 at most.
+_MOST_LEVERAGE = 0.95
+
+
+class Ridge(NamedTuple):
+    """Targets (t, rows) ≈ `intercept` + `coefficients` @ terms (k, rows)."""
+
+    intercept: jax.Array
+    coefficients: jax.Array
+
+    def __call__(self, terms: jax.Array) -> jax.Array:
+        return self.intercept[:, None] + self.coefficients @ terms
+
+
+def fit_ridge(
+    blocks: list[jax.Array], targets: jax.Array, mass: jax.Array, rounds: int
+) -> tuple[Ridge, jax.Array]:
+    """The fit to the blocks' terms end to end, and its prediction of each row from the others.
+
+    A row's `mass` is how many observations it counts for.
+    """
+    terms, n = jnp.concatenate(blocks), where_positive(mass.sum())
+    member = np.repeat(np.eye(len(blocks)), [len(block) for block in blocks], axis=1)
+    is_other, identity = np.arange(len(blocks)) > 0, jnp.eye(len(terms))
+    term_means, target_means = terms @ mass / n, targets @ mass / n
+    z, y = terms - term_means[:, None], targets - target_means[:, None]
+    zz, zy, yy = gram(z, mass), z @ (y * mass).T, (y**2 @ mass).sum()
+
+    def update(carry: Carry, _: None) -> tuple[Carry, None]:
+        deviation = jnp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR) @ member)
+        inverse = inverse_root(identity + deviation[:, None] * zz * deviation)
+        root = inverse * deviation  # of the coefficients' posterior covariance
+        beta = root.T @ (root @ zy)
+        noise = jnp.maximum(yy - (beta * zy).sum(), _LEAST_NOISE * yy) / n
+        used = member @ (1 - (inverse**2).sum(0)) + is_other  # degrees of freedom
+        return (member @ (beta**2).sum(1) / where_positive(noise * used), root, beta), None
+
+    size = jnp.maximum(member @ jnp.diagonal(zz) / n, _CONSTANT)
+    prior = np.where(is_other, _OTHER_SIGNAL, _FIRST_SIGNAL) / size
+    _, root, beta = lax.scan(update, (prior, identity, zy), length=rounds)[0]
+    fit = Ridge(target_means - term_means @ beta, beta.T)
+    # As a product: XLA fuses a plain sum with the matrix product, and takes five times as long.
+    leverage = jnp.minimum(1 / n + (z.T @ root.T) ** 2 @ jnp.ones(len(z)), _MOST_LEVERAGE)
+    return fit, targets - (targets - fit(terms)) / (1 - leverage)

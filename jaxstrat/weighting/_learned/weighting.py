@@ -1,0 +1,219 @@
+"""Learned weights: predict each label from what is known of every row, and correct by that."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._input.checks import Check, outside, whole_number
+from jaxstrat._input.containers import column_names
+from jaxstrat._input.padding import Padding
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.arrays import namespace, to_host
+from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.sums import sum_by
+from jaxstrat.weighting._balance import Covariates
+from jaxstrat.weighting._fields import exact_shares, per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._learned.arguments import Sparse, read_features, read_positions
+from jaxstrat.weighting._learned.correction import Pool, corrected
+from jaxstrat.weighting._learned.cross_fit import Predictions, cross_fit
+from jaxstrat.weighting._learned.default_learner import MAX_FEATURES
+from jaxstrat.weighting._learned.features import Scales, as_table, rows_last
+from jaxstrat.weighting._learned.folds import Folds
+from jaxstrat.weighting._learned.labels import Labels
+from jaxstrat.weighting._learned.outside_learner import check_learner, cross_fit_outside
+from jaxstrat.weighting._learned.repeats import Repeats, find_repeats
+from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
+
+# A row of the pool is a labeled one if no feature differs by more of its range than this.
+_SAME_ROW = 1e-4
+
+
+def learned(
+    features: Any = None,
+    *,
+    pool: Any = None,
+    pool_x: Any = None,
+    labeled: ArrayLike | None = None,
+    learner: Any = None,
+    base_weights: ArrayLike | None = None,
+    seed: int = 0,
+    pool_weights: ArrayLike | None = None,
+) -> Weighting:
+    """Learn E[y | x, features] from the labels by cross-fitting, and use it to sharpen the fit.
+
+    A poor learner costs next to nothing, and biases nothing.
+
+    Args:
+        features: Whatever else is known of every row besides `x`, for the labeled rows: an array
+            of shape (n,) or (n, k), or a data frame. With `learner`, also a sparse matrix.
+        pool: The same for a fair sample of the target. Include the labeled rows if they were
+            picked from it.
+        pool_x: The model's `x` for that sample.
+        labeled: The labeled rows' positions in the pool, or a mask over it. They are found there
+            by their features, so this is needed only with `groups` and no `pool_groups`.
+        learner: A scikit-learn regressor or classifier, for an ordinary call. It is given the
+            columns of `x`, then those of `features`. The default learner works under `jit` too.
+        base_weights: The labeled rows' sampling weights.
+        seed: Picks the folds, and seeds a `learner` that has no `random_state`.
+        pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
+            that were picked from it, `base_weights` must then include these as a factor. With
+            `labeled`, they are that by default.
+    """
+    seed = whole_number(seed, "seed", 0, 2**32 - 1)
+    if learner is not None:
+        check_learner(learner)
+    with float64():
+        names = column_names(features)
+        features, pool, sparse = read_features(features, pool, learner)
+        given = Learned(features, pool, pool_x, None, base_weights, seed=seed, names=names)
+        given = read_fields(replace(given, columns=column_names(pool_x), pool_weights=pool_weights))
+        if given.pool is None and not jax.tree.leaves(given.pool_x):
+            raise InputError(
+                "js.learned needs a pool to learn for. Give `pool_x`, the model's x for every row, "
+                "or `features` with their `pool`, or both."
+            )
+        positions = read_positions(labeled, len(jax.tree.leaves((pool, given.pool_x))[0]))
+        if positions is not None and given.pool_weights is not None and base_weights is None:
+            take = namespace(given.pool_weights, positions).take
+            given = replace(given, base_weights=take(given.pool_weights, positions, mode="clip"))
+    return read_fields(replace(given, labeled=positions, learner=learner, sparse=sparse))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Learned(Weighting):
+    name = "learned"
+    needs_pilot = True
+
+    features: Array | None = per_label(default=None)
+    pool: Array | None = per_pool_row(default=None)
+    pool_x: PyTree = per_pool_row(default=None)
+    labeled: Array | None = per_label(default=None)
+    base_weights: Array | None = per_label(weights=True, default=None)
+    pool_weights: Array | None = per_pool_row(weights=True, default=None)
+    shares: Array | None = exact_shares()
+    # An outside learner's predictions, which `prepare` makes.
+    predicted: Array | None = per_label(default=None)
+    pool_predicted: Array | None = per_pool_row(default=None)
+    seed: int = static(0)
+    columns: tuple[str, ...] | None = static()
+    names: tuple[str, ...] | None = static()  # of the features
+    learner: Any = static()
+    sparse: Sparse | None = static()
+
+    def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
+        assert examples is not None
+        if not jax.tree.leaves(examples.y):
+            raise InputError("js.learned predicts the labels, but `y` is None.")
+        if examples.x is not None and self.pool_x is None:
+            raise InputError("js.learned needs `pool_x`: the model's x for the rows of `pool`.")
+        x, y = jax.tree.map(to_host, (examples.x, examples.y))
+        examples = examples._replace(x=x, y=y)
+        pool_x = examples.read_pool_x(self.pool_x, self.columns)
+        bare = replace(self, pool_x=pool_x, columns=None, names=None, learner=None, sparse=None)
+        on_pool = examples.model._x.checks(pool_x, "pool_x")
+        checks = [*(c._replace(labeled=False) for c in on_pool), *bare._position_checks(examples.x)]
+
+        width = sum(leaf[0].size for leaf in jax.tree.leaves((examples.x, self.features)))
+        if self.learner is None and width > MAX_FEATURES:
+            raise InputError(
+                f"`x` and `features` have {width:,} columns, and the default learner takes "
+                f"{MAX_FEATURES:,}. Reduce them, or pass a scikit-learn `learner`."
+            )
+        if self.learner is not None and tracing():
+            raise InputError(
+                "A scikit-learn `learner` can't run under jit, vmap or js.replicate. Leave it out "
+                "to use the default learner, which can, or fit in a plain loop."
+            )
+        if self.learner is not None and not examples.bad:
+            predicted, on_pool = bare._by_outside_learner(self.learner, self.sparse, examples)
+            bare = replace(bare, predicted=predicted.T, pool_predicted=on_pool.T)
+        return bare, checks
+
+    def _covariates(self, examples: Examples) -> Covariates:
+        x = "x", examples.columns, examples.x, examples.read_pool_x(self.pool_x, self.columns)
+        features = [("features", self.names, self.features, self.pool)] * (self.sparse is None)
+        return Covariates.of(x, *features)
+
+    def weigh(self, sample: Sample) -> Weights:
+        estimator, count, pool_count = sample.estimator, sample.count, sample.pool_count
+        assert estimator is not None
+        assert pool_count is not None
+        base, labels = (
+            sample.normalized(self.base_weights),
+            Labels(estimator.y, estimator.loss.structure),
+        )
+        weight = base / (base**2 @ count)  # so that the weights add up to their effective number
+        table, pool = as_table(rows_last((estimator.x, self.features))), (self.pool_x, self.pool)
+        scales = Scales.of(table, count)
+        keys = scales.keys(table, self.seed)
+        pool_keys = Rows(pool, len(table)).map(lambda b: scales.keys(as_table(b), self.seed))
+        if self.labeled is not None:
+            pool_keys = pool_keys.at[self.labeled].set(keys)
+
+        if self.predicted is not None and self.pool_predicted is not None:
+            predictions = Predictions(self.predicted.T, self.pool_predicted.T)
+        else:
+            folds = self._folds(keys, pool_keys, count, sample.groups, sample.pool_groups)
+            predictions = cross_fit(table, pool, scales, folds, labels.targets, weight * count)
+        on_pool = predictions.pool.T
+        if self.labeled is not None:
+            on_pool = on_pool.at[self.labeled].set(predictions.labeled.T)
+
+        # In groups, the repeats of a row are in other folds too, and the learner has seen them.
+        kind, pool_kind = (find_repeats(k, keys) for k in (keys, pool_keys))
+        in_pool = None
+        if sample.pool_size is not None:
+            in_pool = sum_by(pool_kind, 1.0 * (pool_count > 0), len(keys) + 1)
+        repeats = Repeats.of(kind, weight * (sample.groups is None), count, in_pool)
+        return corrected(
+            sample, base, labels, predictions, repeats, Pool(self.pool_x, on_pool, pool_kind)
+        )
+
+    def _folds(
+        self, keys: Array, pool_keys: Array, count: Array, groups: Array, pool_groups: Array
+    ) -> Folds:
+        if groups is None:
+            return Folds.by_keys(keys, pool_keys, self.seed)
+        return Folds.by_groups(groups, pool_groups, count, len(pool_keys), self.seed)
+
+    def _by_outside_learner(
+        self, learner: Any, sparse: Sparse | None, examples: Examples
+    ) -> Predictions:
+        n = len(jax.tree.leaves(examples.y)[0])
+        count = np.ones(n) if examples.counts is None else examples.counts
+        own = examples.x, self.features, examples.y, self.base_weights
+        x, features, y, base = Padding(n, n, count > 0)(jax.tree.map(to_host, own))
+        table = as_table(rows_last((x, features)))
+        pool = as_table(rows_last(jax.tree.map(to_host, (self.pool_x, self.pool))))
+        scales = Scales.of(table, count)
+        keys = scales.keys(table, self.seed), scales.keys(pool, self.seed)
+        folds = self._folds(*keys, count, examples.groups, examples.pool_groups)
+        table, pool = (table.T, pool.T) if sparse is None else sparse.in_place_of(table.T, pool.T)
+        mass = count if base is None else count * base * (count @ base) / (count @ base**2)
+        targets = Labels(y, examples.model._structure).targets
+        return cross_fit_outside(learner, table, pool, folds, targets, mass, self.seed)
+
+    def _position_checks(self, x: PyTree) -> Iterator[Check]:
+        if (labeled := self.labeled) is None:
+            return
+        own, pool = jax.tree.leaves((x, self.features)), jax.tree.leaves((self.pool_x, self.pool))
+        xp, N = namespace(own, pool, labeled), len(pool[0])
+        beyond = (labeled < 0) | (labeled >= N)
+        yield outside(labeled, beyond, "labeled", f"positions in the pool, from 0 to {N - 1}")
+        table = as_table(rows_last(own))
+        there = as_table(rows_last([xp.asarray(a)[labeled.clip(0, N - 1)] for a in pool]))
+        slack = _SAME_ROW * abs(there).max(1, keepdims=True)
+        yield Check(
+            (abs(table - there) > slack).any(0),
+            lambda i, row: (
+                f"`labeled` puts {row} at position {labeled[i]} of the pool, but the features "
+                "there are different. Give the positions in the order of the labeled rows."
+            ),
+        )

@@ -1,0 +1,1 @@
+"""Post-stratification, on strata that are given or found by k-means."""

@@ -1,0 +1,156 @@
+"""Post-stratification: w = q(s) / n(s)."""
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.status import Flag, when
+from jaxstrat._base.types import Array
+from jaxstrat._input.checks import Check, exactly_one, needs_pool, whole_number
+from jaxstrat._input.containers import MISSING_CODE
+from jaxstrat._input.padding import bucket
+from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._numerics.linalg import where_positive
+from jaxstrat._numerics.sums import look_up, sum_by
+from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._guess import Guess
+from jaxstrat.weighting._protocol import Examples, Report, Sample, Weighting, Weights
+from jaxstrat.weighting._strata.arguments import against_marginal, against_pool
+from jaxstrat.weighting._strata.merging import merge_thin, suspect_strata
+from jaxstrat.weighting._strata.report import StrataReport
+
+
+def post_stratify(
+    strata: Any,
+    *,
+    marginal: Any = None,
+    pool: Any = None,
+    num_strata: int | None = None,
+    min_count: float = 5,
+    base_weights: ArrayLike | None = None,
+    pool_weights: ArrayLike | None = None,
+) -> Weighting:
+    """Weight the labeled rows so that each stratum gets its share of the target.
+
+    Args:
+        strata: Each labeled row's stratum: any variable that is known without the label. Under a
+            transformation, integers. Otherwise also text, or a table whose distinct rows are the
+            strata.
+        marginal: The exact shares or counts: an array indexed by stratum, or a mapping or Series
+            matched by key.
+        pool: In place of `marginal`, the strata of a fair sample of the target. Include the labeled
+            rows if they were picked from it.
+        num_strata: The strata are 0 .. num_strata − 1. Needed only for a traced `pool`.
+        min_count: Strata that should get fewer labels than this are merged, unless they got twice
+            as many. 0 merges nothing, which is the estimator of Sokolovska, Cappé and Yvon (2008).
+        base_weights: Sampling weights, which keep their proportions within a stratum.
+        pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
+            that were picked from it, `base_weights` must then include these as a factor.
+    """
+    exactly_one(marginal=marginal, pool=pool)
+    needs_pool(pool_weights, pool)
+    if not isinstance(min_count, numbers.Real) or not 0 <= min_count < np.inf:
+        raise InputError(f"`min_count` must be a number of 0 or more, not {min_count!r}.")
+    num_strata = None if num_strata is None else whole_number(num_strata, "num_strata")
+    with float64():
+        if pool is None:
+            coded = against_marginal(strata, marginal, num_strata)
+        else:
+            coded = against_pool(strata, pool, num_strata)
+    given = coded.totals, coded.codes, base_weights, coded.pool, coded.names, float(min_count)
+    return read_fields(Strata(*given, pool_weights))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Strata(Weighting):
+    name = "post-stratified"
+
+    totals: Array  # the marginal, or the pool's counts
+    strata: Array = per_label()
+    base_weights: Array | None = per_label(weights=True, default=None)
+    pool: Array | None = per_pool_row(only_for_groups=True, default=None)
+    names: tuple[str, ...] | None = static()
+    min_count: float = static(5.0)
+    pool_weights: Array | None = per_pool_row(weights=True, default=None)
+
+    def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
+        size, totals = len(self.totals), self.totals
+        # Concrete shares were checked when they were given.
+        usable = (totals >= 0).all() & (totals.sum() > 0) & (totals.sum() < np.inf)
+        checks = (
+            Check((self.strata < 0) | (self.strata >= size), self._unknown),
+            Check(~usable, lambda *_: "`marginal` or `pool` is not valid.", labeled=False),
+        )
+        if not tracing():
+            totals = np.concatenate([totals, np.zeros(bucket(size, least=16) - size)])
+        strata = self.strata.clip(0, size - 1)
+        given = self.base_weights, self.pool, None, self.min_count, self.pool_weights
+        return Strata(totals, strata, *given), checks
+
+    def weigh(self, sample: Sample) -> Weights:
+        count, size, base = sample.count, len(self.totals), self.base_weights
+        totals = self.totals
+        if self.pool is not None and self.pool_weights is not None:
+            totals = sum_by(self.pool, self.pool_weights, size)
+        q, codes = totals / totals.sum(), self.strata.astype(jnp.int32)
+        b = (count > 0) * (1.0 if base is None else base)
+        if base is not None:
+            b /= where_positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range
+        n_s = sum_by(codes, count * (b > 0), size)
+        b_s = n_s if base is None else sum_by(codes, count * b, size)
+
+        target, merged = merge_thin(q, n_s, self.min_count)
+        q_m, b_m = sum_by(target, jnp.stack([q, b_s], axis=1), size).T
+        # Only without merging can a stratum be empty, and then it loses its share.
+        stratum = look_up(target, codes)
+        weights = b * look_up(q_m / where_positive(b_m), stratum)
+
+        # Base weights already allow for uneven labeling, so the counts are judged after them.
+        seen = n_s if base is None else b_s * (count @ b) / (count @ b**2)
+        suspect = suspect_strata(q, seen, merged, sample.pool_size)
+        lost = jnp.any((b_m > 0) & (q_m == 0))
+        pool = None if self.pool is None else target[self.pool]
+        guess = Guess.by_stratum(stratum, size, weights, count, pool)
+        return Weights(
+            weights,
+            replace(guess, shares=q_m * (b_m > 0)),
+            flags=when(suspect.any(), Flag.UNEVEN_MERGE) | when(lost, Flag.LOST_LABELS),
+            report=StrataReport(q, n_s, merged, suspect),
+        )
+
+    def finish_report(self, report: Report) -> Report:
+        size = len(self.totals)
+        names = self.names[:size] if self.names else tuple(map(str, range(size)))
+        return replace(jax.tree.map(lambda a: a[:size], report), names=names)
+
+    def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
+        return "Every labeled row is in a stratum whose share is 0. Check `marginal` or `pool`."
+
+    def _unknown(self, index: int, row: str) -> str:
+        code, size = int(self.strata[index]), len(self.totals)
+        if code == MISSING_CODE:
+            return f"`strata` is missing (NaN) in {row}. Give such rows a stratum of their own."
+        if self.names is None:
+            source = "`num_strata`" if self.pool is not None else "`marginal`"
+            return (
+                f"`strata` holds {code} in {row}, but {source} covers only 0 to {size - 1}. "
+                "Number the strata from 0, or give `marginal` as a mapping from stratum to share."
+            )
+        if self.names[code] in self.names[:size]:
+            return (
+                f"`strata` holds {self.names[code]} in {row}, and `marginal` has that key as "
+                "another type, such as text for a number. Convert one to the other's type."
+            )
+        known = ", ".join(self.names[: min(size, 8)]) + (", …" if size > 8 else "")
+        return (
+            f"`strata` holds {self.names[code]!r} in {row}, but `marginal` has no such key "
+            f"(it has {known}). Add its share, or correct the value."
+        )
