@@ -5,9 +5,9 @@ The values are stored by `Fit.to_dict`, so they never change.
 
 import enum
 
-import jax
-import jax.numpy as jnp
-from jax.typing import ArrayLike
+import numpy as np
+
+from jaxstrat._base.types import Array
 
 
 class Status(enum.IntEnum):
@@ -49,14 +49,14 @@ class Flag(enum.IntFlag):
     LONE_UNIT = 524288
 
 
-def when(condition: ArrayLike, code: Status | Flag) -> jax.Array:
+def when(condition: Array, code: Status | Flag) -> Array:
     """`code` where `condition` holds, and otherwise 0: no failure, or no flag."""
-    return jnp.asarray(condition, jnp.int32) * int(code)
+    return np.int32(code) * condition
 
 
-def first_failure(*statuses: ArrayLike) -> jax.Array:
+def first_failure(*statuses: Array) -> Array:
     """The first status that isn't `OK`."""
-    result = jnp.asarray(statuses[-1], jnp.int32)
+    result = statuses[-1]
     for status in reversed(statuses[:-1]):
-        result = jnp.where(status != 0, jnp.asarray(status, jnp.int32), result)
+        result = status + (status == 0) * result
     return result

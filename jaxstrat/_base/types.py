@@ -7,3 +7,7 @@ Array: TypeAlias = Any
 PyTree: TypeAlias = Any
 # The arrays that a loop carries.
 Carry: TypeAlias = Any
+
+
+# A block of rows (x, y), with the row axis last.
+Block: TypeAlias = tuple[PyTree, PyTree]

@@ -1,4 +1,4 @@
-"""Read and check the arguments of a fit, and turn them into those of the compiled program."""
+"""Read and check the arguments of a fit, and turn them into those of its four steps."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.rows import Sampled, read_rows
 from jaxstrat._fitting.steps import Arrays, Settings
 from jaxstrat._input.checks import Check, RowName, bad_weights, plain_row, run_checks, same_length
@@ -16,8 +17,14 @@ from jaxstrat._input.containers import as_vector, column_names
 from jaxstrat._input.padding import Padding
 from jaxstrat._input.sharding import shard_rows
 from jaxstrat._input.survey import SurveyArguments
+from jaxstrat._jax.traces import known_by
 from jaxstrat._jax.tracing import tracing
-from jaxstrat._numerics.arrays import is_traced
+from jaxstrat._numerics.arrays import flatten, is_traced
+from jaxstrat._numerics.backend import stop_gradient
+from jaxstrat._numerics.blocks import rows_last
+from jaxstrat._numerics.branches import is_lean
+from jaxstrat._problems.choose import make_loss
+from jaxstrat._problems.joint import JointLoss
 from jaxstrat._results.record import Description
 from jaxstrat.inference._covariance.covariances import read_covariance
 from jaxstrat.inference._covariance.protocol import Covariance
@@ -33,6 +40,7 @@ from jaxstrat.models._arguments import (
     read_penalty,
     repeat_checks,
 )
+from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Model, Structure, as_pytree
 from jaxstrat.solvers._protocol import Solver
 from jaxstrat.weighting._balance import Covariates
@@ -81,6 +89,7 @@ def prepare(
     covariance = read_covariance(options.covariance)
     _check_options(options)
     columns = column_names(x)
+    one_program = needs_one_program((x, y), options.solver, weighting, covariance)
     x, y, n = read_examples(model, x, y)
     counts = None if options.counts is None else as_vector(options.counts, "counts")
     same_length(n, "y", None if counts is None else len(counts), "counts")
@@ -117,27 +126,39 @@ def prepare(
         throw=throw,
     )
 
-    padding = Padding.of(n, p if hessian else 256, active, like=(x, y))
-    if structure.form == "joint" and not structure.smooth:
-        padding = Padding(n, n, active)  # a user's loss may count the rows that it is given
+    function = as_pytree(model.log_prob)
+    if not structure.built_in:
+        loss = make_loss(function, structure, start, (x, y), np.ones(n))
+        bad |= run_checks(
+            [index_check(loss, start, (x, y))], active, throw=throw, row_name=row_name
+        )
+        function = known_by(loss.traced(rows_last((x, y))), function) if one_program else function
+
+    # What is compiled for all the rows at once serves calls of a similar size too. But a user's
+    # joint loss may count the rows that it is given.
+    pads = structure.built_in if structure.form == "joint" else one_program
+    padding = (
+        Padding.of(n, p if hessian else 256, active, (x, y)) if pads else Padding(n, n, active)
+    )
+    N = pool_rows or 0
+    pad_pool = Padding.of(N, width=32) if one_program and N else Padding(N, N)
     (x, y), shards = shard_rows(padding((x, y)))
-    pad_pool = Padding.of_pool(pool_rows) if pool_rows else lambda _: None
     whole_pool = groups.pool is not None or (survey is not None and survey.pool_strata is not None)
     if survey is not None:
         # If the weighting has no pool, it is enough that the sample's rows have been counted.
         pool_strata = jax.tree.map(pad_pool if pool_rows else lambda a: a[:0], survey.pool_strata)
         survey = survey._replace(strata=padding(survey.strata), pool_strata=pool_strata)
     arrays = Arrays(
-        log_prob=as_pytree(model.log_prob),
+        log_prob=function,
         start=start,
         x=x,
         y=y,
         count=padding.counts(counts),
         rows=np.int64(n),
         penalty=penalty,
-        weighting=None if bare is None else pad_fields(bare, padding, whole_pool),
+        weighting=None if bare is None else pad_fields(bare, padding, pad_pool, whole_pool),
         groups=padding(groups.labeled),
-        pool_groups=pad_pool(groups.pool),
+        pool_groups=pad_pool(groups.pool) if pool_rows else None,
         survey=survey,
         own_shares=padding(caller.own_shares),
         bad_input=bad,
@@ -150,7 +171,8 @@ def prepare(
         firth,
         covariance,
         bool(options.influence),
-        tracing(),
+        one_program,
+        tracing() and not is_lean(),
         shards,
         groups.size,
         groups.pool_size,
@@ -160,6 +182,18 @@ def prepare(
     names = read_names(options.names, p) or (columns if structure.by_column else None)
     description = Description(names, kind, None if covariance is None else covariance.name)
     return Prepared(arrays, settings, description, n, sampled, covariates)
+
+
+def index_check(loss: RowLoss | JointLoss, start: PyTree, data: Block) -> Check:
+    bad = loss.misreads(stop_gradient(flatten(start)), stop_gradient(data))
+
+    def message(_: int, row: str) -> str:
+        return (
+            f"`{loss.structure.function}` indexes an array out of range{f' in {row}' * bad.ndim}, "
+            "where JAX would take its last entry. Number levels from 0, and give each a parameter."
+        )
+
+    return Check(bad, message, labeled=bad.ndim > 0)
 
 
 def _check_options(options: Options) -> None:

@@ -12,8 +12,8 @@ from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import PyTree
 from jaxstrat._fitting.arguments import Caller, Options, Prepared, prepare
-from jaxstrat._fitting.compiling import run
 from jaxstrat._fitting.failures import explain
+from jaxstrat._fitting.routes import run
 from jaxstrat._input.survey import SurveyArguments
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import returned

@@ -12,7 +12,7 @@ from jaxstrat._input.checks import RowName
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.arrays import to_host
 from jaxstrat._results.fit import Fit
-from jaxstrat.models._objective import Derivatives
+from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.solvers._protocol import Solution
 from jaxstrat.solvers._stopping import is_level
 from jaxstrat.weighting._protocol import Weighting
@@ -121,7 +121,7 @@ def _separated(solution: Solution, prepared: Prepared, names: tuple[str, ...]) -
         return structure.boundary
     if _all_the_same(prepared):
         cause = "The labels are all the same, so no interval can be given"
-    elif structure.smooth:
+    elif structure.built_in:
         cause = _PREDICTED
     else:
         ends = np.where(solution.last_step[diverging] > 0, "+inf", "-inf")
@@ -142,7 +142,7 @@ def _singular(fit: Fit, theta: Array, derivatives: Derivatives, prepared: Prepar
     gradient, J, squares = derivatives
     if not np.isfinite(J).all():
         return _INFINITE_J
-    flat, smooth = np.diagonal(J) == 0, prepared.settings.structure.smooth
+    flat, smooth = np.diagonal(J) == 0, prepared.settings.structure.built_in
     if (flat & (squares > 0)).any():
         return (
             f"J is singular: the loss has a slope but no curvature in {listed(fit.names, flat)}. "

@@ -4,31 +4,27 @@ from itertools import chain
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.errors import InputError, UnfittableInputError, warn
 from jaxstrat._base.status import Status
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._fitting.arguments import index_check
+from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
 from jaxstrat._input.padding import Padding
 from jaxstrat._jax.programs import Compiled
 from jaxstrat._jax.tracing import float64, tracing
-from jaxstrat._numerics.arrays import flatten, returned
+from jaxstrat._numerics.arrays import flatten, returned, to_host
+from jaxstrat._numerics.backend import arithmetic, xp
 from jaxstrat._numerics.blocks import Rows
 from jaxstrat._problems.choose import make_loss
 from jaxstrat._problems.joint import JointLoss
 from jaxstrat._results.notes import weighting_caveats
-from jaxstrat.models._arguments import (
-    example_checks,
-    nonfinite_params,
-    num_params,
-    read_examples,
-    read_params,
-)
-from jaxstrat.models._model import Model, Structure, as_pytree
-from jaxstrat.models._objective import Block
+from jaxstrat.models._arguments import example_checks, nonfinite_params, read_examples, read_params
+from jaxstrat.models._loss import RowLoss
+from jaxstrat.models._model import Model, as_pytree
 from jaxstrat.weighting._fields import Padded, count_rows, field_checks, pad_fields, read_fields
 from jaxstrat.weighting._protocol import Weighting, Weights
 
@@ -50,13 +46,12 @@ def weighted_scores(model: Model, params: PyTree, x: Any, y: Any, weights: Array
         x, y, n = read_examples(model, x, y)
         bad = run_checks(example_checks(model, x, y), None, throw=not tracing())
         params = read_params(model, params, "params", x, y)
-        bad |= run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
-        joint = model._structure.form == "joint"
-        data = (x, y) if joint else Padding.of(n, num_params(params), like=(x, y))((x, y))
-        mass = (np.ones(n) if weights is None else weights) if joint else None
-        log_prob = as_pytree(model.log_prob)
-        found = _scores(log_prob, params, data, mass, bad, structure=model._structure)
-        g = returned(found)[:n]
+        bad = bad | run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
+        data, mass = jax.tree.map(to_host, (x, y)), np.ones(n) if weights is None else weights
+        loss = make_loss(as_pytree(model.log_prob), model._structure, params, data, mass)
+        with arithmetic():
+            bad |= run_checks([index_check(loss, params, data)], None, throw=not tracing())
+            g = xp.where(bad, np.nan, _scores(loss, flatten(params), data).T)
     if not tracing():
         run_checks([Check(any_per_row(~np.isfinite(g)), _no_score)], None, throw=True)
     return g
@@ -78,16 +73,18 @@ def sample_weights(weighting: Weighting) -> Array:
     with float64():
         bare, checks = weighting.prepare(None)
         bad = run_checks(chain(field_checks(weighting, None), checks), None, throw=not tracing())
-        padding = Padding.of(n, 1)
-        padded = pad_fields(bare, padding, whole_pool=False)
-        weighed = returned(_weights(padded, padding.counts(), bad, differentiable=tracing()))
+        N = count_rows(weighting, labeled=False)[0] or 0
+        padded = pad_fields(bare, Padding(n, n), Padding(N, N), whole_pool=False)
+        run = _compiled_weights if needs_one_program(None, weighting) else _weights
+        with arithmetic():
+            weighed = returned(run(padded, np.ones(n), bad, differentiable=tracing()))
     if not tracing():
         if weighed.missed.any():
             raise UnfittableInputError(weighting.explain(weighed.missed, ()), Status.UNREACHABLE)
         report = weighed.report and weighting.finish_report(weighed.report)
         for message in weighting_caveats(int(weighed.flags), report, padded.pool_size, n):
             warn(message)
-    return weighed.weights[:n] * n
+    return weighed.weights * n
 
 
 def _no_score(_: int, row: str) -> str:
@@ -97,28 +94,22 @@ def _no_score(_: int, row: str) -> str:
     )
 
 
-@Compiled
-def _scores(
-    log_prob: PyTree, params: PyTree, data: PyTree, mass: Array, bad: Array, *, structure: Structure
-) -> Array:
-    loss, theta = make_loss(log_prob, structure, params, data, mass), flatten(params)
+def _scores(loss: RowLoss | JointLoss, theta: Array, data: Block) -> Array:
     if isinstance(loss, JointLoss):
-        return jnp.where(bad, jnp.nan, loss.own_derivatives(theta, loss.mass)[2].T)
+        return loss.own_derivatives(theta)[2]
 
-    def of_block(block: Block) -> jax.Array:
-        g = loss.scores(theta, block)
+    def of_block(block: Block) -> Array:
         # The logarithm of a negative number is NaN, but its derivative isn't.
-        return (
-            g
-            if structure.smooth
-            else jnp.where(jnp.isfinite(loss.values(theta, block)), g, jnp.nan)
-        )
+        possible = loss.structure.built_in or xp.isfinite(loss.values(theta, block))
+        return xp.where(possible, loss.scores(theta, block), np.nan)
 
-    return jnp.where(bad, jnp.nan, Rows(data, len(theta)).map(of_block).T)
+    return Rows(data, len(theta)).map(of_block)
 
 
-@Compiled
 def _weights(padded: Padded, count: Array, bad: Array, *, differentiable: bool) -> Weights:
     weighed = weigh(padded, count, None, differentiable)
-    weights = jnp.where(bad | jnp.any(weighed.missed), jnp.nan, weighed.weights)
+    weights = xp.where(bad | xp.any(weighed.missed), np.nan, weighed.weights)
     return weighed._replace(weights=weights, guess=None)
+
+
+_compiled_weights = Compiled(_weights)

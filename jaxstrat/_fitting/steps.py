@@ -1,22 +1,22 @@
-"""The compiled program behind every fit: weigh, solve, sandwich, report."""
+"""The four steps of every fit: weigh, solve, sandwich, report."""
 
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, Status, first_failure, when
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.survey import Survey
-from jaxstrat._numerics.arrays import flatten
-from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.arrays import flatten, unflattener
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.blocks import Rows, rows_last
 from jaxstrat._numerics.branches import rarely
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._problems.choose import ESTIMATORS, make_loss
-from jaxstrat._problems.closures import summed_lengths
 from jaxstrat._problems.firth import Firth
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.record import Diagnostics
@@ -25,6 +25,7 @@ from jaxstrat.inference._covariance.pool import PoolShares, pool_effects
 from jaxstrat.inference._covariance.protocol import Covariance, Groups
 from jaxstrat.inference._covariance.sandwich import Sandwich, make_sandwich
 from jaxstrat.inference._diagnostics.penalty import held_by_penalty
+from jaxstrat.models._loss import Loss, RowLoss
 from jaxstrat.models._model import Structure
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.solvers._protocol import Solution, Solver
@@ -40,7 +41,7 @@ _ESTIMATES = ("params", "coef", "loss", "J", "H", "I", "cov", "gain", "support",
 
 
 class Arrays(NamedTuple):
-    """The program's arguments, checked and padded."""
+    """A fit's arguments, checked."""
 
     log_prob: PyTree
     start: PyTree
@@ -59,7 +60,7 @@ class Arrays(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The choices that the program is compiled for. `fit_at` doesn't `solve`."""
+    """The choices that a program would be compiled for. `fit_at` doesn't `solve`."""
 
     structure: Structure
     solver: Solver
@@ -67,6 +68,7 @@ class Settings(NamedTuple):
     firth: bool
     covariance: Covariance | None
     influence: bool
+    one_program: bool
     differentiable: bool
     shards: int
     num_groups: int
@@ -99,7 +101,7 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
 
     _, pool_count, N = arrays.weighting or (None, None, None)
     fit = Fit(
-        params=estimator.loss.unflatten(solution.theta),
+        params=unflattener(arrays.start)(solution.theta),
         coef=solution.theta,
         weights=weights,
         loss=local.whole.risk(solution.theta),
@@ -113,16 +115,19 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
     if settings.covariance is not None:
         guess = weighed.guess or mean_guess(weights * arrays.count)
         sandwich = make_sandwich(solution.theta, local, weights, arrays.count, guess, N)
+        sandwich = replace(
+            sandwich, keeps_influence=settings.influence or arrays.survey is not None
+        )
         groups = _groups(sandwich, arrays, settings)
         pool = PoolShares(pool_count, settings.weighted_pool, arrays.pool_groups, arrays.own_shares)
         assessed = assess(sandwich, settings.covariance, groups, pool, arrays.survey)
         fit = _with_covariance(fit, sandwich, assessed, arrays, settings)
         solution = solution._replace(derivatives=sandwich.derivatives)
 
-    failed = (fit.status != Status.OK) | ~jnp.isfinite(fit.loss)
+    failed = (fit.status != Status.OK) | ~xp.isfinite(fit.loss)
     evidence = Evidence(solution, _impossible_row(estimator, failed), weighed.missed)
     fit = _concluded(fit, weighed, evidence, arrays.bad_input, settings.solve)
-    return (fit if local.mixing is None else replace(fit, loss=jnp.nan * fit.loss)), evidence
+    return (fit if local.mixing is None else replace(fit, loss=xp.nan * fit.loss)), evidence
 
 
 def weigh(
@@ -137,7 +142,7 @@ def weigh(
     sample = Sample(count, pool_count, N, estimator, differentiable, *groups)
     weighed = Weights(sample.normalized()) if weighting is None else weighting.weigh(sample)
     weights = sample.normalized(weighed.weights)
-    missed = ~jnp.isfinite(weights.sum()) | weighed.missed
+    missed = ~xp.isfinite(weights.sum()) | weighed.missed
     flags = weighed.flags | when(N is not None and count.sum() - 0.5 > N, Flag.SMALL_POOL)
     return weighed._replace(weights=weights, missed=missed, flags=flags)
 
@@ -154,21 +159,21 @@ def _estimator(arrays: Arrays, settings: Settings) -> Estimator:
     return Firth(*given, settings.differentiable, plain, weighted) if settings.firth else plain
 
 
-def _impossible_row(estimator: Estimator, failed: jax.Array) -> jax.Array:
-    def search(none: jax.Array) -> jax.Array:
+def _impossible_row(estimator: Estimator, failed: Array) -> Array:
+    def search(none: Array) -> Array:
         values = estimator.rows.map(partial(estimator.loss.values, estimator.start))
-        rows = ~jnp.isfinite(values) & (estimator.count > 0)
-        return jnp.where(rows.any(), rows.argmax(), none)
+        rows = ~xp.isfinite(values) & (estimator.count > 0)
+        return xp.where(rows.any(), rows.argmax(), none)
 
-    none = jnp.int64(-1)
-    return none if estimator.loss.structure.smooth else rarely(failed, search, none)
+    none = np.int64(-1)
+    return none if estimator.loss.structure.built_in else rarely(failed, search, none)
 
 
-def _reads_every_row(arrays: Arrays, structure: Structure) -> Array:
-    if structure.smooth or structure.form == "joint":
+def _reads_every_row(loss: Loss, arrays: Arrays) -> Array:
+    if loss.structure.built_in or not isinstance(loss, RowLoss):
         return False
-    lengths = summed_lengths(arrays.log_prob, structure, arrays.start, (arrays.x, arrays.y))
-    return (arrays.rows == jnp.array(lengths, int)).any()
+    lengths = loss.kernel(rows_last((arrays.x, arrays.y))).analysis.summed_lengths
+    return (arrays.rows == np.array(lengths, int)).any() if lengths else False
 
 
 def _groups(sandwich: Sandwich, arrays: Arrays, settings: Settings) -> Groups | None:
@@ -187,21 +192,21 @@ def _with_covariance(
     found, none, degenerate = assessed
     if settings.influence and found.influence is None:
         raise InputError("`influence=True` needs a covariance that gives each row's influence.")
-    variance = where_positive(jnp.diagonal(found.cov))
+    variance = where_positive(xp.diagonal(found.cov))
     step = sandwich.J_inverse @ sandwich.derivatives.gradient
-    distance = jnp.where(none, 0.0, jnp.abs(step) / jnp.sqrt(variance)).max()
+    distance = xp.where(none, 0.0, xp.abs(step) / xp.sqrt(variance)).max()
     # At a kink the gradient never vanishes, and near enough is all that a solver can get.
     at_kink = settings.solve & (found.flags & Flag.KINKED > 0) & (distance < 1)
     gain = 1.0 if arrays.weighting is None else found.alone / variance
     lever_row = None if found.leverage is None else found.leverage.argmax()
     held = held_by_penalty(sandwich)
     flags = fit.flags | found.flags | sandwich.local.flags | when(held.any(), Flag.HELD_BY_PENALTY)
-    flags |= when(_reads_every_row(arrays, settings.structure), Flag.COUPLED_ROWS)
+    flags |= when(_reads_every_row(sandwich.local.loss, arrays), Flag.COUPLED_ROWS)
     J, I, H = sandwich.as_stated()
     return replace(
         fit,
         status=first_failure(
-            jnp.where(at_kink & (fit.status == Status.NOT_CONVERGED), 0, fit.status),
+            xp.where(at_kink & (fit.status == Status.NOT_CONVERGED), 0, fit.status),
             when(~sandwich.definite, Status.SINGULAR),
             when(degenerate, Status.DEGENERATE),
         ),
@@ -209,9 +214,9 @@ def _with_covariance(
         J=J,
         H=H,
         I=I,
-        cov=jnp.where(none | none[:, None], jnp.nan, found.cov),
-        gain=jnp.where(none, jnp.nan, gain),
-        support=jnp.broadcast_to(found.support, none.shape),
+        cov=xp.where(none | none[:, None], np.nan, found.cov),
+        gain=xp.where(none, np.nan, gain),
+        support=xp.broadcast_to(found.support, none.shape),
         influence=found.influence if settings.influence else None,
         dof=found.dof,
         _guard=found.guard,
@@ -228,7 +233,7 @@ def _concluded(
         when(evidence.start_row >= 0, Status.NONFINITE_START),
         when(evidence.missed.any(), Status.UNREACHABLE),
         fit.status,
-        when(~jnp.isfinite(fit.loss), Status.NOT_CONVERGED),
+        when(~xp.isfinite(fit.loss), Status.NOT_CONVERGED),
     )
     if (derivatives := evidence.solution.derivatives) is not None:
         singular = status == Status.SINGULAR
@@ -236,7 +241,7 @@ def _concluded(
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
     hidden = {
-        name: jax.tree.map(lambda a: jnp.where(ok, a, jnp.nan), getattr(fit, name))
+        name: jax.tree.map(lambda a: xp.where(ok, a, np.nan), getattr(fit, name))
         for name in (*_ESTIMATES, "_guard")
     }
-    return replace(fit, status=status, flags=jnp.where(ok, fit.flags, weighed.flags), **hidden)
+    return replace(fit, status=status, flags=xp.where(ok, fit.flags, weighed.flags), **hidden)

@@ -9,8 +9,6 @@ from jaxstrat._base.types import Array
 from jaxstrat._input.categories import Categories, categorize, numbering
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_array, column_names, columns_like, one_per_row
-from jaxstrat._input.padding import bucket
-from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import is_traced
 
 
@@ -53,13 +51,10 @@ def _concrete(groups: Any, pool_groups: Any, name: str) -> Grouping:
             labeled=own == name,
         )
 
-    def rounded(size: int) -> int:
-        return size if tracing() else bucket(size, width=32, least=32)
-
     codes, labels = labeled = categorize(groups, name)
     checks, other = (missing(labeled, name),), f"pool_{name}"
     if pool_groups is None:
-        return Grouping(codes, rounded(len(labels)), checks=checks, crossed=_crossed(labels))
+        return Grouping(codes, len(labels), checks=checks, crossed=_crossed(labels))
     pool = categorize(columns_like(pool_groups, column_names(groups), other), other)
     if _is_text(labels) != _is_text(pool.labels) and labels and pool.labels:
         raise InputError(
@@ -69,9 +64,9 @@ def _concrete(groups: Any, pool_groups: Any, name: str) -> Grouping:
     index = numbering(labels + pool.labels) | numbering(labels)
     return Grouping(
         codes,
-        rounded(len(labels)),
+        len(labels),
         pool.recoded(index),
-        rounded(len(labels) + len(pool.labels)),
+        len(labels) + len(pool.labels),
         (*checks, missing(pool, other)),
         _crossed(labels),
     )

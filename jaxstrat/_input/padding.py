@@ -40,10 +40,6 @@ class Padding:
         fixed = tracing() or any(is_sharded(leaf) for leaf in jax.tree.leaves(like))
         return cls(n, n if fixed else bucket(n, width), active)
 
-    @classmethod
-    def of_pool(cls, n: int) -> "Padding":
-        return cls.of(n, width=32)
-
     def __call__(self, tree: PyTree) -> PyTree:
         unchanged = self.size == self.n and self.active is None
         return tree if unchanged else jax.tree.map(self._fill, tree)

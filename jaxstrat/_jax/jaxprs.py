@@ -1,4 +1,7 @@
-"""Look through a traced program, and run it by other rules."""
+"""Look through a traced program, and run it by other rules.
+
+`jax.extend.core` is all that this needs, and `as_written` alone knows how JAX binds an equation.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -138,3 +141,16 @@ def rearranged(equation: JaxprEqn, arrays: list[np.ndarray]) -> list[np.ndarray]
     """What an equation that `rearranges` makes of NumPy arrays, of any type."""
     result = _REARRANGING[equation.primitive.name](*arrays, **equation.params)
     return result if equation.primitive.multiple_results else [result]
+
+
+def type_of(value: Any) -> jax.ShapeDtypeStruct:
+    """Of an array, a number or an abstract value, without the devices that it lies on."""
+    found = value if hasattr(value, "weak_type") else jax.typeof(value)
+    return jax.ShapeDtypeStruct(found.shape, found.dtype, weak_type=found.weak_type)
+
+
+def source_of(equation: JaxprEqn) -> str | None:
+    """The name and place of the function, if the equation calls one that has its own derivative."""
+    if equation.primitive.name != "custom_jvp_call":
+        return None
+    return equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info

@@ -2,11 +2,14 @@
 
 Under `jit` itself, a function that is passed as an argument is part of the cache's key. Each new
 one would leave its program, and the memory maps of its code, for as long as the process lives.
+This can go when `jit` takes a limit on the size of its cache.
 """
 
 import os
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -20,43 +23,56 @@ from jaxstrat._jax.tracing import tracing
 
 Result = TypeVar("Result")
 
-# A fit's program takes about 12 MB and 300 memory maps, of the 65,530 that Linux allows.
+# A whole fit's program takes about 12 MB and 300 memory maps, of the 65,530 that Linux allows.
 KEPT = 32
+# A terminal is told of compiling that has taken this many seconds.
+_PATIENCE = 2.0
 
 
-@dataclass
 class _Program:
-    jitted: jax.stages.Wrapped
-    fits_in_memory: bool = False
+    """JAX drops what it has compiled for a function when that function is no more.
+
+    It sees only leaves, since some of its caches would keep a structure, and the functions in it.
+    """
+
+    def __init__(
+        self, f: Callable[..., Any], options: Options, static: dict[str, Hashable]
+    ) -> None:
+        # Equal structures may hold different functions, and only the latest is known to be current.
+        self.structure: list[Any] = [None]
+        structure = self.structure
+
+        def of_leaves(*leaves: Array) -> Any:
+            return on_any_mesh(partial(f, **static), *structure[0].unflatten(leaves))
+
+        of_leaves.__name__ = f.__name__
+        self.jitted = jax.jit(of_leaves, compiler_options=understood(options))
+        self._fits_in_memory = False
 
     def compile(self, leaves: list[Array]) -> None:
-        if self.fits_in_memory:
+        if self._fits_in_memory:
             return
-        if (use := self.jitted.lower(*leaves).compile().memory_analysis()) is not None:
+        with _announced():
+            use = self.jitted.lower(*leaves).compile().memory_analysis()
+        if use is not None:
             check_memory(
                 use.temp_size_in_bytes + use.output_size_in_bytes,
                 "Use fewer rows, parameters, groups, strata or features of the weighting.",
                 jax.local_devices()[0],
             )
-        self.fits_in_memory = True
+        self._fits_in_memory = True
 
 
 class Compiled(Generic[Result]):
     """A compiled function, whose positional arguments are traced and whose keywords are static.
 
-    It keeps the programs of the `KEPT` kinds of call that were made last.
+    It keeps the programs of the `kept` kinds of call that were made last.
     """
 
-    def __init__(self, f: Callable[..., Result], options: Options = ()) -> None:
-        @lru_cache(KEPT)
-        def program(structure: Any, _shapes: Hashable, /, **static: Hashable) -> _Program:
-            # JAX drops what it has compiled for a function when that function is no more. It sees
-            # only leaves, since some of its caches would keep a structure, and the functions in it.
-            def of_leaves(*leaves: Array) -> Result:
-                return on_any_mesh(partial(f, **static), *jax.tree.unflatten(structure, leaves))
-
-            of_leaves.__name__ = f.__name__
-            return _Program(jax.jit(of_leaves, compiler_options=understood(options)))
+    def __init__(self, f: Callable[..., Result], options: Options = (), kept: int = KEPT) -> None:
+        @lru_cache(kept)
+        def program(_structure: Any, _shapes: Hashable, /, **static: Hashable) -> _Program:
+            return _Program(f, options, static)
 
         self._program, self._f, self._tuned = program, f, {options: self}
 
@@ -86,7 +102,9 @@ class Compiled(Generic[Result]):
     def _find(self, arrays: PyTree, static: dict[str, Hashable]) -> tuple[_Program, list[Array]]:
         leaves, structure = jax.tree.flatten(arrays)
         shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
-        return self._program(structure, shapes, **static), leaves
+        program = self._program(structure, shapes, **static)
+        program.structure[0] = structure
+        return program, leaves
 
 
 def check_memory(needed: int, remedy: str, device: Any = None) -> None:
@@ -105,3 +123,18 @@ def _machine_memory() -> int | None:
     if not hasattr(os, "sysconf"):
         return None
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@contextmanager
+def _announced() -> Iterator[None]:
+    """Say on a terminal why a call is taking long."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield
+        return
+    message = "jaxstrat: compiling. Later calls with the same functions and shapes skip this.\n"
+    timer = threading.Timer(_PATIENCE, sys.stderr.write, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

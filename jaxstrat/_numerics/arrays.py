@@ -24,6 +24,13 @@ def is_sharded(value: Any) -> bool:
     return concrete and not value.is_fully_replicated
 
 
+def stays_on_device(value: Any) -> bool:
+    """Whether a concrete array is sharded or on an accelerator, so that work should go to it."""
+    if not isinstance(value, jax.Array) or isinstance(value, jax.core.Tracer):
+        return False
+    return is_sharded(value) or next(iter(value.devices())).platform != "cpu"
+
+
 def namespace(*values: Any) -> ModuleType:
     """`jax.numpy` for values that NumPy can't or shouldn't read, and otherwise `numpy`."""
     leaves = jax.tree.leaves(values)

@@ -4,14 +4,24 @@ Inside a block the row axis comes last, where vector instructions can run along 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxstrat._base.types import PyTree
 from jaxstrat._jax.fusion import once
+from jaxstrat._jax.tracing import tracing
+from jaxstrat._numerics.threads import on_threads
+
+# The lengths of a block in an ordinary call, for which kernels are compiled. A pass over fewer rows
+# than the third is not worth a second kernel, nor a second thread.
+SHORT_BLOCK, LONG_BLOCK, _MANY_ROWS = 512, 4096, 2**15
+# NumPy's working arrays should hold about this many numbers, and must hold no more than the second.
+_USUAL, _MOST = 2**18, 2**22
 
 
 def fast_memory() -> int:
@@ -40,9 +50,12 @@ class Rows:
         self.data, self._width, self._shards = data, width, shards
         self._length = len(leaves[0]) // shards
         width = max(width, *(leaf[:1].size for leaf in leaves))
-        self._block = max(least, round_down(fast_memory() // width))
+        if tracing():
+            self._block = max(least, round_down(fast_memory() // width))
+        else:
+            self._block = _numpy_block(self._length, width, least)
         # All the rows, if they make a single block.
-        self.whole = jax.tree.map(once, _rows_last(data)) if self._length <= self._block else None
+        self.whole = jax.tree.map(once, rows_last(data)) if self._length <= self._block else None
 
     @property
     def like_a_block(self) -> PyTree:
@@ -69,12 +82,34 @@ class Rows:
         """`sum` and `map` in one pass: f returns a pair."""
         if self.whole is not None:
             return f(self.whole, *columns)
+        return (self._in_a_program if tracing() else self._in_python)(f, columns)
+
+    def _in_python(self, f: Callable[..., tuple[Any, Any]], columns: PyTree) -> tuple[Any, Any]:
+        def visit(start: int) -> tuple[Any, Any]:
+            rows = slice(start, start + self._block)
+            data = jax.tree.map(lambda a: a[rows], self.data)
+            return f(rows_last(data), *jax.tree.map(lambda a: a[..., rows], columns))
+
+        def fill(start: int, whole: np.ndarray, part: np.ndarray) -> None:
+            whole[..., start : start + self._block] = part
+
+        total, first = visit(0)
+        rows = jax.tree.map(lambda a: np.empty((*a.shape[:-1], self._length), a.dtype), first)
+        jax.tree.map(partial(fill, 0), rows, first)
+        starts = range(self._block, self._length, self._block)
+        others = on_threads(visit, starts) if self._length >= _MANY_ROWS else map(visit, starts)
+        for start, (part, found) in zip(starts, others, strict=True):
+            total = jax.tree.map(np.add, total, part)
+            jax.tree.map(partial(fill, start), rows, found)
+        return total, rows
+
+    def _in_a_program(self, f: Callable[..., tuple[Any, Any]], columns: PyTree) -> tuple[Any, Any]:
         f = jax.jit(f)  # traced once, for its shapes and for the loop
 
         def visit(start: Any, size: int) -> tuple[Any, Any]:
             data = jax.tree.map(lambda a: self._cut(a, 0, start, size), self.data)
             rest = jax.tree.map(lambda a: self._cut(a, a.ndim - 1, start, size), columns)
-            total, rows = f(_rows_last(data), *rest)
+            total, rows = f(rows_last(data), *rest)
             return total, jax.tree.map(lambda a: a.reshape(*a.shape[:-1], self._shards, size), rows)
 
         def step(total: PyTree, start: jax.Array) -> tuple[Any, Any]:
@@ -98,8 +133,21 @@ class Rows:
         return part.reshape(*before, self._shards * size, *after)
 
 
-def _rows_last(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), tree)
+def _numpy_block(rows: int, width: int, least: int) -> int:
+    if rows >= _MANY_ROWS and LONG_BLOCK * width <= _USUAL:
+        return LONG_BLOCK
+    if SHORT_BLOCK * width > _MOST:
+        return max(least, _MOST // width)
+    # A few short blocks at once, so that Python's time counts for less.
+    return SHORT_BLOCK * min(max(_USUAL // (SHORT_BLOCK * width), 1), 4)
+
+
+def rows_last(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda a: a.transpose(*range(1, a.ndim), 0), tree)
+
+
+def rows_first(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda a: a.transpose(a.ndim - 1, *range(a.ndim - 1)), tree)
 
 
 def _merge_last(array: jax.Array) -> jax.Array:

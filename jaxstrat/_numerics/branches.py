@@ -1,79 +1,89 @@
-"""Work that few fits need, and that the others shouldn't have to run, or even to compile."""
+"""Work that few fits need, and that the others shouldn't have to run, or even to compile.
 
+A *lean* program leaves that work out, and only says whether it was needed.
+"""
+
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import reduce
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.custom_batching import custom_vmap
-from jax.extend.core import get_opaque_trace_state
 
-from jaxstrat._base.types import Carry
+from jaxstrat._base.types import Array, Carry
+from jaxstrat._jax.lanes import in_any_lane
+from jaxstrat._jax.tracing import current_trace, tracing
+from jaxstrat._numerics.control import while_loop
 
 Result = TypeVar("Result")
 
-# Inside `hoping`: the trace that it runs in, and the conditions of the work that was left out.
-_hope: ContextVar[tuple[Any, list[jax.Array]] | None] = ContextVar("hope", default=None)
+# While a lean program is traced: its trace, and the conditions of the work that was left out.
+_lean: ContextVar[tuple[object, list[Array]] | None] = ContextVar("lean", default=None)
 
 
-def only_if(needed: jax.Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
+def either(condition: Array, if_true: Carry, if_false: Carry) -> Carry:
+    """For one condition, and two pytrees that are alike."""
+    if not tracing():
+        return if_true if condition else if_false
+    return jax.tree.map(
+        lambda a, b: a if a is b else lax.select(condition, a, b), if_true, if_false
+    )
+
+
+def only_if(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
     """`update(value)` if `needed`, and otherwise `value`.
 
     Under `vmap`, `lax.cond` runs both branches unless all lanes share its condition.
     """
+    if not tracing():
+        return update(value) if needed else value
     return lax.cond(in_any_lane(needed), lambda v: either(needed, update(v), v), lambda v: v, value)
 
 
-def rarely(needed: jax.Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
-    """`only_if`, for work that `hoping` may leave out."""
-    if (left_out := _left_out()) is None:
+def rarely(needed: Array, update: Callable[[Carry], Carry], value: Carry) -> Carry:
+    """`only_if`, for work that a lean program leaves out."""
+    if not is_lean():
         return only_if(needed, update, value)
-    left_out.append(needed)
+    leave_out(needed)
     return value
 
 
-def hoping(f: Callable[[], Result]) -> tuple[Result, jax.Array]:
-    """`f()` without its rare work, and whether it needed any. If so, the result is of no use."""
-    left_out: list[jax.Array] = []
-    token = _hope.set((get_opaque_trace_state(), left_out))
+def lean(f: Callable[[], Result]) -> tuple[Result, Array]:
+    """Trace `f()` without its rare work, and say if it needed any. The result is then of no use."""
+    left_out: list[Array] = []
+    token = _lean.set((current_trace(), left_out))
     try:
-        return f(), reduce(jnp.logical_or, left_out, jnp.array(False))
+        return f(), reduce(operator.or_, left_out) if left_out else np.False_
     finally:
-        _hope.reset(token)
+        _lean.reset(token)
 
 
-def loop(unfinished: Callable[[Carry], Any], body: Callable[[Carry], Carry], first: Carry) -> Carry:
-    """`lax.while_loop`, whose body too may be without its rare work."""
-    if (left_out := _left_out()) is None:
-        return lax.while_loop(unfinished, body, first)
-    last, needed = lax.while_loop(
+def is_lean() -> bool:
+    """Not so inside a further loop or transformation, which a condition can't be taken out of."""
+    state = _lean.get()
+    return state is not None and state[0] is current_trace()
+
+
+def leave_out(needed: Array) -> None:
+    """Tell the lean program that it lacks some work, if that is `needed`."""
+    state = _lean.get()
+    assert state is not None
+    state[1].append(needed)
+
+
+def loop_with_rare_work(
+    unfinished: Callable[[Carry], Any], body: Callable[[Carry], Carry], first: Carry
+) -> Carry:
+    """`while_loop`, whose body too is lean in a lean program."""
+    if not is_lean():
+        return while_loop(unfinished, body, first)
+    last, needed = while_loop(
         lambda state: unfinished(state[0]) & ~state[1],
-        lambda state: hoping(lambda: body(state[0])),
-        (first, jnp.array(False)),
+        lambda state: lean(lambda: body(state[0])),
+        (first, np.False_),
     )
-    left_out.append(needed)
+    leave_out(needed)
     return last
-
-
-def _left_out() -> list[jax.Array] | None:
-    """None inside any other loop or transformation, which a condition can't be taken out of."""
-    trace, left_out = _hope.get() or (None, None)
-    return left_out if left_out is not None and trace == get_opaque_trace_state() else None
-
-
-def either(condition: jax.Array, if_true: Carry, if_false: Carry) -> Carry:
-    return jax.tree.map(lambda a, b: lax.select(condition, a, b), if_true, if_false)
-
-
-@custom_vmap
-def in_any_lane(condition: jax.Array) -> jax.Array:
-    """The condition, or under `vmap`, whether it holds anywhere in the batch."""
-    return condition
-
-
-@in_any_lane.def_vmap
-def _over_lanes(_size: int, _batched: Any, condition: jax.Array) -> tuple[jax.Array, bool]:
-    return in_any_lane(condition.any()), False

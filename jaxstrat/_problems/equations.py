@@ -11,15 +11,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Status
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.meshes import check_not_varying
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import invert_any, symmetric, where_positive, whiten
 from jaxstrat._numerics.sums import gram
-from jaxstrat.models._model import Structure
-from jaxstrat.models._objective import Block, Derivatives, Loss, Objective, evaluate
+from jaxstrat.models._expansions import Expansion
+from jaxstrat.models._kernel.derivatives import Derivatives
+from jaxstrat.models._kernel.kernel import Kernel
+from jaxstrat.models._kernel.running import block_length, over_rows
+from jaxstrat.models._loss import Loss, RowLoss, evaluate
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._estimator import Estimator, Local
 from jaxstrat.solvers._protocol import Solution
 
@@ -30,93 +36,95 @@ _MOST_ROUNDS, _CONFIRMED = 4, 2
 _RIDGE = 1e-3
 
 
-class Scores(Loss):
-    """Rows that have scores ψ, times any `mixing`, but no loss. Their `values` are 0 or NaN."""
+class Scores(RowLoss):
+    """Rows that have scores ψ, but no loss. Their `values` are 0 or NaN."""
 
-    def __init__(
-        self, psi: Callable[..., Any], structure: Structure, like: PyTree, mixing: Array = None
-    ) -> None:
-        super().__init__(psi, structure, like)
-        self._like, self._mixing = like, mixing
+    def of_row(self, function: Callable[..., Any], theta: Array, row: Block) -> Array:
+        return _entries(evaluate(function, self._unflatten(theta), *row, "psi"), len(theta))
 
-    def mixed(self, mixing: jax.Array) -> "Scores":
-        return Scores(self.log_prob, self.structure, self._like, mixing)
 
-    def _of_one_row(self, theta: jax.Array, row: Block) -> jax.Array:
-        def psi(theta: jax.Array, row: Block) -> jax.Array:
-            return _entries(evaluate(self.log_prob, self.unflatten(theta), *row, "psi"), len(theta))
+class _Mixed(Loss):
+    """The scores times a matrix that makes their J symmetric."""
 
-        return self.differentiable(psi, theta, row)
+    def __init__(self, plain: Loss, mixing: Array) -> None:
+        self.structure, self._plain, self._mixing = plain.structure, plain, mixing
 
-    def _mix(self, values: jax.Array) -> jax.Array:
-        return values if self._mixing is None else self._mixing @ values
+    def at(self, theta: Array, block: Block, order: int) -> Expansion:
+        return _MixedExpansion(self._plain.at(theta, block, order), self._mixing)
 
-    def _psi(self, theta: jax.Array, block: Block) -> jax.Array:
-        return jax.vmap(self._one, (None, -1), -1)(theta, block)
 
-    def indexed(self, block: Block) -> None:
-        return None
+@dataclass(frozen=True)
+class _MixedExpansion(Expansion):
+    plain: Expansion
+    mixing: Array
 
-    def values(self, theta: jax.Array, block: Block) -> jax.Array:
-        return jnp.where(jnp.isfinite(self._psi(theta, block)).all(0), 0.0, jnp.nan)
+    def values(self) -> Array:
+        return self.plain.values()
 
-    def scores(self, theta: jax.Array, block: Block) -> jax.Array:
-        return self._mix(self._psi(theta, block))
+    def scores(self) -> Array:
+        return self.mixing @ self.plain.scores()
 
-    def hessian_times(self, theta: jax.Array, block: Block, u: jax.Array) -> jax.Array:
-        def one(row: Block, u: jax.Array) -> jax.Array:
-            return jax.jvp(lambda t: self._one(t, row), (theta,), (u,))[1]
+    def hessian_times(self, u: Array) -> Array:
+        return self.mixing @ self.plain.hessian_times(u)
 
-        return self._mix(jax.vmap(one, -1, -1)(block, u))
-
-    def value_and_gradient(
-        self, theta: jax.Array, block: Block, mass: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        return self.values(theta, block) @ mass, self._mix(self._psi(theta, block) @ mass)
-
-    def derivatives(self, theta: jax.Array, block: Block, mass: jax.Array) -> Derivatives:
-        g = self.scores(theta, block)
-        J = self._mix(jax.jacfwd(lambda t: self._psi(t, block) @ mass)(theta))
-        return Derivatives(g @ mass, J if self._mixing is None else symmetric(J), g**2 @ mass)
+    def derivatives(self, mass: Array) -> Derivatives:
+        g, A = self.scores(), self.plain.derivatives(mass).J
+        return Derivatives(g @ mass, symmetric(self.mixing @ A), g**2 @ mass)
 
 
 @dataclass
 class _Distance(Objective):
     """‖R Σ wψ‖²/2, with Gauss and Newton's J, which is its Hessian at a root."""
 
-    R: jax.Array = field(kw_only=True)
+    R: Array = field(kw_only=True)
 
-    def moments(self, theta: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def moments(self, theta: Array) -> tuple[Array, Array, Array]:
         """Σ wψ, A, and Σ wψψᵀ."""
 
-        def of_block(block: Block, mass: jax.Array) -> tuple[jax.Array, ...]:
-            mean, A, _ = self.loss.derivatives(theta, block, mass)
-            return mean, A, gram(self.loss.scores(theta, block), mass)
+        def of_block(block: Block, mass: Array) -> tuple[Array, ...]:
+            found = self.at(theta, block, 2)
+            mean, A, _ = found.derivatives(mass)
+            return mean, A, gram(found.scores(), mass)
 
         return self.rows.sum(of_block, self.mass)
 
-    def _gap(self, theta: jax.Array) -> jax.Array:
-        return self.R @ super().value_and_gradient(theta)[1]
+    def _gap(self, theta: Array) -> Array:
+        return self.R @ super().gradient(theta)
 
     def thinned(self, every: int) -> None:
         return None
 
-    def risk(self, theta: jax.Array) -> jax.Array:
+    def risk(self, theta: Array) -> Array:
         return (self._gap(theta) ** 2).sum() / 2
 
-    def value_and_gradient(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.value_and_grad(self.risk)(theta)
+    def gradient(self, theta: Array) -> Array:
+        return self._pulled_back(theta, self._gap(theta))
 
-    def derivatives(self, theta: jax.Array) -> Derivatives:
+    def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
+        gap = self._gap(theta)
+        return gap @ gap / 2, self._pulled_back(theta, gap)
+
+    def derivatives(self, theta: Array) -> Derivatives:
         mean, A, M = self.moments(theta)
         B = self.R @ A
         mixing = B.T @ self.R
-        return Derivatives(B.T @ (self.R @ mean), B.T @ B, jnp.abs((mixing @ M * mixing).sum(1)))
+        return Derivatives(B.T @ (self.R @ mean), B.T @ B, xp.abs((mixing @ M * mixing).sum(1)))
 
-    def times_J(self, theta: jax.Array, v: jax.Array) -> jax.Array:
-        return jax.vjp(self._gap, theta)[1](jax.jvp(self._gap, (theta,), (v,))[1])[0]
+    def times_J(self, theta: Array, v: Array) -> Array:
+        return self._pulled_back(theta, self.R @ super().times_J(theta, v))
 
-    def score_products(self, theta: jax.Array) -> jax.Array:
+    def _pulled_back(self, theta: Array, gap: Array) -> Array:
+        """(RA)ᵀ gap, summed over the rows."""
+        loss, weights = self.loss, gap @ self.R
+        assert isinstance(loss, Scores)
+
+        def of_block(block: Block, mass: Array) -> Array:
+            fixed = loss.kernel(block), theta, weights
+            return over_rows(_slope_of_mixture, fixed, block, mass, block_length(len(mass)))
+
+        return self.rows.sum(of_block, self.mass)
+
+    def score_products(self, theta: Array) -> Array:
         _, A, M = self.moments(theta)
         mixing = (self.R @ A).T @ self.R
         return symmetric(mixing @ M @ mixing.T)
@@ -128,47 +136,50 @@ class RootFinder(Estimator):
 
     loss: Scores
 
-    def objective(self, weights: jax.Array, tuning: PyTree = None) -> _Distance:
-        R = jnp.eye(len(self.start)) if tuning is None else tuning[0]
+    def objective(self, weights: Array, tuning: PyTree = None) -> _Distance:
+        R = xp.eye(len(self.start)) if tuning is None else tuning[0]
         return _Distance(self.loss, self.rows, weights * self.count, self.penalty, R=R)
 
-    def first_tuning(self, weights: jax.Array, theta: jax.Array) -> PyTree:
-        return _undoing(*self.objective(weights).moments(theta)[1:]), jnp.int32(0)
+    def first_tuning(self, weights: Array, theta: Array) -> PyTree:
+        return _undoing(*self.objective(weights).moments(theta)[1:]), np.int32(0)
 
     def retune(
-        self, weights: jax.Array, tuning: PyTree, solution: Solution, rounds: jax.Array
-    ) -> tuple[PyTree, jax.Array]:
+        self, weights: Array, tuning: PyTree, solution: Solution, rounds: Array
+    ) -> tuple[PyTree, Array]:
         moved = (solution.steps - tuning[1] > _CONFIRMED) | (rounds == 1)
         hopeful = (solution.status == Status.OK) | (solution.status == Status.NOT_CONVERGED)
         again = moved & hopeful & (rounds < _MOST_ROUNDS)
         return (self.first_tuning(weights, solution.theta)[0], solution.steps), again
 
-    def local(self, weights: jax.Array, theta: jax.Array, tuning: PyTree) -> Local:
+    def local(self, weights: Array, theta: Array, tuning: PyTree) -> Local:
         R, A = tuning[0], self._sum_of(self.loss, weights).derivatives(theta).J
         mixing = (R @ A).T @ R
-        by_row = self._sum_of(self.loss.mixed(mixing), weights)
+        by_row = self._sum_of(_Mixed(self.loss, mixing), weights)
         return Local(by_row, by_row, self.loss, mixing, A)
 
 
-def _undoing(A: jax.Array, M: jax.Array) -> jax.Array:
+def _undoing(A: Array, M: Array) -> Array:
     """R: it whitens the rows' effects A⁻¹ψ, or if A is singular, only scales the equations."""
     inverse, regular = invert_any(A)
     V = symmetric(inverse @ M @ inverse.T)
-    V += jnp.diag(where_positive(_RIDGE * jnp.diagonal(V)))
+    V = V + xp.diag(where_positive(_RIDGE * xp.diagonal(V)))
     R = whiten(V).T @ inverse
-    scale = jnp.sqrt(where_positive(jnp.diagonal(M) + (A**2).sum(1)))
-    return jnp.where(regular & jnp.isfinite(R).all(), R, jnp.diag(1 / scale))
+    scale = xp.sqrt(where_positive(xp.diagonal(M) + (A**2).sum(1)))
+    return xp.where(regular & xp.isfinite(R).all(), R, xp.diag(1 / scale))
 
 
-def _entries(value: PyTree, size: int) -> jax.Array:
+def _entries(value: PyTree, size: int) -> Array:
     leaves = jax.tree.leaves(value)
     if not all(hasattr(leaf, "dtype") or isinstance(leaf, int | float) for leaf in leaves):
         raise InputError(f"`psi` must return numbers, but returned {value!r}.")
-    parts = [jnp.asarray(leaf, jnp.float64).ravel() for leaf in leaves]
+    parts = [jnp.asarray(leaf, np.float64).ravel() for leaf in leaves]
     if (found := sum(map(len, parts))) != size:
         remedy = "Write it for a single row."
         if found > size:
-            remedy += " With more instruments than coefficients, stack the first stage's equations."
+            remedy = (
+                remedy
+                + " With more instruments than coefficients, stack the first stage's equations."
+            )
         raise InputError(
             f"`psi` must return as many entries as there are parameters, {size}, but returned "
             f"{found}. {remedy}"
@@ -176,3 +187,9 @@ def _entries(value: PyTree, size: int) -> jax.Array:
     entries = jnp.concatenate(parts)
     check_not_varying(entries)
     return entries
+
+
+def _slope_of_mixture(
+    kernel: Kernel, theta: Array, weights: Array, block: Block, mass: Array
+) -> Array:
+    return jax.grad(lambda t: weights @ kernel.gradient(t, block, mass))(theta)

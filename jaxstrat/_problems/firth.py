@@ -5,18 +5,23 @@ split into one term for each direction, and each is multiplied by what a label w
 K = Σ w²∇²ℓ, the penalty's gradient is then −½ tr(J⁻¹KJ⁻¹ ∂J), which is the weighted fit's bias.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.conditioning import hessian_root
-from jaxstrat._numerics.linalg import eigen, symmetric, whiten
-from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat._numerics.control import in_turn, vmap
+from jaxstrat._numerics.linalg import change_in_root, eigen, symmetric, where_positive, whiten
+from jaxstrat._numerics.sums import gram
+from jaxstrat.models._kernel.derivatives import Derivatives
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._estimator import Estimator, Local
 from jaxstrat.solvers._protocol import Solution
 
@@ -27,10 +32,33 @@ _WHITENED = 1e-3
 
 
 class Strength(NamedTuple):
-    on: jax.Array  # until J is definite, the penalty can't be
-    weight: jax.Array  # of one label in each direction, times n
+    on: Array  # until J is definite, the penalty can't be
+    weight: Array  # of one label in each direction, times n
     basis: Array = None  # those directions: at the `centre`, J is the identity and K is diagonal
     centre: Array = None
+
+
+class _Determinant(NamedTuple):
+    """log det BᵀJB with a `weight` for each pivot, from a triangular R with RRᵀ = (BᵀJB)⁻¹."""
+
+    weight: Array
+    basis: Array
+    root: Array  # 0 if J isn't definite
+
+    @property
+    def value(self) -> Array:
+        return -2 * xp.log(where_positive(xp.diagonal(self.root))) @ self.weight
+
+    @property
+    def slope(self) -> Array:
+        """The matrix M for which the value changes by tr(M ∂J)."""
+        turned = self.basis @ self.root
+        return turned * self.weight @ turned.T
+
+    def change_in_slope(self, change: Array) -> Array:
+        """How M follows a small `change` in J."""
+        moved = self.basis @ change_in_root(self.root, self.basis.T @ change @ self.basis)
+        return 2 * symmetric(moved * self.weight @ (self.basis @ self.root).T)
 
 
 @dataclass
@@ -38,59 +66,73 @@ class Penalized(Objective):
     """The `plain` objective with the penalty, if it is on. That is NaN unless J is definite."""
 
     plain: Objective = field(kw_only=True)
-    n: jax.Array = field(kw_only=True)
+    n: Array = field(kw_only=True)
     strength: Strength = field(kw_only=True)
 
     def thinned(self, every: int) -> None:
         return None
 
-    def risk(self, theta: jax.Array) -> jax.Array:
+    def risk(self, theta: Array) -> Array:
         return self.plain.risk(theta)
 
-    def score_products(self, theta: jax.Array) -> jax.Array:
+    def score_products(self, theta: Array) -> Array:
         return self.plain.score_products(theta)
 
-    def times_J(self, theta: jax.Array, v: jax.Array) -> jax.Array:
+    def times_J(self, theta: Array, v: Array) -> Array:
         """Only nearly collinear columns need this, and steps without the penalty's part will do."""
         return self.plain.times_J(theta, v)
 
-    def value(self, theta: jax.Array) -> jax.Array:
-        return self.plain.value(theta) + self.penalty_and_J(theta)[0]
+    def value(self, theta: Array) -> Array:
+        return self.plain.value(theta) + self._determinant(self.plain.derivatives(theta).J).value
 
-    def value_and_gradient(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.value_and_grad(self.value)(theta)
+    def gradient(self, theta: Array) -> Array:
+        return self.plain.gradient(theta) + self.pull(theta)
 
-    def derivatives(self, theta: jax.Array) -> Derivatives:
-        def both(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return (self.pull(theta),) * 2
+    def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
+        return self.value_gradient_and_J(theta)[:2]
 
+    def value_gradient_and_J(self, theta: Array) -> tuple[Array, Array, Array]:
+        """J is without the penalty's part."""
+        gradient, J, _ = self.plain.derivatives(theta)
+        found = self._determinant(J)
+        pull = self.plain.through_J(_slope_of_trace, theta, found.slope)
+        return self.plain.value(theta) + found.value, gradient + pull, J
+
+    def derivatives(self, theta: Array) -> Derivatives:
         gradient, J, squares = self.plain.derivatives(theta)
-        curvature, pull = jax.jacfwd(both, has_aux=True)(theta)
+        found = self._determinant(J)
+        slopes = xp.moveaxis(self.plain.through_J(_slopes, theta), -1, 0)
+        pull = xp.tensordot(slopes, found.slope)
+        # The penalty curves because J does, and because its slope in J moves with J.
+        curvature = self.plain.through_J(_curvature_of_trace, theta, found.slope)
+        curvature = curvature + xp.tensordot(
+            slopes, vmap(found.change_in_slope)(slopes), ((1, 2), (1, 2))
+        )
         return Derivatives(gradient + pull, J + symmetric(curvature), squares + pull**2)
 
-    def penalty_and_J(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        J = self.plain.derivatives(theta).J
+    def _determinant(self, J: Array) -> _Determinant:
         on, weight, basis, _ = self.strength
-        turned = J if basis is None else symmetric(basis.T @ J @ basis)
-        root, definite = hessian_root(turned, None)
-        factor = jnp.where(on, jnp.where(definite, -0.5 / self.n, jnp.nan), 0.0)
-        return factor * _log_determinant(turned, root, weight), J
+        basis = xp.eye(len(J)) if basis is None else basis
+        root, definite = hessian_root(symmetric(basis.T @ J @ basis), None)
+        factor = xp.where(on, xp.where(definite, -0.5 / self.n, np.nan), 0.0)
+        return _Determinant(factor * weight, basis, root)
 
-    def pull(self, theta: jax.Array) -> jax.Array:
+    def pull(self, theta: Array) -> Array:
         """The penalty's gradient."""
-        return jax.grad(lambda t: self.penalty_and_J(t)[0])(theta)
+        M = self._determinant(self.plain.derivatives(theta).J).slope
+        return self.plain.through_J(_slope_of_trace, theta, M)
 
-    def implied_labels(self, theta: jax.Array, root: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def implied_labels(self, theta: Array, root: Array) -> tuple[Array, Array]:
         """Σ w²ggᵀ and Σ wggᵀ over the fractions of labels that the penalty stands for. RRᵀ = J⁻¹.
 
         Σ ggᵀ is ½ tr(J⁻¹ ∂ⱼJ J⁻¹ ∂ₖJ): half a contrary label for a level whose labels all agree.
         """
         _, weight, basis, _ = self.strength
         R = root if basis is None else basis
-        changes = jax.jacfwd(lambda t: R.T @ self.plain.derivatives(t).J @ R)(theta)
-        squares = jnp.outer(weight, weight) / self.n**2
-        both = jnp.einsum("sab,abj,abk->sjk", jnp.stack([squares, squares**0.5]), changes, changes)
-        return both[0] / 2, both[1] / 2
+        changes = R.T @ xp.moveaxis(self.plain.through_J(_slopes, theta), -1, 0) @ R
+        squares = xp.outer(weight, weight) / self.n**2
+        flat = changes.reshape(len(changes), -1)
+        return gram(flat, squares.ravel()) / 2, gram(flat, xp.sqrt(squares.ravel())) / 2
 
 
 @dataclass(frozen=True)
@@ -100,56 +142,57 @@ class Firth(Estimator):
     plain: Estimator
     weighted: bool
 
-    def objective(self, weights: jax.Array, tuning: PyTree = None) -> Penalized:
+    def objective(self, weights: Array, tuning: PyTree = None) -> Penalized:
         plain = self.plain.objective(weights)
         given = plain.loss, plain.rows, plain.mass, plain.penalty
         return Penalized(*given, plain=plain, n=self.count.sum(), strength=tuning)
 
-    def first_tuning(self, weights: jax.Array, theta: jax.Array) -> Strength:
-        def J_under(weights: jax.Array) -> jax.Array:
+    def first_tuning(self, weights: Array, theta: Array) -> Strength:
+        def J_under(weights: Array) -> Array:
             return self.plain.objective(weights).derivatives(theta).J
 
         if not self.weighted:
             definite = hessian_root(J_under(weights), None)[1]
-            return Strength(definite, jnp.ones_like(theta))
-        weights, theta = lax.stop_gradient((weights, theta))
+            return Strength(definite, xp.ones_like(theta))
+        weights, theta = stop_gradient((weights, theta))
         mean = self.count @ weights**2
-        J, K = lax.map(J_under, jnp.stack([weights, weights**2 / mean]))
+        J, K = in_turn(J_under, xp.stack([weights, weights**2 / mean]))
         root = hessian_root(J, None)[0]
         # Collinear columns may pass for barely definite, but that root doesn't whiten them.
         turned = root.T @ J @ root
-        definite = jnp.diagonal(turned).min() > _WHITENED
-        root = jnp.where(definite, whiten(turned, root), jnp.eye(len(J)))
-        weight, directions = eigen(mean * jnp.where(definite, root.T @ K @ root, root))
+        definite = xp.diagonal(turned).min() > _WHITENED
+        root = xp.where(definite, whiten(turned, root), xp.eye(len(J)))
+        weight, directions = eigen(mean * xp.where(definite, root.T @ K @ root, root))
         # Only a loss that isn't convex can leave this range.
-        weight = weight.clip(jnp.where(weights > 0, weights, jnp.inf).min(), weights.max())
+        weight = weight.clip(xp.where(weights > 0, weights, np.inf).min(), weights.max())
         return Strength(definite, self.count.sum() * weight, root @ directions, theta)
 
     def retune(
-        self, weights: jax.Array, tuning: Strength, solution: Solution, rounds: jax.Array
-    ) -> tuple[Strength, jax.Array]:
+        self, weights: Array, tuning: Strength, solution: Solution, rounds: Array
+    ) -> tuple[Strength, Array]:
         usable = (solution.status == Status.OK) | (solution.status == Status.SEPARATED)
         new, again = tuning, ~tuning.on & usable
         if self.weighted:
             new = self.first_tuning(weights, solution.theta)
             variance = new.basis**2 @ new.weight / self.count.sum()
             moved = (solution.theta - tuning.centre) ** 2 > _SETTLED**2 * variance
-            again |= (solution.status == Status.OK) & moved.any() & (rounds < _MOST_ROUNDS)
-        return new._replace(on=jnp.array(True)), again
+            again = again | (solution.status == Status.OK) & moved.any() & (rounds < _MOST_ROUNDS)
+        return new._replace(on=np.True_), again
 
-    def local(self, weights: jax.Array, theta: jax.Array, tuning: PyTree) -> Local:
+    def local(self, weights: Array, theta: Array, tuning: PyTree) -> Local:
         whole = self.objective(weights, tuning)
         return self.plain.local(weights, theta, None)._replace(whole=whole, pull=whole.pull(theta))
 
 
-@jax.custom_jvp
-def _log_determinant(J: jax.Array, root: jax.Array, weight: jax.Array) -> jax.Array:
-    """With a `weight` for each pivot. From a triangular R with RRᵀ = J⁻¹, or 0 if R is."""
-    diagonal = jnp.diagonal(root)
-    return -2 * jnp.log(jnp.where(diagonal > 0, diagonal, 1.0)) @ weight
+def _slopes(J: Callable[[Array], Array], theta: Array) -> Array:
+    """∂J/∂θⱼ, on a last axis."""
+    return jax.jacfwd(J)(theta)
 
 
-@_log_determinant.defjvp
-def _log_determinant_jvp(values: tuple[Array, ...], changes: tuple[Array, ...]) -> PyTree:
-    _, root, weight = values
-    return _log_determinant(*values), (root * (changes[0] @ root)).sum(0) @ weight
+def _slope_of_trace(J: Callable[[Array], Array], theta: Array, M: Array) -> Array:
+    """∇ tr(MJ), for a fixed M."""
+    return jax.grad(lambda t: (M * J(t)).sum())(theta)
+
+
+def _curvature_of_trace(J: Callable[[Array], Array], theta: Array, M: Array) -> Array:
+    return jax.jacfwd(partial(_slope_of_trace, J))(theta, M)

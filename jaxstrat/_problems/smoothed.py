@@ -7,17 +7,21 @@ J uses a multiple, since it is a density, which takes many rows to estimate.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 
 from jaxstrat._base.status import Flag, Status, when
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
 from jaxstrat._numerics.sums import gram
-from jaxstrat.models._objective import Block, Loss, Objective
+from jaxstrat.models._loss import RowLoss
+from jaxstrat.models._objective import Objective
 from jaxstrat.models._quantile import features
 from jaxstrat.models._regression import softplus
 from jaxstrat.solvers._estimator import Estimator, Local
@@ -34,12 +38,12 @@ _ROUNDING = 1e-7
 
 
 class Bandwidth(NamedTuple):
-    cov: jax.Array  # of θ, roughly; 0 at first
-    most: jax.Array  # the mean absolute residual
+    cov: Array  # of θ, roughly; 0 at first
+    most: Array  # the mean absolute residual
 
-    def at(self, x: jax.Array) -> jax.Array:
+    def at(self, x: Array) -> Array:
         """For one row, or for a block."""
-        variance = where_positive((x * (self.cov @ x)).sum(0), jnp.inf)
+        variance = where_positive((x * (self.cov @ x)).sum(0), np.inf)
         return (1 / variance + 1 / self.most**2) ** -0.5
 
 
@@ -47,24 +51,24 @@ class Bandwidth(NamedTuple):
 class Smoother(Estimator):
     """Its tuning is a `Bandwidth`."""
 
-    def objective(self, weights: jax.Array, tuning: PyTree = None) -> Objective:
+    def objective(self, weights: Array, tuning: PyTree = None) -> Objective:
         return self._summed(Partial(_narrow, self._tau, tuning), weights)
 
-    def first_tuning(self, weights: jax.Array, theta: jax.Array) -> Bandwidth:
-        def size(block: Block, mass: jax.Array) -> jax.Array:
-            return jnp.abs(block[1] - theta @ features(*block)) @ mass
+    def first_tuning(self, weights: Array, theta: Array) -> Bandwidth:
+        def size(block: Block, mass: Array) -> Array:
+            return xp.abs(block[1] - theta @ features(*block)) @ mass
 
         most = where_positive(self.rows.sum(size, weights * self.count))
-        return Bandwidth(jnp.zeros(2 * theta.shape), most)
+        return Bandwidth(xp.zeros(2 * theta.shape), most)
 
     def retune(
-        self, weights: jax.Array, tuning: Bandwidth, solution: Solution, rounds: jax.Array
-    ) -> tuple[Bandwidth, jax.Array]:
+        self, weights: Array, tuning: Bandwidth, solution: Solution, rounds: Array
+    ) -> tuple[Bandwidth, Array]:
         new, change, atom = self._next(weights, tuning, solution.theta)
-        unsettled = jnp.abs(change).max() > _SETTLED
+        unsettled = xp.abs(change).max() > _SETTLED
         return new, (solution.status == Status.OK) & unsettled & ~atom & (rounds < _MOST_ROUNDS)
 
-    def local(self, weights: jax.Array, theta: jax.Array, tuning: Bandwidth) -> Local:
+    def local(self, weights: Array, theta: Array, tuning: Bandwidth) -> Local:
         by_row = self._summed(
             Partial(_narrow_score_wide_curvature, self._tau, tuning, theta), weights
         )
@@ -74,61 +78,61 @@ class Smoother(Estimator):
 
     @property
     def _tau(self) -> Array:
-        return self.loss.log_prob.args[0]  # type: ignore[attr-defined]
+        return self.loss.function.args[0]  # type: ignore[attr-defined]
 
-    def _summed(self, log_prob: Partial, weights: jax.Array) -> Objective:
-        return self._sum_of(Loss(log_prob, self.loss.structure, self.start), weights)
+    def _summed(self, log_prob: Partial, weights: Array) -> Objective:
+        return self._sum_of(RowLoss(log_prob, self.loss.structure, self.start), weights)
 
-    def _gap(self) -> jax.Array:
+    def _gap(self) -> Array:
         """The geometric mean of the gaps between successive labels, or NaN if they all agree.
 
         Beside a mean residual that one huge label has inflated, all the others would seem tied.
         """
-        gap = jnp.abs(self.y - jnp.roll(self.y, 1))
-        gap *= (self.count > 0) & (gap > _ROUNDING * jnp.abs(self.y))
-        return jnp.exp(jnp.log(where_positive(gap)).sum() / (gap > 0).sum())
+        gap = xp.abs(self.y - xp.roll(self.y, 1))
+        gap = gap * ((self.count > 0) & (gap > _ROUNDING * xp.abs(self.y)))
+        return xp.exp(xp.log(where_positive(gap)).sum() / (gap > 0).sum())
 
     def _next(
-        self, weights: jax.Array, last: Bandwidth, theta: jax.Array
-    ) -> tuple[Bandwidth, jax.Array, jax.Array]:
+        self, weights: Array, last: Bandwidth, theta: Array
+    ) -> tuple[Bandwidth, Array, Array]:
         """The bandwidth that the `last` implies, each row's change, and whether any collapsed."""
 
-        def sums(block: Block, w: jax.Array, count: jax.Array) -> jax.Array:
+        def sums(block: Block, w: Array, count: Array) -> Array:
             x = features(*block)
             scale = _WIDE * last.at(x)
-            below = jax.nn.sigmoid(-jnp.abs(theta @ x - block[1]) / scale)
-            factors = jnp.stack([below * (1 - below) / scale, jnp.ones_like(w), w])
-            return jax.vmap(gram, (None, 0))(x, factors * w * count)
+            odds = xp.exp(-xp.abs(theta @ x - block[1]) / scale)
+            factors = xp.stack([odds / (1 + odds) ** 2 / scale, xp.ones_like(w), w])
+            return vmap(partial(gram, x))(factors * w * count)
 
         J, G, B = self.rows.sum(sums, weights, self.count)
-        most, ridge = self.first_tuning(weights, theta).most, jnp.diag(self.penalty)
-        spread = jnp.fmin(most, self._gap())
-        inverses = jax.vmap(generalized_inverse)(jnp.stack([J, G / spread]) + ridge)
+        most, ridge = self.first_tuning(weights, theta).most, xp.diag(self.penalty)
+        spread = xp.fmin(most, self._gap())
+        inverses = vmap(generalized_inverse)(xp.stack([J, G / spread]) + ridge)
         cov, usual = self._tau * (1 - self._tau) * inverses @ B @ inverses
         new = Bandwidth(cov, most)
 
-        def compare(block: Block) -> tuple[jax.Array, jax.Array]:
+        def compare(block: Block) -> tuple[Array, Array]:
             x = features(*block)
             h = new.at(x)
-            return jnp.log(h / last.at(x)), _ATOM * h < Bandwidth(usual, spread).at(x)
+            return xp.log(h / last.at(x)), _ATOM * h < Bandwidth(usual, spread).at(x)
 
         change, atom = self.rows.map(compare)
         return new, change, atom.any()
 
 
-def _smooth(tau: Array, residual: jax.Array, scale: jax.Array) -> jax.Array:
+def _smooth(tau: Array, residual: Array, scale: Array) -> Array:
     """Minus the check loss, smoothed."""
     return -(tau * residual + scale * softplus(-residual / scale))
 
 
-def _narrow(tau: Array, h: Bandwidth, theta: jax.Array, x: Array, y: jax.Array) -> jax.Array:
+def _narrow(tau: Array, h: Bandwidth, theta: Array, x: Array, y: Array) -> Array:
     x = features(x, y)
     return _smooth(tau, y - theta @ x, _NARROW * h.at(x))
 
 
 def _narrow_score_wide_curvature(
-    tau: Array, h: Bandwidth, centre: jax.Array, theta: jax.Array, x: Array, y: jax.Array
-) -> jax.Array:
+    tau: Array, h: Bandwidth, centre: Array, theta: Array, x: Array, y: Array
+) -> Array:
     x = features(x, y)
     fitted, at_centre = theta @ x, centre @ x
     u = (at_centre - y) / h.at(x)

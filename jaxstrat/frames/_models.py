@@ -92,7 +92,7 @@ def read_ridge(penalty: Any) -> float | None:
 
 def _is_cox(model: Model) -> bool:
     """It is the one built-in model that couples the rows."""
-    return model._structure.form == "joint" and model._structure.smooth
+    return model._structure.form == "joint" and model._structure.built_in
 
 
 @dataclass(frozen=True)

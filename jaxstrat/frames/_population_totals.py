@@ -80,7 +80,7 @@ def _population(sampling: Sampling) -> tuple[float, bool, str]:
 @cache
 def _model(classes: int) -> Model:
     y = class_labels(classes) if classes else Domain(scalar_labels)
-    structure = Structure(smooth=True, classes=classes or None)
+    structure = Structure(built_in=True, classes=classes or None)
     return built_in(_log_prob, partial(_zeros, classes), structure, COLUMNS, y)
 
 

@@ -112,7 +112,7 @@ def _given(model: Model, given: PyTree, name: str, x: PyTree, y: PyTree) -> PyTr
     """A built-in model fixes the shapes. A user's `init` fixes only the tree, since one
     `log_prob` can serve any number of columns, and a user's `init_fn` is never run needlessly.
     """
-    built_in = model._structure.by_column or model._structure.smooth
+    built_in = model._structure.by_column or model._structure.built_in
     own = _own_start(model, x, y) if built_in else model.init
     if own is None:
         return as_params(given, name)
@@ -140,7 +140,7 @@ def _shapes(tree: PyTree) -> str:
 def read_examples(model: Model, x: Any, y: Any) -> tuple[PyTree, PyTree, int]:
     """`x` and `y` as the model takes them, and their number of rows."""
     check_model(model)
-    one_array = model._structure.smooth or model._structure.classes is not None
+    one_array = model._structure.built_in or model._structure.classes is not None
     rows = len(y) if one_array and type(y) is list else None
     y = as_data(y, "y", rows, keep_sharded=True)
     n = num_rows(y, "y")

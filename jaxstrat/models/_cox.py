@@ -28,7 +28,7 @@ def cox(ties: str = "efron") -> Model:
     if ties not in ("efron", "breslow"):
         raise InputError(f'`ties` must be "efron" or "breslow", not {ties!r}.')
     loss, no_repeats = (_efron, _REPEATS_ARE_TIES) if ties == "efron" else (_breslow, "")
-    structure = Structure(smooth=True, form="joint", by_column=True, no_repeats=no_repeats)
+    structure = Structure(built_in=True, form="joint", by_column=True, no_repeats=no_repeats)
     return built_in(loss, zero_per_column, structure, COLUMNS, Domain(_read, _checks))
 
 

@@ -38,8 +38,8 @@ class Domain(NamedTuple):
 class Structure(NamedTuple):
     """What the numerics may assume of a built-in model."""
 
-    # The loss has no kinks, and is finite at any finite θ.
-    smooth: bool = False
+    # The function is the library's own: it has no kinks, and is finite at any finite θ.
+    built_in: bool = False
     # The labels are 0 .. classes − 1.
     classes: int | None = None
     # A "quantile" has a loss for each row too, but one that must be smoothed.
@@ -74,8 +74,8 @@ class Model:
 
     Args:
         log_prob: `log_prob(params, x, y)` gives log g(y|x; θ), a scalar, for one example. The
-            three arguments are any pytrees, and `x` may be None. As under `jit`, a global that it
-            reads is frozen at the first call; the arguments of a `jax.tree_util.Partial` are not.
+            three arguments are any pytrees, and `x` may be None. It is traced on every call, so a
+            global that it reads has its current value.
         init: The parameters to start from.
         init_fn: `init_fn(x, y)` makes them from the whole data, in place of `init`.
         classes: The number of classes, if each label is one of 0 .. classes − 1. The labels are

@@ -29,7 +29,7 @@ def bradley_terry(k: int) -> Model:
 def _of_players(k: int) -> Model:
     pairs = Domain(partial(_read_pairs, k), partial(out_of_range, k=k, things="players"))
     outcomes = Domain(scalar_labels, not_fractions)
-    return built_in(_log_prob, partial(_start, k), Structure(smooth=True), pairs, outcomes)
+    return built_in(_log_prob, partial(_start, k), Structure(built_in=True), pairs, outcomes)
 
 
 def _read_pairs(k: int, x: PyTree, name: str) -> Array:

@@ -24,7 +24,7 @@ def linear_predictor(log_prob: Callable[[jax.Array, PyTree], Any]) -> Model:
     """
     if not callable(log_prob):
         raise InputError(f"`log_prob` must be a function of (z, y), not {log_prob!r}.")
-    return _of_predictor(log_prob, Domain(), smooth=False)
+    return _of_predictor(log_prob, Domain(), own=False)
 
 
 def logistic() -> Model:
@@ -52,7 +52,7 @@ def linear() -> Model:
 
 def mean() -> Model:
     """The mean of `y`, with `x=None`. `y` has shape (n,), or (n, k) for k means."""
-    return built_in(_mean, _zero_mean, Structure(smooth=True), Domain(_no_x), COLUMNS)
+    return built_in(_mean, _zero_mean, Structure(built_in=True), Domain(_no_x), COLUMNS)
 
 
 def softplus(z: jax.Array) -> jax.Array:
@@ -87,9 +87,9 @@ def _no_x(x: PyTree, name: str) -> None:
         raise InputError(f"js.models.mean() has no features: pass {name}=None.")
 
 
-def _of_predictor(log_prob: Callable[..., Any], y: Domain, smooth: bool = True) -> Model:
+def _of_predictor(log_prob: Callable[..., Any], y: Domain, own: bool = True) -> Model:
     whole = Partial(_through_predictor, as_pytree(log_prob))
-    structure = Structure(smooth=smooth, by_column=True)
+    structure = Structure(built_in=own, by_column=True)
     return built_in(whole, zero_per_column, structure, COLUMNS, y)
 
 

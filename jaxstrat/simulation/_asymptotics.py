@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._jax.programs import Compiled
-from jaxstrat._jax.tracing import float64
 from jaxstrat._numerics.arrays import flatten, returned
+from jaxstrat._numerics.backend import arithmetic, xp
 from jaxstrat._numerics.sums import gram
 from jaxstrat.inference._covariance.sandwich import make_sandwich
 from jaxstrat.models._model import Model
@@ -63,7 +61,7 @@ def asymptotics(
         labeled_marginal: q₀, the cells' shares among the labeled rows, if they aren't the target's.
             It adds "importance", the estimator that is weighted by the true ratio.
     """
-    with float64():
+    with arithmetic():
         labeling = read_labeling(population, strata, labeled_marginal)
         rows = as_rows(model, population.x, population.labels, population.conditional)
         q1, q0, codes = labeling
@@ -84,14 +82,13 @@ def asymptotics(
         return limits
 
 
-@Compiled
 def _limit(
     model: Model, params: PyTree, rows: Pairs, q0: Array, ratio: Array, strata: Array, excess: Array
 ) -> Limit:
     theta, weighted = flatten(params), objective(model, params, rows, q0 * ratio)
-    mass, count = weighted.mass, jnp.ones_like(weighted.mass)
+    mass, count = weighted.mass, xp.ones_like(weighted.mass)
     guess = Guess.by_stratum(rows.per_pair(strata), len(strata), mass, count)
     found = make_sandwich(theta, Local(weighted, weighted, weighted.loss), mass, count, guess, None)
     sigma = gram(found.J_inverse @ found.residuals()[0].T, mass * rows.per_pair(ratio))
-    scaled_excess_risk = jnp.sum(found.J * sigma) / 2
+    scaled_excess_risk = xp.sum(found.J * sigma) / 2
     return Limit(params, theta, found.J, found.H, found.I, sigma, scaled_excess_risk, excess)

@@ -12,11 +12,12 @@ from jaxstrat._fitting.arguments import Caller
 from jaxstrat._fitting.entry import fit_for
 from jaxstrat._input.checks import run_checks
 from jaxstrat._input.padding import Padding
-from jaxstrat._jax.programs import Compiled
 from jaxstrat._numerics.arrays import flatten, namespace
+from jaxstrat._numerics.backend import arithmetic
 from jaxstrat._numerics.blocks import Rows
+from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Model, as_pytree, check_model
-from jaxstrat.models._objective import Loss, Objective
+from jaxstrat.models._objective import Objective
 
 
 class Pairs(NamedTuple):
@@ -52,13 +53,13 @@ def objective(model: Model, params: PyTree, rows: Pairs, q: Array) -> Objective:
     """The risk under q. A pair that can't occur is left out, whatever its loss."""
     mass, theta = rows.joint(q), flatten(params)
     possible = Padding(len(mass), len(mass), mass > 0)((rows.x, rows.y))
-    loss = Loss(as_pytree(model.log_prob), model._structure, params)
+    loss = RowLoss(as_pytree(model.log_prob), model._structure, params)
     return Objective(loss, Rows(possible, len(theta)), mass, namespace(theta).zeros_like(theta))
 
 
-@Compiled
-def risk(model: Model, params: PyTree, rows: Pairs, q: Array) -> jax.Array:
-    return objective(model, params, rows, q).risk(flatten(params))
+def risk(model: Model, params: PyTree, rows: Pairs, q: Array) -> Array:
+    with arithmetic():
+        return objective(model, params, rows, q).risk(flatten(params))
 
 
 def best_fit(model: Model, rows: Pairs, q: Array) -> PyTree:

@@ -1,8 +1,7 @@
 """`vmap` in chunks that fit a cache, on every core and device."""
 
-import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ from jaxstrat._jax.compiler_options import suited_to
 from jaxstrat._jax.programs import Compiled, check_memory
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import to_host
+from jaxstrat._numerics.threads import cores, one_blas_thread
 from jaxstrat.models._model import as_pytree
 from jaxstrat.simulation._chunks import Needs, is_unbatchable, needs_of
 from jaxstrat.simulation._workers import run_all
@@ -73,7 +73,7 @@ def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: "_Form"
             output[start : start + done] = np.asarray(values)[:done]
         return done
 
-    with _linear_algebra_threads(needs, busy=part > chunk):
+    with one_blas_thread() if needs.lapack and part > chunk else nullcontext():
         run_all(run, range(0, part, chunk), threads, part)
     return results if jax.process_count() == 1 else _gathered(results, size)
 
@@ -159,17 +159,7 @@ def _threads(devices: list[Any]) -> int:
     """XLA hardly spreads small problems over cores, so threads do. A second one feeds a GPU."""
     if devices[0].platform != "cpu":
         return 2
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // len(devices))
-
-
-def _linear_algebra_threads(needs: Needs, busy: bool) -> AbstractContextManager[Any]:
-    """If the chunks keep the cores `busy`, LAPACK's own threads would only spin beside them."""
-    if not busy or not needs.lapack:
-        return nullcontext()
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1, "blas")
+    return max(1, cores() // len(devices))
 
 
 def _gathered(results: PyTree, size: int) -> PyTree:

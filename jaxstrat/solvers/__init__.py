@@ -3,7 +3,8 @@
 The names here are for writing another solver, as docs/extending.md shows.
 """
 
-from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat.models._kernel.derivatives import Derivatives
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._estimator import Estimator, Local
 from jaxstrat.solvers._protocol import Solution, Solver
 

@@ -1,7 +1,7 @@
 """The model on the labeled rows, ready to be solved under any weights.
 
 `Estimator` serves a loss that is a sum over the rows. Every other kind of problem, in
-`_estimators/`, says how it becomes an objective for the solver and rows for the sandwich.
+`_problems/`, says how it becomes an objective for the solver and rows for the sandwich.
 """
 
 from dataclasses import dataclass
@@ -9,13 +9,16 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, Carry, PyTree
+from jaxstrat._jax.tracing import tracing
+from jaxstrat._numerics.backend import stop_gradient, traced_once, xp
 from jaxstrat._numerics.blocks import Rows
-from jaxstrat.models._objective import Loss, Objective
+from jaxstrat._numerics.control import while_loop
+from jaxstrat.models._loss import Loss
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._implicit import minimize
 from jaxstrat.solvers._protocol import Solution, Solver
 
@@ -43,49 +46,49 @@ class Estimator:
     rows: Rows
     x: PyTree
     y: PyTree
-    count: jax.Array
-    penalty: jax.Array
-    start: jax.Array
+    count: Array
+    penalty: Array
+    start: Array
     solver: Solver
     hessian_allowed: bool
     differentiable: bool
 
-    def objective(self, weights: jax.Array, tuning: PyTree = None) -> Objective:
+    def objective(self, weights: Array, tuning: PyTree = None) -> Objective:
         return self._sum_of(self.loss, weights)
 
-    def first_tuning(self, weights: jax.Array, theta: jax.Array) -> PyTree:
+    def first_tuning(self, weights: Array, theta: Array) -> PyTree:
         return None
 
     def retune(
-        self, weights: jax.Array, tuning: PyTree, solution: Solution, rounds: jax.Array
-    ) -> tuple[PyTree, jax.Array]:
+        self, weights: Array, tuning: PyTree, solution: Solution, rounds: Array
+    ) -> tuple[PyTree, Array]:
         """The tuning that suits the `solution`, and whether it is worth solving again with it."""
         raise NotImplementedError
 
-    def local(self, weights: jax.Array, theta: jax.Array, tuning: PyTree) -> Local:
+    def local(self, weights: Array, theta: Array, tuning: PyTree) -> Local:
         objective = self.objective(weights)
         return Local(objective, objective, self.loss)
 
-    def solve(self, weights: jax.Array, start: jax.Array) -> Solution:
+    def solve(self, weights: Array, start: Array) -> Solution:
         return self.tune_and_solve(weights, start)[0]
 
-    def _sum_of(self, loss: Loss, weights: jax.Array) -> Objective:
+    def _sum_of(self, loss: Loss, weights: Array) -> Objective:
         return Objective(loss, self.rows, weights * self.count, self.penalty, self.hessian_allowed)
 
     def tune_and_solve(
-        self, weights: jax.Array, start: jax.Array, move: bool = True
+        self, weights: Array, start: Array, move: bool = True
     ) -> tuple[Solution, PyTree]:
         """The solution, or `start` itself unless it may `move`, and the tuning that it has."""
 
-        def search(tuning: PyTree, theta: jax.Array) -> Solution:
+        def search(tuning: PyTree, theta: Array) -> Solution:
             if not move:
-                return Solution(theta, jnp.int32(Status.OK), jnp.int32(0))
+                return Solution(theta, np.int32(Status.OK), np.int32(0))
             return self.solver.minimize(self.objective(weights, tuning), theta)
 
         tuning = self.first_tuning(weights, start)
         run = partial(search, tuning)
         if tuning is not None:
-            once = jax.jit(search)  # traced once, for its shapes and for the loop
+            once = traced_once(search)  # for its shapes, and for the loop
 
             def round_(state: Carry) -> Carry:
                 last, _, tuning, _, rounds = state
@@ -93,9 +96,11 @@ class Estimator:
                 found = found._replace(steps=last.steps + found.steps)
                 return found, tuning, *self.retune(weights, tuning, found, rounds + 1), rounds + 1
 
-            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(once, tuning, start))
-            first = blank._replace(theta=start), tuning, tuning, jnp.array(True), jnp.int32(0)
-            last = lax.stop_gradient(lax.while_loop(lambda state: state[3], round_, first)[:2])
+            blank = Solution(start, 0, 0)
+            if tracing():
+                blank = jax.tree.map(xp.zeros_like, jax.eval_shape(once, tuning, start))
+            first = blank._replace(theta=start), tuning, tuning, np.True_, np.int32(0)
+            last = stop_gradient(while_loop(lambda state: state[3], round_, first)[:2])
             run, tuning = (lambda _: last[0]), last[1]  # type: ignore[assignment]
         if not move:
             return search(tuning, start), tuning

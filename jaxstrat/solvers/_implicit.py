@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.conditioning import hessian_root
 from jaxstrat._numerics.conjugate_gradients import Linear, conjugate_gradients
+from jaxstrat._numerics.control import vmap
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import FLAT, curvature_scale
 from jaxstrat.solvers._protocol import Solution
@@ -19,9 +22,9 @@ _ROUNDING, _MOST_RESIDUAL = 1e-14, 1e-4
 
 
 def minimize(
-    search: Callable[[jax.Array], Solution],
+    search: Callable[[Array], Solution],
     objective: Objective,
-    start: jax.Array,
+    start: Array,
     differentiable: bool,
 ) -> Solution:
     """Run the `search` for the objective's minimum, and give the result a derivative.
@@ -31,35 +34,35 @@ def minimize(
     if not differentiable:
         return search(start)
 
-    def solve(_: Linear, start: jax.Array) -> tuple[jax.Array, Solution]:
+    def solve(_: Linear, start: Array) -> tuple[Array, Solution]:
         solution = search(start)
         # custom_root can't carry integers.
-        return solution.theta, jax.tree.map(lambda a: jnp.asarray(a, jnp.float64), solution)
+        return solution.theta, jax.tree.map(lambda a: xp.asarray(a, np.float64), solution)
 
     theta, solution = lax.custom_root(
         objective.gradient,
-        lax.stop_gradient(start),
+        stop_gradient(start),
         solve,
         _solve_dense if objective.hessian_allowed else _solve_iteratively,
         has_aux=True,
     )
     return solution._replace(
         theta=theta,
-        status=solution.status.astype(jnp.int32),
-        steps=solution.steps.astype(jnp.int32),
+        status=solution.status.astype(np.int32),
+        steps=solution.steps.astype(np.int32),
     )
 
 
-def _solve_dense(times_J: Linear, b: jax.Array) -> jax.Array:
-    root, _ = hessian_root(jax.vmap(times_J)(jnp.eye(len(b))), times_J)
+def _solve_dense(times_J: Linear, b: Array) -> Array:
+    root, _ = hessian_root(vmap(times_J)(xp.eye(len(b))), times_J)
     return root @ (b @ root)
 
 
-def _solve_iteratively(times_J: Linear, b: jax.Array) -> jax.Array:
+def _solve_iteratively(times_J: Linear, b: Array) -> Array:
     """J⁻¹b by conjugate gradients, or NaN if they don't get there."""
 
-    def solve(times: Linear, b: jax.Array) -> jax.Array:
-        scale = curvature_scale(times, jnp.ones_like(b))
+    def solve(times: Linear, b: Array) -> Array:
+        scale = curvature_scale(times, xp.ones_like(b))
         x = conjugate_gradients(
             times,
             lambda v: v / scale,
@@ -68,10 +71,10 @@ def _solve_iteratively(times_J: Linear, b: jax.Array) -> jax.Array:
             flat=FLAT,
             max_steps=10 * max(len(b), 100),
         )
-        root = jnp.sqrt(scale)
-        left, given, found = map(jnp.linalg.norm, ((b - times(x)) / root, b / root, x * root))
-        allowed = jnp.minimum(_RESIDUAL * given + _ROUNDING * found, _MOST_RESIDUAL * given)
-        return jnp.where(left <= allowed, x, jnp.nan)
+        root = xp.sqrt(scale)
+        left, given, found = map(xp.linalg.norm, ((b - times(x)) / root, b / root, x * root))
+        allowed = xp.minimum(_RESIDUAL * given + _ROUNDING * found, _MOST_RESIDUAL * given)
+        return xp.where(left <= allowed, x, np.nan)
 
     # The loop takes its tolerance from b, which isn't linear and so can't be transposed.
     return lax.custom_linear_solve(times_J, b, solve, symmetric=True)

@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxstrat._base.status import Status
-from jaxstrat._base.types import Carry
+from jaxstrat._base.types import Array, Block, Carry
+from jaxstrat._numerics.backend import stop_gradient, xp
+from jaxstrat._numerics.control import while_loop
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat.models._objective import Block, Objective
+from jaxstrat.models._loss import RowLoss
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import curvature_scale
 from jaxstrat.solvers._matrix_free import newton_cg, squared_scores
 from jaxstrat.solvers._newton import Newton
@@ -49,8 +51,8 @@ class LBFGS(Solver):
     def __post_init__(self) -> None:
         check_limits(self.max_steps, self.tolerance)
 
-    def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        scale = curvature_scale(partial(objective.times_J, start), jnp.ones_like(start))
+    def minimize(self, objective: Objective, start: Array) -> Solution:
+        scale = curvature_scale(partial(objective.times_J, start), xp.ones_like(start))
         near, steps = _descend(objective, start, scale, self.max_steps)
         newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
         if objective.hessian_allowed:
@@ -63,8 +65,8 @@ class LBFGS(Solver):
 
 
 def _descend(
-    objective: Objective, start: jax.Array, scale: jax.Array, max_steps: int
-) -> tuple[jax.Array, jax.Array]:
+    objective: Objective, start: Array, scale: Array, max_steps: int
+) -> tuple[Array, Array]:
     """Step until the gradient is small or the loss stops falling. Gives θ and the steps taken."""
     import optax
 
@@ -72,13 +74,13 @@ def _descend(
     value, gradient = objective.value_and_gradient(start)
     squares = squared_scores(objective, start)
     # Far from its minimum a robust loss has no curvature, and the scores must give the units.
-    scale = jnp.maximum(scale, squares / where_positive(_MOST_NOISE * jnp.abs(value), jnp.inf))
+    scale = xp.maximum(scale, squares / where_positive(_MOST_NOISE * xp.abs(value), np.inf))
     unit = where_positive(((squares + gradient**2) / scale).sum())
-    stretch = jnp.sqrt(unit / scale)
+    stretch = xp.sqrt(unit / scale)
 
-    def loss(u: jax.Array) -> jax.Array:
+    def loss(u: Array) -> Array:
         # Its tangent at u, so that optax gets the gradient that was summed block by block.
-        at = lax.stop_gradient(u)
+        at = stop_gradient(u)
         value, gradient = objective.value_and_gradient(start + stretch * at)
         return (value + (gradient * stretch) @ (u - at)) / unit
 
@@ -86,24 +88,24 @@ def _descend(
         u, value, gradient, state, steps, _ = carry
         update, state = solver.update(gradient, state, u, value=value, grad=gradient, value_fn=loss)
         lower, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
-        fell = (lower < value) & jnp.isfinite(lower + gradient @ gradient)
-        return jnp.where(fell, u + update, u), lower, gradient, state, steps + 1, fell
+        fell = (lower < value) & xp.isfinite(lower + gradient @ gradient)
+        return xp.where(fell, u + update, u), lower, gradient, state, steps + 1, fell
 
-    def unfinished(carry: tuple[Any, ...]) -> jax.Array:
+    def unfinished(carry: tuple[Any, ...]) -> Array:
         _, _, gradient, _, steps, fell = carry
         return fell & (gradient @ gradient > _HANDOVER**2) & (steps < max_steps)
 
-    solver, u = optax.lbfgs(), jnp.zeros_like(start)
-    first = u, value / unit, gradient * stretch / unit, solver.init(u), jnp.int32(0), True
-    u, *_, steps, _ = lax.while_loop(unfinished, step, first)
-    return jnp.where(u == 0, start, start + stretch * u), steps
+    solver, u = optax.lbfgs(), xp.zeros_like(start)
+    first = u, value / unit, gradient * stretch / unit, solver.init(u), np.int32(0), True
+    u, *_, steps, _ = while_loop(unfinished, step, first)
+    return xp.where(u == 0, start, start + stretch * u), steps
 
 
 def _finish(
-    finish: Callable[[jax.Array], Solution],
-    doubt: Callable[[Solution], jax.Array],
-    near: jax.Array,
-    start: jax.Array,
+    finish: Callable[[Array], Solution],
+    doubt: Callable[[Solution], Array],
+    near: Array,
+    start: Array,
 ) -> Solution:
     """Newton steps from `near`. If their end is in doubt, their verdict from `start`.
 
@@ -114,30 +116,34 @@ def _finish(
 
     def run(state: Carry) -> Carry:
         first, _, last = state
-        found = solve(jnp.where(first, near, start))
+        found = solve(xp.where(first, near, start))
         keep = ~first & (found.status == int(Status.NOT_CONVERGED))
-        found = jax.tree.map(lambda a, b: jnp.where(keep, a, b), last, found)
-        return jnp.array(False), first & doubt(found), found
+        found = jax.tree.map(lambda a, b: xp.where(keep, a, b), last, found)
+        return np.False_, first & doubt(found), found
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, start))
-    return lax.while_loop(lambda state: state[1], run, (jnp.array(True), jnp.array(True), blank))[2]
+    blank = jax.tree.map(xp.zeros_like, jax.eval_shape(solve, start))
+    return while_loop(lambda state: state[1], run, (np.True_, np.True_, blank))[2]
 
 
-def _has_failed(solution: Solution) -> jax.Array:
+def _has_failed(solution: Solution) -> Array:
     return solution.status != int(Status.OK)
 
 
-def _is_on_a_plateau(objective: Objective, solution: Solution) -> jax.Array:
+def _is_on_a_plateau(objective: Objective, solution: Solution) -> Array:
     """Whether an unpenalized single index has left some row with no slope and no curvature."""
-    indexed = objective.loss.indexed(objective.rows.like_a_block)
+    loss, like = objective.loss, objective.rows.like_a_block
+    indexed = loss.indexed(like)
     if indexed is None or indexed.size > 1:
-        return jnp.array(False)
+        return np.False_
+    assert isinstance(loss, RowLoss)
 
-    def of_block(block: Block) -> list[jax.Array]:
-        found = indexed.derivatives(indexed.point(solution.theta, block))
+    def of_block(block: Block) -> list[Array]:
+        found = indexed.derivatives(
+            indexed.point(solution.theta, block, loss.kernel(like).constants)
+        )
         return [part.ravel() for part in jax.tree.leaves(found)]
 
     slope, curvature = objective.rows.map(of_block)
-    spent = jnp.abs(slope) + jnp.abs(curvature) <= _SPENT * (curvature @ objective.mass)
+    spent = xp.abs(slope) + xp.abs(curvature) <= _SPENT * (curvature @ objective.mass)
     unexplained = solution.status != int(Status.SEPARATED)
     return (spent & (objective.mass > 0)).any() & ~objective.penalty.any() & unexplained

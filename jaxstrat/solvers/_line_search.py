@@ -1,10 +1,10 @@
 """How far to go along a Newton step."""
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxstrat._base.types import Array, Carry
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import while_loop
 from jaxstrat.models._objective import Objective
 
 # Armijo's condition: the share of the fall that the slope predicts, which the loss must achieve.
@@ -18,26 +18,24 @@ _SHORT, _SHORTEST = 1e-3, 1e-150
 _ROUNDING = 1e-15
 
 
-def as_predicted(slopes: tuple[Array, Array], curvatures: tuple[Array, Array]) -> jax.Array:
+def as_predicted(slopes: tuple[Array, Array], curvatures: tuple[Array, Array]) -> Array:
     """Whether a step's far end is much as the quadratic model says, so that no search is needed.
 
     Each argument is a pair: along the step at its start, and at its end.
     """
     (slope, slope_there), (curvature, there) = slopes, curvatures
-    return (
-        (jnp.abs(slope_there) <= -slope / 2) & (there >= curvature / 5) & (there <= 2 * curvature)
-    )
+    return (xp.abs(slope_there) <= -slope / 2) & (there >= curvature / 5) & (there <= 2 * curvature)
 
 
 def backtrack(
     objective: Objective,
-    theta: jax.Array,
-    step: jax.Array,
-    slope: jax.Array,
-    longest: jax.Array,
-    needed: jax.Array,
-    convex: jax.Array,
-) -> jax.Array:
+    theta: Array,
+    step: Array,
+    slope: Array,
+    longest: Array,
+    needed: Array,
+    convex: Array,
+) -> Array:
     """The first of `longest`, half of it, … at which the loss falls enough, or 0. 1 if not needed.
 
     Where the loss is `convex`, a whole step passes even if rounding hides its gain.
@@ -47,18 +45,18 @@ def backtrack(
     def attempt(state: Carry) -> Carry:
         length, start, _ = state
         value = objective.value(theta + length * step)
-        unseen = _ROUNDING * jnp.abs(start)
-        wanted = start + _ENOUGH * length * slope + jnp.where(convex & (length == 1), unseen, 0.0)
+        unseen = _ROUNDING * xp.abs(start)
+        wanted = start + _ENOUGH * length * slope + xp.where(convex & (length == 1), unseen, 0.0)
         believable = value > start + _TOO_MUCH * length * slope - unseen
         enough = (length > 0) & (value < wanted) & believable
-        shorter = jnp.where(length == 0, longest, length / jnp.where(length > _SHORT, 2, 8))
+        shorter = xp.where(length == 0, longest, length / xp.where(length > _SHORT, 2, 8))
         exhausted = (shorter < _SHORTEST) | ~(-shorter * slope > unseen)
         return (
-            jnp.where(enough, length, jnp.where(exhausted, 0.0, shorter)),
-            jnp.where(length == 0, value, start),
+            xp.where(enough, length, xp.where(exhausted, 0.0, shorter)),
+            xp.where(length == 0, value, start),
             ~enough & ~exhausted,
         )
 
-    zero = jnp.float64(0)
-    length, _, _ = lax.while_loop(lambda state: state[2], attempt, (zero, zero, needed))
-    return jnp.where(needed, length, 1.0)
+    zero = np.float64(0)
+    length, _, _ = while_loop(lambda state: state[2], attempt, (zero, zero, needed))
+    return xp.where(needed, length, 1.0)

@@ -4,28 +4,21 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxstrat._base.status import Status, first_failure, when
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.branches import only_if
 from jaxstrat._numerics.conjugate_gradients import conjugate_gradients
+from jaxstrat._numerics.control import in_turn, while_loop
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._curvature import FLAT, curvature_scale, random_signs
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution
-from jaxstrat.solvers._stopping import (
-    Progress,
-    Runs,
-    is_collapsing,
-    is_level,
-    is_settled,
-    is_steady,
-    lightest_row,
-    scores_cancel,
-)
+from jaxstrat.solvers._separation import Runs, is_collapsing, is_steady
+from jaxstrat.solvers._stopping import Progress, is_level, is_settled, scores_cancel
 
 # The share of the gradient that one run of conjugate gradients may leave.
 _RESIDUAL = 1e-4
@@ -35,28 +28,28 @@ _MOVES = 1e-4
 _STEP_LEFT = 0.3
 
 
-def squared_scores(objective: Objective, theta: jax.Array) -> jax.Array:
+def squared_scores(objective: Objective, theta: Array) -> Array:
     """An estimate of Σᵢ wᵢ gᵢ² elementwise, from gradients whose rows have random signs."""
 
-    def probe(signs: jax.Array) -> jax.Array:
-        mass, none = signs * jnp.sqrt(objective.mass), jnp.zeros_like(theta)
+    def probe(signs: Array) -> Array:
+        mass, none = signs * xp.sqrt(objective.mass), xp.zeros_like(theta)
         return replace(objective, mass=mass, penalty=none).gradient(theta) ** 2
 
-    return lax.map(probe, random_signs(len(objective.mass))).mean(0)
+    return in_turn(probe, random_signs(len(objective.mass))).mean(0)
 
 
 class _State(NamedTuple):
-    theta: jax.Array
-    step: jax.Array
-    scale: jax.Array
+    theta: Array
+    step: Array
+    scale: Array
     runs: Runs
-    done: jax.Array
-    status: jax.Array
-    steps: jax.Array
+    done: Array
+    status: Array
+    steps: Array
 
 
 def newton_cg(
-    objective: Objective, scale: jax.Array, limits: Newton, max_products: int, start: jax.Array
+    objective: Objective, scale: Array, limits: Newton, max_products: int, start: Array
 ) -> Solution:
     """Newton steps from a point near the minimum, which end as those of `Newton` do."""
 
@@ -66,19 +59,19 @@ def newton_cg(
         step, solved = _newton_step(objective, theta, gradient, scale, max_products)
         # A step of conjugate gradients has the curvature that it descends by.
         decrement = -gradient @ step
-        slope_there, curvature_there = (v @ step for v in _along(objective, theta + step, step))
+        slope_there, curvature_there = (v @ step for v in objective.along(theta + step, step))
         squares = squared_scores(objective, theta)
         # Rounding excuses no step that can be seen in θ, as when a scale runs to 0.
-        unseen = (jnp.abs(step) <= _MOVES * jnp.maximum(jnp.abs(theta), 1.0)).all()
+        unseen = (xp.abs(step) <= _MOVES * xp.maximum(xp.abs(theta), 1.0)).all()
         progress = Progress(decrement, (squares / scale).sum(), unseen * (scale @ theta**2))
 
         predicted = as_predicted((-decrement, slope_there), (decrement, curvature_there))
         negligible = progress.negligible & is_level(gradient, squares, scale, progress.size)
         search = ~(negligible | predicted)
-        length = backtrack(objective, theta, step, -decrement, jnp.float64(1), search, solved)
+        length = backtrack(objective, theta, step, -decrement, np.float64(1), search, solved)
 
         # A parameter with a tiny part of the loss doesn't show in sums along the step.
-        moving = (jnp.abs(step) > _MOVES * jnp.abs(theta)) & (objective.penalty == 0)
+        moving = (xp.abs(step) > _MOVES * xp.abs(theta)) & (objective.penalty == 0)
         pulled = moving & ~scores_cancel(gradient, squares) & (step * theta > 0)
         visible = solved & progress.above_rounding
         collapsing = visible & is_collapsing(decrement, curvature_there)
@@ -88,38 +81,38 @@ def newton_cg(
         runs = last.runs.after(running, step, progress, fading & running)
         settled = ~visible | is_settled(decrement, curvature_there)
         converged = progress.within(limits.tolerance) & settled & ~pulled.any()
-        separated = runs.endless(progress, lightest, objective.penalty)
+        separated = runs.endless(progress, objective)
         status = first_failure(
-            when((last.steps == 0) & ~jnp.isfinite(gradient).all(), Status.NONFINITE_START),
+            when((last.steps == 0) & ~xp.isfinite(gradient).all(), Status.NONFINITE_START),
             when(separated, Status.SEPARATED),
             when(~converged, Status.NOT_CONVERGED),
         )
         done = separated | converged | (length == 0)
-        theta = jnp.where(length > 0, theta + length * step, theta)
+        theta = xp.where(length > 0, theta + length * step, theta)
         return _State(theta, step, scale, runs, done, status, last.steps + 1)
 
-    none, lightest = jnp.int32(0), lightest_row(objective.mass)
-    end = lax.while_loop(
+    none = np.int32(0)
+    end = while_loop(
         lambda state: ~state.done & (state.steps < limits.max_steps),
         iterate,
-        _State(start, jnp.zeros_like(start), scale, Runs.none(start), jnp.array(False), none, none),
+        _State(start, xp.zeros_like(start), scale, Runs.none(start), np.False_, none, none),
     )
 
-    def still_running(_: jax.Array) -> jax.Array:
+    def still_running(_: Array) -> Array:
         # Conjugate gradients lose sight of a direction that has become very flat.
         slope, curvature = (
-            v @ end.runs.heading for v in _along(objective, end.theta, end.runs.heading)
+            v @ end.runs.heading for v in objective.along(end.theta, end.runs.heading)
         )
         return (end.status != Status.OK) | (-slope >= _STEP_LEFT * curvature)
 
     adrift = only_if(end.runs.adrift, still_running, end.runs.adrift)
     status = first_failure(when(adrift, Status.SEPARATED), end.status)
-    return Solution(end.theta, status, end.steps, jnp.where(adrift, end.runs.heading, end.step))
+    return Solution(end.theta, status, end.steps, xp.where(adrift, end.runs.heading, end.step))
 
 
 def _newton_step(
-    objective: Objective, theta: jax.Array, gradient: jax.Array, scale: jax.Array, most: int
-) -> tuple[jax.Array, jax.Array]:
+    objective: Objective, theta: Array, gradient: Array, scale: Array, most: int
+) -> tuple[Array, Array]:
     """−J⁻¹ gradient, as far as J is positive definite, and whether that gave any step.
 
     If not, the step is down the gradient.
@@ -132,9 +125,4 @@ def _newton_step(
         flat=FLAT,
         max_steps=most,
     )
-    return jnp.where(step.any(), step, -gradient / scale), step.any()
-
-
-def _along(objective: Objective, theta: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The gradient, and J·v."""
-    return jax.jvp(objective.gradient, (theta,), (v,))
+    return xp.where(step.any(), step, -gradient / scale), step.any()

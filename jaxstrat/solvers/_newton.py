@@ -1,31 +1,27 @@
 """Newton's method, with a line search and damping that cost nothing until they are needed."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxstrat._base.status import Status, first_failure, when
 from jaxstrat._base.types import Array, Carry
-from jaxstrat._numerics.branches import either, loop, only_if
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.branches import either, loop_with_rare_work, rarely
+from jaxstrat._numerics.control import scan
 from jaxstrat._numerics.linalg import invert, where_positive
-from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat.models._kernel.derivatives import Derivatives
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._line_search import as_predicted, backtrack
-from jaxstrat.solvers._newton_step import Restraint, newton_step, restrained_step, usable_diagonal
+from jaxstrat.solvers._newton_step import Restraint, next_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
-from jaxstrat.solvers._stopping import Progress, is_collapsing, is_level, lightest_row
-from jaxstrat.solvers._watching import Seen, Watch
+from jaxstrat.solvers._separation import Monitor, Seen, is_collapsing
+from jaxstrat.solvers._stopping import Progress, is_level, is_settled
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
 _THIN, _ROUGH = 16, 1e-2
-# Multiples of its diagonal to add to a J that isn't definite. The first to be tried stays between
-# the least and the most.
-_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e-10, 1e6
-# After a step is cut short, the next may aim for this many times its gain, and so on. Newton's own
-# step is believed up to the second multiple.
-_GROWTH, _BELIEVED = 3.0, 100.0
 # Where a curvature has faded, what is left of it may be rounding. A minimum there must survive a
 # nudge of θ by up to this share, outwards and then inwards, which changes how the loss rounds.
 _NUDGE = 1e-7
@@ -47,46 +43,24 @@ class Newton(Solver):
     def __post_init__(self) -> None:
         check_limits(self.max_steps, self.tolerance)
 
-    def minimize(self, objective: Objective, start: jax.Array) -> Solution:
-        least, has_minimum = max(3 * 2**12, 100 * len(start)), jnp.array(False)
-        # A power of 2 leaves padded rows in whole blocks, and a part of one is compiled apart.
+    def minimize(self, objective: Objective, start: Array) -> Solution:
+        least, has_minimum = max(3 * 2**12, 100 * len(start)), np.False_
+        # A power of 2 leaves padded rows in whole blocks, and a part of one is traced apart.
         every = max(_THIN, 1 << (len(objective.mass) // (8 * least)).bit_length())
         if len(objective.mass) >= every * least and (thinned := objective.thinned(every)):
             start, has_minimum = _warm_start(objective, thinned, start, self.max_steps)
-        zero, no, none = jnp.zeros_like(start), jnp.array(False), jnp.int32(0)
-        point = _Point(
-            theta=start,
-            derivatives=Derivatives(zero, jnp.zeros(2 * start.shape), zero),
-            step=zero,
-            restraint=Restraint(jnp.float64(jnp.inf), jnp.float64(_FIRST_DAMPING), zero),
-            definite=no,
-            negligible=no,
-            first_decrement=jnp.float64(0),
-            watch=Watch.blank(start),
-            nudges=none,
-            done=no,
-            status=none,
+        iterate = partial(_iterate, objective, _Rule(self.tolerance, has_minimum))
+        end = loop_with_rare_work(
+            lambda state: ~state.done & (state.steps < self.max_steps),
+            iterate,
+            _State.before(start),
         )
-        limits = _Limits(self.tolerance, lightest_row(objective.mass), has_minimum)
-        point, _, steps = loop(
-            lambda state: ~state[0].done & (state[2] < self.max_steps),
-            lambda state: (*_iterate(objective, limits, *state), state[2] + 1),
-            (point, jnp.array(True), none),
-        )
-        status = first_failure(point.status, when(~point.done, Status.NOT_CONVERGED))
-        flat = ~point.definite & ((status == Status.OK) | (status == Status.NOT_CONVERGED))
-        # Only where the solver came to rest does a Hessian that isn't definite say anything.
-        flat &= point.done | jnp.any(jnp.diagonal(point.derivatives.J) == 0)
-        theta = jnp.where(status == Status.OK, point.theta + point.step, point.theta)
-        adrift = point.watch.runs.adrift & (flat | (status != Status.OK))
-        status = first_failure(when(adrift, Status.SEPARATED), when(flat, Status.SINGULAR), status)
-        last_step = jnp.where(adrift, point.watch.runs.heading, point.step)
-        return Solution(theta, status, steps, last_step, point.derivatives)
+        return _concluded(end)
 
 
 def _warm_start(
-    objective: Objective, thinned: Objective, start: jax.Array, max_steps: int
-) -> tuple[jax.Array, jax.Array]:
+    objective: Objective, thinned: Objective, start: Array, max_steps: int
+) -> tuple[Array, Array]:
     """The optimum on a subsample, then a few steps that take only the gradient from all rows.
 
     The second result says whether each of those was better than the last, as near a minimum.
@@ -100,120 +74,124 @@ def _warm_start(
         gradient = objective.gradient(theta)
         decrement = gradient @ inverse @ gradient
         better = decrement < last_decrement / 4
-        onward = jnp.where(better, theta - inverse @ gradient, before)
-        return (onward, jnp.where(better, theta, before), jnp.where(better, decrement, 0.0)), None
+        onward = xp.where(better, theta - inverse @ gradient, before)
+        return (onward, xp.where(better, theta, before), xp.where(better, decrement, 0.0)), None
 
-    first = rough.theta, rough.theta, jnp.float64(jnp.inf)
-    (theta, _, decrement), _ = lax.scan(improve, first, length=3)
+    first = rough.theta, rough.theta, np.float64(np.inf)
+    (theta, _, decrement), _ = scan(improve, first, length=3)
     found = rough.status == Status.OK
-    return jnp.where(found, theta, start), found & (decrement > 0)
+    return xp.where(found, theta, start), found & (decrement > 0)
 
 
-class _Limits(NamedTuple):
+class _Rule(NamedTuple):
     tolerance: float
-    lightest: jax.Array  # the least mass of a row
     has_minimum: Array  # a subsample has shown one at the start, so the curvature needn't settle
 
 
-class _Point(NamedTuple):
-    """The best point so far, and the step proposed from it."""
+class _State(NamedTuple):
+    """The best point so far, and what is known of the step that is proposed from it."""
 
-    theta: jax.Array
-    derivatives: Derivatives
-    step: jax.Array
+    seen: Seen
     restraint: Restraint
-    definite: jax.Array
-    negligible: jax.Array  # the step is too small for the loss to show its gain
-    first_decrement: jax.Array
-    watch: Watch
-    nudges: jax.Array  # how many steps in a row, this one included, only test a minimum
-    done: jax.Array
-    status: jax.Array
+    monitor: Monitor
+    definite: Array = np.False_
+    vetted: Array = np.True_  # the loss is known to fall, or the step is too small for it to show
+    first_decrement: Array = np.float64(0)
+    nudges: Array = np.int32(0)  # how many steps in a row, this one included, only test a minimum
+    steps: Array = np.int32(0)
+    done: Array = np.False_
+    status: Array = np.int32(Status.OK)
+
+    @classmethod
+    def before(cls, start: Array) -> "_State":
+        """A step of 0 leads to the start, so that the derivatives are traced in only one place."""
+        zero = xp.zeros_like(start)
+        seen = Seen(start, Derivatives(zero, xp.zeros(2 * start.shape), zero), zero, zero, zero)
+        return cls(seen, Restraint.none(start), Monitor.blank(start))
 
 
-def _iterate(
-    objective: Objective, limits: _Limits, here: _Point, vetted: jax.Array, steps: jax.Array
-) -> tuple[_Point, jax.Array]:
-    """Take the proposed step, or shorten it. `vetted` says that the loss is known to fall."""
-    step = here.step
-    there = objective.derivatives(here.theta + step)
-    slope, slope_there = here.derivatives.gradient @ step, there.gradient @ step
-    curvature, curvature_there = step @ here.derivatives.J @ step, step @ there.J @ step
+def _iterate(objective: Objective, rule: _Rule, here: _State) -> _State:
+    """Take the proposed step, or shorten it."""
+    theta, derivatives, *_, step = here.seen
+    there = objective.derivatives(theta + step)
+    slope, slope_there = derivatives.gradient @ step, there.gradient @ step
+    curvature, curvature_there = step @ derivatives.J @ step, step @ there.J @ step
     # A NaN or an infinity anywhere in the derivatives reaches these two products.
-    finite = jnp.isfinite(slope_there + curvature_there)
-
+    finite = xp.isfinite(slope_there + curvature_there)
     predicted = here.definite & as_predicted((slope, slope_there), (curvature, curvature_there))
-    search = (steps > 0) & ~(finite & (vetted | predicted | here.negligible))
-    longest = jnp.where(finite, 1.0, 0.5)
-    length = backtrack(objective, here.theta, step, slope, longest, search, here.definite)
+    search = (here.steps > 0) & ~(finite & (here.vetted | predicted))
+    longest = xp.where(finite, 1.0, 0.5)
+    length = backtrack(objective, theta, step, slope, longest, search, here.definite)
 
-    moved = _propose(objective, limits, here, there, is_collapsing(curvature, curvature_there))
-    stuck = (length == 0) | (steps == 0)
+    stuck = (length == 0) | (here.steps == 0)
     stayed = here._replace(
-        step=length * step,
-        restraint=here.restraint._replace(
-            reach=-length * slope,
-            damping=jnp.minimum(here.restraint.damping * 8, _MOST_DAMPING),
-        ),
+        seen=here.seen._replace(step=length * step),
+        restraint=here.restraint.after_shortening(-length * slope),
+        vetted=np.True_,
+        steps=here.steps + 1,
         done=stuck,
         status=first_failure(
-            when(steps == 0, Status.NONFINITE_START), when(stuck, Status.NOT_CONVERGED)
+            when(here.steps == 0, Status.NONFINITE_START), when(stuck, Status.NOT_CONVERGED)
         ),
     )
-    accept = finite & (length == 1)
-    return either(accept, moved, stayed), ~accept
+    moved = _arrive(objective, rule, here, there, is_collapsing(curvature, curvature_there))
+    return either(finite & (length == 1), moved, stayed)
 
 
-def _propose(
-    objective: Objective,
-    limits: _Limits,
-    last: _Point,
-    derivatives: Derivatives,
-    collapsing: jax.Array,
-) -> _Point:
-    """The next step from where `last.step` leads, and whether to stop there."""
-    theta = last.theta + last.step
+def _arrive(
+    objective: Objective, rule: _Rule, last: _State, derivatives: Derivatives, collapsing: Array
+) -> _State:
+    """Where the last step leads: find the next, show it to the monitor, and ask whether to stop."""
+    theta, diagonal = last.seen.theta + last.seen.step, usable_diagonal(derivatives)
+    step, variance, believed, restraint = next_step(
+        objective, theta, derivatives, diagonal, last.restraint
+    )
+
     gradient, _, squares = derivatives
-    diagonal = usable_diagonal(derivatives)
-    reach, damping, scale = last.restraint
-    scale = where_positive(jnp.maximum(diagonal, scale / 2), where_positive(squares))
-    restraint = Restraint(_GROWTH * reach, damping, scale)
-    step, variance = newton_step(objective, theta, derivatives)
-    definite = (variance > 0).all()
-    believed = definite & (-gradient @ step < _BELIEVED * reach)
-    step, tau = only_if(
-        ~believed,
-        lambda _: restrained_step(objective, theta, derivatives, restraint),
-        (step, jnp.float64(0)),
-    )
-    damping = jnp.where(tau > 0, jnp.maximum(tau / 8, _LEAST_DAMPING), damping)
-
-    decrement, noise = -gradient @ step, (squares / where_positive(diagonal, scale)).sum()
-    first = where_positive(last.first_decrement, jnp.minimum(decrement, 1.0))
+    decrement, noise = -gradient @ step, (squares / where_positive(diagonal, restraint.scale)).sum()
+    first = where_positive(last.first_decrement, xp.minimum(decrement, 1.0))
     progress = Progress(decrement, noise, diagonal @ theta**2, first)
-    step = step * last.watch.runs.stride(decrement)
-    seen = Seen(theta, gradient, squares, diagonal, variance, step)
-    watch = last.watch.after(last.step, usable_diagonal(last.derivatives), seen, progress)
-    separated = watch.runs.endless(progress, limits.lightest, objective.penalty)
+    seen = Seen(theta, derivatives, diagonal, variance, step * last.monitor.stride(decrement))
+    monitor = last.monitor.after(last.seen, seen, progress, objective)
 
-    level = is_level(gradient, squares, diagonal, progress.size)
-    settled = last.watch.has_settled(seen) | limits.has_minimum & (last.first_decrement == 0)
-    at_rest = jnp.where(definite, believed & settled, level & ~collapsing)
-    converged = progress.within(limits.tolerance) & at_rest
-    nudged = jnp.array(False)
-    if not objective.loss.structure.smooth:
-        nudged = converged & (last.nudges < 2) & (watch.faded(seen).any() | watch.runs.adrift)
-    share = jnp.minimum(_NUDGE, limits.tolerance / 4 * jnp.sqrt(noise / progress.size))
-    return _Point(
-        theta=theta,
-        derivatives=derivatives,
-        step=jnp.where(nudged, step + (1 - 2 * last.nudges) * share * theta, step),
-        restraint=restraint._replace(damping=damping),
+    definite, level = (variance > 0).all(), is_level(gradient, squares, diagonal, progress.size)
+    trusted_start = rule.has_minimum & (last.first_decrement == 0)
+    settled = is_settled(variance, last.seen.variance).all() | trusted_start
+    at_rest = xp.where(definite, believed & settled, level & ~collapsing)
+    converged = progress.within(rule.tolerance) & at_rest
+
+    state = _State(
+        seen,
+        restraint,
+        monitor,
         definite=definite,
-        negligible=progress.negligible & level | nudged,
+        vetted=progress.negligible & level,
         first_decrement=first,
-        watch=watch,
-        nudges=(last.nudges + 1) * nudged,
-        done=separated | converged & ~nudged,
-        status=when(separated, Status.SEPARATED),
+        steps=last.steps + 1,
+        done=monitor.separated | converged,
+        status=when(monitor.separated, Status.SEPARATED),
     )
+    if objective.loss.structure.built_in:  # its derivatives keep their digits
+        return state
+    doubtful = converged & monitor.faded & (last.nudges < 2)
+    return rarely(doubtful, partial(_nudged, rule, progress, last.nudges), state)
+
+
+def _nudged(rule: _Rule, progress: Progress, nudges: Array, state: _State) -> _State:
+    share = xp.minimum(_NUDGE, rule.tolerance / 4 * xp.sqrt(progress.noise / progress.size))
+    step = state.seen.step + (1 - 2 * nudges) * share * state.seen.theta
+    seen, done = state.seen._replace(step=step), state.monitor.separated
+    return state._replace(seen=seen, vetted=np.True_, nudges=nudges + 1, done=done)
+
+
+def _concluded(end: _State) -> Solution:
+    theta, derivatives, *_, step = end.seen
+    status = first_failure(end.status, when(~end.done, Status.NOT_CONVERGED))
+    flat = ~end.definite & ((status == Status.OK) | (status == Status.NOT_CONVERGED))
+    # Only where the solver came to rest does a Hessian that isn't definite say anything.
+    flat = flat & (end.done | xp.any(xp.diagonal(derivatives.J) == 0))
+    theta = xp.where(status == Status.OK, theta + step, theta)
+    adrift = end.monitor.runs.adrift & (flat | (status != Status.OK))
+    status = first_failure(when(adrift, Status.SEPARATED), when(flat, Status.SINGULAR), status)
+    last_step = xp.where(adrift, end.monitor.runs.heading, step)
+    return Solution(theta, status, end.steps, last_step, derivatives)

@@ -4,12 +4,11 @@ import numbers
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
-import jax
-
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array
 from jaxstrat._input.checks import whole_number
-from jaxstrat.models._objective import Derivatives, Objective
+from jaxstrat.models._kernel.derivatives import Derivatives
+from jaxstrat.models._objective import Objective
 
 
 class Solution(NamedTuple):
@@ -18,7 +17,7 @@ class Solution(NamedTuple):
     `SINGULAR` stands for any Hessian that isn't positive definite.
     """
 
-    theta: jax.Array
+    theta: Array
     status: Array
     steps: Array
     last_step: Array = None
@@ -31,7 +30,7 @@ class Solver(ABC):
     needs_hessian: ClassVar[bool] = True  # whether it forms J even when no covariance is wanted
 
     @abstractmethod
-    def minimize(self, objective: Objective, start: jax.Array) -> Solution:
+    def minimize(self, objective: Objective, start: Array) -> Solution:
         """Minimize from the flat parameters `start`. It need not be differentiable."""
 
 

@@ -133,7 +133,9 @@ class Padded(NamedTuple):
     pool_size: Array | None
 
 
-def pad_fields(weighting: Weighting, padding: Padding, whole_pool: bool) -> Padded:
+def pad_fields(
+    weighting: Weighting, padding: Padding, of_pool: Padding, whole_pool: bool
+) -> Padded:
     N, padded = count_rows(weighting, labeled=False)[0], dict[str, PyTree]()
     pool_count, size = None, None if N is None else np.float64(N)
     whole_pool |= given_weights(weighting, labeled=False) is not None
@@ -143,13 +145,13 @@ def pad_fields(weighting: Weighting, padding: Padding, whole_pool: bool) -> Padd
         elif N is None or (mark.only_for_groups and not whole_pool):
             padded[key] = None
         elif mark.exact:
-            padded[key], pool_count, size = None, Padding.of_pool(N).counts(value), None
+            padded[key], pool_count, size = None, of_pool.counts(value), None
         elif mark.weights:
             size, value = (value > 0).sum().astype(np.float64), value / value.max()
-            padded[key] = pool_count = Padding.of_pool(N).counts(value * size / value.sum())
+            padded[key] = pool_count = of_pool.counts(value * size / value.sum())
         else:
-            padded[key] = Padding.of_pool(N)(value)
-            pool_count = Padding.of_pool(N).counts() if pool_count is None else pool_count
+            padded[key] = of_pool(value)
+            pool_count = of_pool.counts() if pool_count is None else pool_count
     return Padded(replace(weighting, **padded), pool_count, size)  # type: ignore[type-var]
 
 

@@ -8,18 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
 from jaxstrat._numerics.sums import gram, look_up, sum_by
 from jaxstrat.weighting._regressions import Indicators, Regressors
 from jaxstrat.weighting._scaling import standardize
 
 # What a guess needs to know of some rows: their z and their offset, with the row axis last.
-Known = tuple[jax.Array, jax.Array | None]
+Known = tuple[Array, Array | None]
 
 
 @dataclass(frozen=True)
@@ -31,24 +30,24 @@ class Guess:
     """
 
     regression: Indicators | Regressors
-    own_share: jax.Array | None = None  # a: how much of a row's guess is its own score
-    offset: jax.Array | None = None  # a part of f that isn't regressed: (p, n), with mean 0
+    own_share: Array | None = None  # a: how much of a row's guess is its own score
+    offset: Array | None = None  # a part of f that isn't regressed: (p, n), with mean 0
     pool: PyTree = None
     # f, from a block of the pool and the regression's coefficients.
-    on_pool: Callable[[PyTree, jax.Array], jax.Array] | None = None
+    on_pool: Callable[[PyTree, Array], Array] | None = None
     # A block of the pool, pulled into the range in which labels have put the guess to the test.
     tested: Callable[[PyTree], PyTree] | None = None
     # If the weights merely carry a correction that was found under other weights, a row's effect
     # has those, `base`. The pool then supplies a share of the curvature, which no row can lever.
-    base: jax.Array | None = None
+    base: Array | None = None
     pool_curvature: Array = 0.0
     # Where rows are in each other's guesses, the summed covariances of their weighted residuals.
-    paired: jax.Array | None = None
+    paired: Array | None = None
     # If f is a stratum's mean score under the fit's own weights, each stratum's weight.
-    shares: jax.Array | None = None
+    shares: Array | None = None
     # If x is guessed too: from J⁻¹, how far down and up a wrong x would move the estimate, for
     # each row at weight 1. And how much of a change of label the guess would then leave.
-    moves: Callable[[jax.Array], tuple[jax.Array, jax.Array]] | None = None
+    moves: Callable[[Array], tuple[Array, Array]] | None = None
     label_share: Array = 1.0
 
     @classmethod
@@ -65,12 +64,12 @@ class Guess:
     def linear(cls, features: Array, weights: Array, count: Array, pool: Array = None) -> "Guess":
         """The regression of the scores on a constant and `features`, of shape (n, k)."""
         mass = weights * count
-        scaling = lax.stop_gradient(standardize(features.T, mass / mass.sum()))
+        scaling = stop_gradient(standardize(features.T, mass / mass.sum()))
 
-        def with_constant(features: jax.Array) -> jax.Array:
-            return jnp.concatenate([jnp.ones(features[:1].shape), scaling(features)])
+        def with_constant(features: Array) -> Array:
+            return xp.concatenate([xp.ones(features[:1].shape), scaling(features)])
 
-        def on_pool(block: jax.Array, coefficients: jax.Array) -> jax.Array:
+        def on_pool(block: Array, coefficients: Array) -> Array:
             return regression.fitted(with_constant(block), coefficients)
 
         z = with_constant(features.T)
@@ -87,7 +86,7 @@ class Guess:
         weights: Array,
         count: Array,
         pool: PyTree,
-        on_pool: Callable[[PyTree], jax.Array],
+        on_pool: Callable[[PyTree], Array],
     ) -> "Guess":
         """Guessed `scores` of shape (p, n), up to a constant.
 
@@ -97,17 +96,17 @@ class Guess:
         mass = weights * count / (weights @ count)
         mean = (scores @ mass)[:, None]
 
-        def in_full(block: PyTree, coefficients: jax.Array) -> jax.Array:
+        def in_full(block: PyTree, coefficients: Array) -> Array:
             return on_pool(block) - mean + coefficients.T
 
         return cls(mean_guess(mass).regression, own_share, scores - mean, pool, in_full)
 
-    def mixed(self, mixing: jax.Array | None) -> "Guess":
+    def mixed(self, mixing: Array | None) -> "Guess":
         """The guess at `mixing` times the scores. A regression on them needs no telling."""
         if mixing is None or self.offset is None or (given := self.on_pool) is None:
             return self
 
-        def on_pool(block: PyTree, coefficients: jax.Array) -> jax.Array:
+        def on_pool(block: PyTree, coefficients: Array) -> Array:
             return mixing @ given(block, 0 * coefficients) + coefficients.T
 
         paired = None if self.paired is None else mixing @ self.paired @ mixing.T
@@ -130,7 +129,7 @@ class Guess:
     def known(self) -> Known:
         return self.regression.rows, self.offset
 
-    def at(self, known: Known, coefficients: jax.Array) -> jax.Array:
+    def at(self, known: Known, coefficients: Array) -> Array:
         """f for a block of labeled rows, of shape (p, rows)."""
         f = self.regression.fitted(known[0], coefficients)
         return f if known[1] is None else f + known[1]
@@ -139,12 +138,12 @@ class Guess:
 def within_range_of(labeled: PyTree) -> Callable[[PyTree], PyTree]:
     """A function that clips a block, whose rows are last, to the range of these rows."""
 
-    def clip(block: jax.Array, rows: jax.Array) -> jax.Array:
+    def clip(block: Array, rows: Array) -> Array:
         return block.clip(rows.min(0)[..., None], rows.max(0)[..., None])
 
     return lambda block: jax.tree.map(clip, block, labeled)
 
 
-def mean_guess(mass: jax.Array) -> Guess:
+def mean_guess(mass: Array) -> Guess:
     """The guess of weights that weren't fitted: the mean score. The masses sum to 1."""
-    return Guess(Regressors(jnp.ones((1, len(mass))), mass, jnp.ones((1, 1)), jnp.ones((1, 1))))
+    return Guess(Regressors(xp.ones((1, len(mass))), mass, xp.ones((1, 1)), xp.ones((1, 1))))

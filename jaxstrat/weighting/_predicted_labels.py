@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import to_float
 from jaxstrat._numerics.arrays import same_tree
+from jaxstrat._numerics.backend import xp
+from jaxstrat.models._loss import Loss
 from jaxstrat.models._model import Model
-from jaxstrat.models._objective import Block, Loss
 from jaxstrat.models._other_labels import commonest_labels, scores_at, two_labels
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.weighting._limits import Limits
@@ -58,18 +58,18 @@ def read_predictions(
     return y_pred, checks()
 
 
-def tamer(y_pred: PyTree, y: PyTree, count: jax.Array) -> Callable[[PyTree], PyTree]:
+def tamer(y_pred: PyTree, y: PyTree, count: Array) -> Callable[[PyTree], PyTree]:
     """A function that moves wild predictions to the nearest plausible value. Rows are first.
 
     A value is plausible within the range of the labels and of the bulk of their predictions.
     """
 
-    def plausible(predicted: jax.Array, label: jax.Array) -> Limits:
-        order = jnp.argsort(predicted, axis=0)
-        below = jnp.cumsum(count[order], axis=0) / count.sum()
-        place = jnp.stack([(below <= _TAIL).sum(0), (below < 1 - _TAIL).sum(0)])
-        low, high = jnp.take_along_axis(jnp.take_along_axis(predicted, order, 0), place, 0)
-        return Limits.around(jnp.minimum(low, label.min(0)), jnp.maximum(high, label.max(0)))
+    def plausible(predicted: Array, label: Array) -> Limits:
+        order = xp.argsort(predicted, axis=0, stable=True)
+        below = xp.cumsum(count[order], axis=0) / count.sum()
+        place = xp.stack([(below <= _TAIL).sum(0), (below < 1 - _TAIL).sum(0)])
+        low, high = xp.take_along_axis(xp.take_along_axis(predicted, order, 0), place, 0)
+        return Limits.around(xp.minimum(low, label.min(0)), xp.maximum(high, label.max(0)))
 
     if _are_probabilities(y_pred, y, axis=1):
         return lambda predictions: predictions
@@ -77,7 +77,7 @@ def tamer(y_pred: PyTree, y: PyTree, count: jax.Array) -> Callable[[PyTree], PyT
     return lambda predictions: jax.tree.map(lambda a, own: own.tame(a), predictions, limits)
 
 
-def fixed_labels(estimator: Estimator, theta: jax.Array, mass: jax.Array) -> PyTree:
+def fixed_labels(estimator: Estimator, theta: Array, mass: Array) -> PyTree:
     """Two labels whose scores serve as controls. How classes are numbered plays no part."""
     if not _is_class(estimator.y):
         return two_labels(estimator.y)
@@ -85,7 +85,7 @@ def fixed_labels(estimator: Estimator, theta: jax.Array, mass: jax.Array) -> PyT
     return commonest_labels(estimator.y, mass, losses)
 
 
-def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> jax.Array:
+def predicted_scores(loss: Loss, theta: Array, block: Block, y: PyTree) -> Array:
     """The scores (p, rows) at the predictions of a block, expected over the label if soft.
 
     A fractional prediction of an integer label is a mix of the two labels beside it, so that a
@@ -93,15 +93,15 @@ def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> j
     """
     x, y_pred = block
     if _are_probabilities(y_pred, y, axis=0):
-        classes = jnp.arange(len(y_pred)).reshape(-1, *y.shape[1:])
+        classes = xp.arange(len(y_pred)).reshape(-1, *y.shape[1:])
         return (scores_at(loss, theta, x, classes, y_pred.shape[-1]) * y_pred[:, None]).sum(0)
 
-    def scores(labels: PyTree) -> jax.Array:
+    def scores(labels: PyTree) -> Array:
         g = loss.scores(theta, (x, labels))
-        return g if loss.structure.smooth else jnp.where(jnp.isfinite(g), g, 0.0)
+        return g if loss.structure.built_in else xp.where(xp.isfinite(g), g, 0.0)
 
     if _is_class(y) and y_pred.dtype.kind == "f":
-        low, high = jnp.floor(y_pred), jnp.ceil(y_pred)
+        low, high = xp.floor(y_pred), xp.ceil(y_pred)
         part = (y_pred - low).reshape(-1)
         return (1 - part) * scores(nearest_labels(low, y)) + part * scores(nearest_labels(high, y))
     return scores(nearest_labels(y_pred, y))
@@ -110,9 +110,9 @@ def predicted_scores(loss: Loss, theta: jax.Array, block: Block, y: PyTree) -> j
 def nearest_labels(y_pred: PyTree, y: PyTree) -> PyTree:
     """The labels that come nearest to the predictions of a block."""
 
-    def cast(predicted: jax.Array, label: jax.Array) -> jax.Array:
+    def cast(predicted: Array, label: Array) -> Array:
         whole = label.dtype.kind == "i" and predicted.dtype.kind == "f"
-        return jnp.round(predicted).astype(label.dtype) if whole else predicted
+        return xp.round(predicted).astype(label.dtype) if whole else predicted
 
     if _are_probabilities(y_pred, y, axis=0):
         return y_pred.argmax(0).reshape(*y.shape[1:], -1).astype(y.dtype)

@@ -7,19 +7,18 @@ from itertools import chain
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import listed
 from jaxstrat._base.status import Flag, when
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import column_names
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.control import scan
 from jaxstrat._numerics.linalg import generalized_inverse
-from jaxstrat.models._objective import Block
 from jaxstrat.models._other_labels import scores_at
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.weighting._balance import Covariates
@@ -135,7 +134,7 @@ class _Predictions(Weighting):
         tame = tamer(self.y_pred, estimator.y, count)
         y_pred, pool = tame(self.y_pred), (self.pool_x, tame(self.pool_y_pred))
         moved = jax.tree.map(lambda a, b: (a != b).any(), pool[1], self.pool_y_pred)
-        flags = when(jnp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
+        flags = when(xp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
         fixed = fixed_labels(estimator, theta, base * count)
         x_pred = estimator.x if self.x_pred is None else self.x_pred
         given = (x_pred, y_pred), fixed, pool, estimator, base, count, sample.pool_count
@@ -144,21 +143,21 @@ class _Predictions(Weighting):
 
         # Newton steps on the corrected mean score. The pool supplies a share of its curvature, and
         # with few labels for the parameters, steps by their J alone would diverge.
-        def advance(theta: jax.Array, _: None) -> tuple[jax.Array, Any]:
+        def advance(theta: Array, _: None) -> tuple[Array, Any]:
             g, target, scores, own_share, gamma = controls.at(theta)
             onward, left = pilot.step(theta, target, _pool_share(gamma) * shift)
             return onward, (left, (theta, g, target, scores, own_share, gamma))
 
-        left, rounds = lax.scan(advance, theta, length=_ROUNDS)[1]
+        left, rounds = scan(advance, theta, length=_ROUNDS)[1]
         # As a rule the last, but a step may have overshot.
-        best = jnp.where(left[-1] < left[0], -1, 0)
+        best = xp.where(left[-1] < left[0], -1, 0)
         theta, g, target, scores, own_share, gamma = jax.tree.map(lambda a: a[best], rounds)
         basis = pilot.basis
         weights, missed = rake(basis.T @ g, target @ basis, base, count, sample.differentiable)
-        weights = jnp.where(usable, weights, base)
+        weights = xp.where(usable, weights, base)
 
-        def on_pool(block: Block) -> jax.Array:
-            return jnp.tensordot(gamma, controls.phi(theta, block), 1)
+        def on_pool(block: Block) -> Array:
+            return xp.tensordot(gamma, controls.phi(theta, block), 1)
 
         guess = Guess.given(scores, own_share, weights, count, controls.pool, on_pool)
         guess = replace(guess, tested=lambda block: (block[0], within_range_of(y_pred)(block[1])))
@@ -170,12 +169,12 @@ class _Predictions(Weighting):
                 guess, moves=partial(furthest_moves, estimator, theta, gamma[0], others)
             )
         if self.y_known:  # the guess would follow the label, which then counts as in the pool
-            left = jnp.maximum(jnp.abs(1 - gamma[0]), count.sum() / controls.pool_count.sum())
-            guess = replace(guess, label_share=jnp.minimum(left, 1.0))
+            left = xp.maximum(xp.abs(1 - gamma[0]), count.sum() / controls.pool_count.sum())
+            guess = replace(guess, label_share=xp.minimum(left, 1.0))
         return Weights(weights, guess, usable & missed, start=theta, flags=flags)
 
 
-def _pool_share(gamma: jax.Array) -> jax.Array:
+def _pool_share(gamma: Array) -> Array:
     return gamma.sum().clip(0, 1)
 
 
@@ -191,17 +190,17 @@ class _Controls:
     fixed: PyTree
     pool: Block
     estimator: Estimator
-    base: jax.Array
-    count: jax.Array
+    base: Array
+    count: Array
     pool_count: Array
-    metric: jax.Array
+    metric: Array
 
-    def at(self, theta: jax.Array) -> tuple[jax.Array, ...]:
+    def at(self, theta: Array) -> tuple[Array, ...]:
         """The scores g, their corrected mean, Σ γφ, each row's own share in it, and γ."""
         estimator, mass, pool_count = self.estimator, self.base * self.count, self.pool_count
         g, phi = estimator.rows.map(
             lambda block, own: (estimator.loss.scores(theta, block), self.phi(theta, own)),
-            jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), self.predicted),
+            jax.tree.map(lambda a: xp.moveaxis(a, 0, -1), self.predicted),
         )
         pool = Rows(self.pool, 3 * len(theta))
         pool_sum = pool.sum(lambda rows, c: self.phi(theta, rows) @ c, pool_count)
@@ -211,28 +210,28 @@ class _Controls:
 
         # A row's part in the variance goes with the square of its weight.
         omega = self.base**2 / (mass @ self.base)
-        Gamma = jnp.einsum("mpb,kpb->mk", C * (omega * self.count), U)
-        size = jnp.einsum("mp,pq,mq->m", phi_mean, self.metric, phi_mean)
-        varies = jnp.diagonal(Gamma) > tolerances.REDUNDANT**2 * size
+        Gamma = xp.einsum("mpb,kpb->mk", C * (omega * self.count), U)
+        size = xp.einsum("mp,pq,mq->m", phi_mean, self.metric, phi_mean)
+        varies = xp.diagonal(Gamma) > tolerances.REDUNDANT**2 * size
         inverse = generalized_inverse(Gamma * varies * varies[:, None])
-        gamma = inverse @ jnp.einsum("mpb,pb->m", U, (g - g_mean[:, None]) * (omega * self.count))
-        own = (jnp.einsum("mk,mpb->kpb", inverse, C) * U).sum((0, 1))
+        gamma = inverse @ xp.einsum("mpb,pb->m", U, (g - g_mean[:, None]) * (omega * self.count))
+        own = (xp.einsum("mk,mpb->kpb", inverse, C) * U).sum((0, 1))
         target = g_mean + gamma @ (pool_sum / pool_count.sum() - phi_mean)
-        return g, target, jnp.tensordot(gamma, phi, 1), self.base + omega * own / len(g), gamma
+        return g, target, xp.tensordot(gamma, phi, 1), self.base + omega * own / len(g), gamma
 
-    def curvature_shift(self, theta: jax.Array) -> jax.Array:
+    def curvature_shift(self, theta: Array) -> Array:
         """The Hessian at the predicted labels: the pool's mean, less that of the labeled rows."""
         loss, y = self.estimator.loss, self.estimator.y
 
-        def of_block(block: Block, mass: jax.Array) -> jax.Array:
+        def of_block(block: Block, mass: Array) -> Array:
             return loss.derivatives(theta, (block[0], nearest_labels(block[1], y)), mass).J
 
         on_pool = Rows(self.pool, len(theta)).sum(of_block, self.pool_count / self.pool_count.sum())
         labeled = Rows(self.predicted, len(theta))
         return on_pool - labeled.sum(of_block, self.base * self.count)
 
-    def phi(self, theta: jax.Array, block: Block) -> jax.Array:
+    def phi(self, theta: Array, block: Block) -> Array:
         loss, y = self.estimator.loss, self.estimator.y
         predicted = predicted_scores(loss, theta, block, y)
         fixed = scores_at(loss, theta, block[0], self.fixed, predicted.shape[-1])
-        return jnp.concatenate([predicted[None], fixed])
+        return xp.concatenate([predicted[None], fixed])

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-import jax
-
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import by_name
@@ -41,15 +39,15 @@ class Examples(NamedTuple):
 class Sample:
     """The rows, as `Weighting.weigh` sees them. Padding has a count of 0."""
 
-    count: jax.Array  # how many observations each labeled row stands for
-    pool_count: jax.Array | None  # the same for the pool's rows, if kept; or their weights
+    count: Array  # how many observations each labeled row stands for
+    pool_count: Array | None  # the same for the pool's rows, if kept; or their weights
     pool_size: Array | None  # N, or None if the target is known exactly
     estimator: Estimator | None  # for a pilot fit; None in js.sample_weights
     differentiable: bool  # whether the call is under a transformation
-    groups: jax.Array | None = None  # numbered, as are the pool's
-    pool_groups: jax.Array | None = None
+    groups: Array | None = None  # numbered, as are the pool's
+    pool_groups: Array | None = None
 
-    def normalized(self, base: jax.Array | None = None) -> jax.Array:
+    def normalized(self, base: Array | None = None) -> Array:
         """Weights in proportion to `base`, or equal ones, with Σ count · weight = 1."""
         weights = (self.count > 0) * (1.0 if base is None else base)
         return weights / (weights @ self.count)
@@ -74,10 +72,10 @@ class Report:
 class Weights(NamedTuple):
     """One weight per labeled row, on any scale, and what the covariance must know of them."""
 
-    weights: jax.Array
+    weights: Array
     guess: Guess | None = None  # None if the weights weren't fitted to these rows
     missed: Array = False  # per target, whether no weights reach it; any fails the fit
-    start: jax.Array | None = None  # flat parameters that are a better start than the model's
+    start: Array | None = None  # flat parameters that are a better start than the model's
     flags: Array = 0
     report: Report | None = None
 

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
+from jaxstrat._base.types import Array
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
 from jaxstrat._numerics.sums import gram
 
@@ -13,18 +12,18 @@ from jaxstrat._numerics.sums import gram
 class Scaling(NamedTuple):
     """Takes features to mean 0 and variance 1, and the redundant ones to 0. Rows are last."""
 
-    centre: jax.Array
-    deviation: jax.Array
-    factor: jax.Array
+    centre: Array
+    deviation: Array
+    factor: Array
 
-    def __call__(self, features: jax.Array) -> jax.Array:
+    def __call__(self, features: Array) -> Array:
         return (features - self.centre[:, None]) * self.factor[:, None]
 
 
-def standardize(features: jax.Array, mass: jax.Array) -> Scaling:
+def standardize(features: Array, mass: Array) -> Scaling:
     centre = features @ mass
     covariance = gram(features - centre[:, None], mass)
-    deviation = jnp.sqrt(jnp.maximum(jnp.diagonal(covariance), 0.0))
-    varies = deviation > tolerances.SUM * jnp.abs(centre)
-    kept = jnp.diagonal(generalized_inverse(covariance * varies * varies[:, None])) > 0
+    deviation = xp.sqrt(xp.maximum(xp.diagonal(covariance), 0.0))
+    varies = deviation > tolerances.SUM * xp.abs(centre)
+    kept = xp.diagonal(generalized_inverse(covariance * varies * varies[:, None])) > 0
     return Scaling(centre, deviation, kept / where_positive(deviation))

@@ -11,8 +11,8 @@ from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 
 import jaxstrat as js
+from jaxstrat.models._loss import Loss
 from jaxstrat.models._model import Structure
-from jaxstrat.models._objective import Loss
 
 RNG, N, P = np.random.default_rng(0), 7, 40
 THETA, MASS, DIRECTIONS = RNG.normal(size=P) / 3, RNG.random(N), RNG.normal(size=(P, N))

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, when
+from jaxstrat._base.types import Array
 from jaxstrat._input.survey import Survey
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import is_indefinite, symmetric
 from jaxstrat._problems.firth import Penalized
 from jaxstrat.inference._covariance.pool import PoolShares, pool_noise
@@ -30,8 +29,8 @@ _GRADIENTS, _MOST_ERROR = 1e3, 1e-8
 
 class Assessment(NamedTuple):
     uncertainty: Uncertainty  # with the pool's part, and every flag
-    no_interval: jax.Array  # per coefficient
-    degenerate: jax.Array  # no coefficient has one
+    no_interval: Array  # per coefficient
+    degenerate: Array  # no coefficient has one
 
 
 def assess(
@@ -45,14 +44,14 @@ def assess(
     found = (
         covariance.of_rows(sandwich) if groups is None else covariance.of_groups(sandwich, groups)
     )
-    if jnp.shape(found.cov) != (p, p):
+    if xp.shape(found.cov) != (p, p):
         name = type(covariance).__name__
-        raise InputError(f"{name} gave a `cov` of shape {jnp.shape(found.cov)}, not {p, p}.")
+        raise InputError(f"{name} gave a `cov` of shape {xp.shape(found.cov)}, not {p, p}.")
     found = _with_pairs(sandwich, found)
-    of_labels, untested = found.cov, jnp.zeros((p, p))
+    of_labels, untested = found.cov, xp.zeros((p, p))
     if sandwich.pool_size is not None:
         found, untested = _with_pool(sandwich, found, groups, pool, covariance.cautious)
-    no_scores, no_variance = _vanishing(sandwich, jnp.fmin(jnp.diagonal(found.cov), found.alone))
+    no_scores, no_variance = _vanishing(sandwich, xp.fmin(xp.diagonal(found.cov), found.alone))
     if survey is not None:
         parts = of_labels, found.cov - of_labels if survey.pool_strata is None else untested
         found = by_design(sandwich, survey, found, groups, pool, parts, covariance.cautious)
@@ -61,8 +60,8 @@ def assess(
     if isinstance(whole := sandwich.local.whole, Penalized):
         implied, floor = whole.implied_labels(sandwich.theta, sandwich.root)
         added = sandwich.around(implied)
-        cov, found = cov + added, found._replace(alone=found.alone + jnp.diagonal(added))
-        no_scores, no_variance = (a & (jnp.diagonal(added) == 0) for a in (no_scores, no_variance))
+        cov, found = cov + added, found._replace(alone=found.alone + xp.diagonal(added))
+        no_scores, no_variance = (a & (xp.diagonal(added) == 0) for a in (no_scores, no_variance))
         if guard is not None:
             profile = by_rise(whole, sandwich.theta, sandwich.J_inverse, cov, floor)
             guard = guard.with_profile(profile)
@@ -81,8 +80,8 @@ def assess(
         flags |= when((guard.long_tailed & ~no_interval).any(), Flag.LONG_TAIL)
     if found.dof is not None:
         flags |= when(found.dof + 1 < max(FEW_GROUPS, p + 1), Flag.FEW_GROUPS)
-        degenerate |= found.dof < 1
-    if not sandwich.local.loss.structure.smooth:
+        degenerate = degenerate | (found.dof < 1)
+    if not sandwich.local.loss.structure.built_in:
         flags |= when(is_kinked(sandwich, cov), Flag.KINKED)
     found = found._replace(cov=symmetric(cov), guard=guard, flags=flags)
     return Assessment(found, no_interval, degenerate)
@@ -93,40 +92,40 @@ def _with_pairs(sandwich: Sandwich, found: Uncertainty) -> Uncertainty:
         return found
     # Where this is negative it is small, and it is left out if no covariance would remain.
     paired, guard = sandwich.J_inverse @ sandwich.guess.paired @ sandwich.J_inverse, found.guard
-    paired *= ~is_indefinite(found.cov + paired)
-    guard = guard and guard._replace(variance=guard.variance + jnp.diagonal(paired))
+    paired = paired * ~is_indefinite(found.cov + paired)
+    guard = guard and guard._replace(variance=guard.variance + xp.diagonal(paired))
     return found._replace(cov=found.cov + paired, guard=guard)
 
 
 def _with_pool(
     sandwich: Sandwich, found: Uncertainty, groups: Groups | None, pool: PoolShares, cautious: bool
-) -> tuple[Uncertainty, jax.Array]:
+) -> tuple[Uncertainty, Array]:
     """The second result is the part that was added for guesses that no label has tested."""
     cov, guard, flags = found.cov, found.guard, found.flags
     own, shared, untested, third = pool_noise(sandwich, pool)
-    added = for_untested = cautious * jnp.outer(untested, untested)
+    added = for_untested = cautious * xp.outer(untested, untested)
     if groups is None or groups.pool_effects is None:
         # Only a pool too small to hold the labeled rows can make the sum indefinite.
         basis = sandwich.J @ sandwich.root  # in which collinear columns can't make it seem so
-        added += own + ~is_indefinite(basis.T @ (cov + own + shared) @ basis) * shared
+        added = added + (own + ~is_indefinite(basis.T @ (cov + own + shared) @ basis) * shared)
         flags |= when(groups is not None, Flag.UNGROUPED_POOL)
         guard = guard and guard._replace(third=guard.third + third)
-    rest = jnp.diagonal(cov + added - for_untested)
-    flags |= when((untested**2 > _UNTESTED * jnp.abs(rest)).any(), Flag.WILD_POOL)
-    guard = guard and guard._replace(variance=jnp.abs(guard.variance + jnp.diagonal(added)))
+    rest = xp.diagonal(cov + added - for_untested)
+    flags |= when((untested**2 > _UNTESTED * xp.abs(rest)).any(), Flag.WILD_POOL)
+    guard = guard and guard._replace(variance=xp.abs(guard.variance + xp.diagonal(added)))
     return found._replace(cov=cov + added, guard=guard, flags=flags), for_untested
 
 
-def _vanishing(sandwich: Sandwich, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _vanishing(sandwich: Sandwich, variance: Array) -> tuple[Array, Array]:
     """Which coefficients have no variance in their scores, and which none in their estimate.
 
     None means no more than rounding and the solver's last error would leave.
     """
     gradient, J, squares = sandwich.derivatives
-    size = jnp.abs(J) @ jnp.abs(sandwich.theta)
+    size = xp.abs(J) @ xp.abs(sandwich.theta)
     noise = tolerances.SINGULAR * size
-    noise += jnp.minimum(_GRADIENTS * jnp.abs(gradient), _MOST_ERROR * size)
-    deviation = jnp.sqrt(jnp.maximum(squares - (1 + tolerances.SUM) * sandwich.mean_score**2, 0.0))
-    inflation = jnp.diagonal(sandwich.J_inverse) / jnp.diagonal(J)
+    noise = noise + xp.minimum(_GRADIENTS * xp.abs(gradient), _MOST_ERROR * size)
+    deviation = xp.sqrt(xp.maximum(squares - (1 + tolerances.SUM) * sandwich.mean_score**2, 0.0))
+    inflation = xp.diagonal(sandwich.J_inverse) / xp.diagonal(J)
     amplified = inflation * (noise + tolerances.REDUNDANT * deviation) ** 2
     return deviation <= noise, variance * sandwich.count.sum() <= amplified

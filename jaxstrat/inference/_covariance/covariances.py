@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, when
+from jaxstrat._base.types import Array
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat.inference._covariance.groups import Grouped
 from jaxstrat.inference._covariance.protocol import Covariance, Groups, Uncertainty
@@ -79,23 +81,24 @@ def _leave_out_rows(sandwich: Sandwich) -> RowSums:
         if a is not None:
             # A row alone in its stratum shows no variance, and takes the whole sample's.
             lone = a > 1 - _ALONE
-            psi, c = jnp.where(lone, centred, psi), c / jnp.where(lone, 1.0, 1 - a)
+            psi = xp.where(lone, centred, psi) if tracing() or lone.any() else psi
+            c = c / xp.where(lone, 1.0, 1 - a)
         return terms._replace(psi=psi, c=c, c_alone=c_alone)
 
     return sum_over_rows(sandwich, adjust)
 
 
-def _inflation(h: jax.Array) -> jax.Array:
+def _inflation(h: Array) -> Array:
     """1 / (1 − h), where a fit without the row exists.
 
     At h = 1 the row alone fixes a parameter, and has no residual to inflate. Beyond 1, which
     takes a loss that isn't convex, the factor is held at 10.
     """
     near = tolerances.FULL_LEVERAGE
-    return 1 / jnp.where(h < 1 - near, 1 - h, jnp.where(h < 1 + near, 1.0, 0.1))
+    return 1 / xp.where(h < 1 - near, 1 - h, xp.where(h < 1 + near, 1.0, 0.1))
 
 
-def _guarded(sandwich: Sandwich, sums: RowSums, units: jax.Array) -> Uncertainty:
+def _guarded(sandwich: Sandwich, sums: RowSums, units: Array) -> Uncertainty:
     found, moments = sums.uncertainty(), sums.moments
     if sandwich.guess.fitted:
         # A floor, for strata whose labels happen to agree.
@@ -103,10 +106,10 @@ def _guarded(sandwich: Sandwich, sums: RowSums, units: jax.Array) -> Uncertainty
     guard = Guard(
         variance=moments.second,
         third=moments.third,
-        reach=jnp.zeros((len(found.cov), 2)) if sums.flips is None else sums.flips.reach,
+        reach=xp.zeros((len(found.cov), 2)) if sums.flips is None else sums.flips.reach,
         design_dof=sums.design.dof,
         overstated=sums.design.overstated,
-        open_ended=jnp.float64(sums.open_ended),
+        open_ended=np.float64(1) * sums.open_ended,
         units=units,
     )
     return found._replace(guard=guard)

@@ -2,18 +2,18 @@
 
 from functools import partial
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
+from jaxstrat._base.types import Array, Block
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.conjugate_gradients import conjugate_gradients
+from jaxstrat._numerics.control import in_turn, vmap
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import sum_by
 from jaxstrat.inference._covariance.protocol import Groups
 from jaxstrat.inference._covariance.rows import Design, Moments
 from jaxstrat.inference._covariance.sandwich import Sandwich
-from jaxstrat.models._objective import Block
 
 # Conjugate gradients are exact after p steps. With more parameters than this, one group's part
 # in J is small or of low rank, and these many steps are plenty.
@@ -33,7 +33,7 @@ class Grouped:
         base = sandwich.guess.base
         self._mass = mass if base is None else base * sandwich.count  # of a row's residual
         self._share = sum_by(groups.labeled, mass, groups.size)
-        self.dof = (sum_by(groups.labeled, jnp.abs(mass), groups.size) > 0).sum() - 1
+        self.dof = (sum_by(groups.labeled, xp.abs(mass), groups.size) > 0).sum() - 1
         self._v, kappa = regression.leave_out(groups.labeled, groups.size, mass)
         # The mass that each row's z would be given if its group were left out.
         self._refitted = regression.mass * kappa
@@ -41,53 +41,53 @@ class Grouped:
         # The rows of a stratum that has all its labels from one group.
         self.lone = (kappa == 0) & (w > 0)
         # As many labels from the target would weigh 1/n each, and stand for w of it.
-        self._alone = sandwich.count * jnp.sqrt(where_positive(w) / sandwich.count.sum()) * (w > 0)
+        self._alone = sandwich.count * xp.sqrt(where_positive(w) / sandwich.count.sum()) * (w > 0)
 
-    def plain_effects(self) -> jax.Array:
+    def plain_effects(self) -> Array:
         sums = self._total(self._e, self._mass), self._total(self._centred, self._alone)
-        return jnp.stack(sums) @ self._sandwich.J_inverse
+        return xp.stack(sums) @ self._sandwich.J_inverse
 
-    def left_out_effects(self) -> jax.Array:
+    def left_out_effects(self) -> Array:
         rest = where_positive(1 - self._share)[self._groups.labeled]
-        residuals = jnp.where(self.lone[:, None], self._centred, self._e)
-        mass = jnp.where(self.lone, self._mass, self._left_out)
+        residuals = xp.where(self.lone[:, None], self._centred, self._e)
+        mass = xp.where(self.lone, self._mass, self._left_out)
         sums = self._total(residuals, mass), self._total(self._centred, self._alone / rest)
-        return jnp.sqrt(self.dof / (self.dof + 1)) * self._solve_without(jnp.stack(sums))
+        return xp.sqrt(self.dof / (self.dof + 1)) * self._solve_without(xp.stack(sums))
 
-    def moments(self, d: jax.Array, alone: jax.Array) -> Moments:
+    def moments(self, d: Array, alone: Array) -> Moments:
         d, plain = self.with_pool(d), self.with_pool(self.plain_effects()[0])
         return Moments(d.T @ d, *(power.sum(0) for power in (d**4, alone**2, plain**2, plain**3)))
 
-    def with_pool(self, d: jax.Array) -> jax.Array:
+    def with_pool(self, d: Array) -> Array:
         _, size, pool = self._groups
-        return d if pool is None else pool.at[:size].add(d)
+        return d if pool is None else pool + xp.concatenate([d, xp.zeros_like(pool[size:])])
 
     def design(self) -> Design:
         """As if the rows were independent, which is Bell and McCaffrey's working model."""
         sandwich, base = self._sandwich, self._sandwich.guess.base
         objective, w = sandwich.objective, sandwich.weights if base is None else base
 
-        def of_coefficient(u: jax.Array) -> Design:
-            def times_u(block: Block, mass: jax.Array) -> jax.Array:
-                each = jnp.broadcast_to(u[:, None], (len(u), len(mass)))
+        def of_coefficient(u: Array) -> Design:
+            def times_u(block: Block, mass: Array) -> Array:
+                each = xp.broadcast_to(u[:, None], (len(u), len(mass)))
                 return objective.loss.hessian_times(sandwich.theta, block, each) * mass
 
             rows = objective.rows.map(times_u, self._mass)
             v = sum_by(self._groups.labeled, rows.T, self._groups.size)
-            s = jnp.maximum(sum_by(self._groups.labeled, u @ rows * w, self._groups.size), 0.0)
-            h = (v @ sandwich.J_inverse * v).sum(1) / where_positive(v @ u, jnp.inf)
-            h *= 1 - sandwich.guess.pool_curvature
-            inflated = s / (1 - jnp.minimum(h, _MOST_LEVERAGE))
+            s = xp.maximum(sum_by(self._groups.labeled, u @ rows * w, self._groups.size), 0.0)
+            h = (v @ sandwich.J_inverse * v).sum(1) / where_positive(v @ u, np.inf)
+            h = h * (1 - sandwich.guess.pool_curvature)
+            inflated = s / (1 - xp.minimum(h, _MOST_LEVERAGE))
             # A group that fixes a direction by itself shows none of its noise there.
             return Design(s.sum(), inflated @ (h < _MOST_LEVERAGE), s @ inflated)
 
-        sums = lax.map(of_coefficient, sandwich.J_inverse)
+        sums = in_turn(of_coefficient, sandwich.J_inverse)
         return sums._replace(inflated=sums.inflated * self.dof / (self.dof + 1))
 
-    def _total(self, values: jax.Array, mass: jax.Array) -> jax.Array:
+    def _total(self, values: Array, mass: Array) -> Array:
         return -sum_by(self._groups.labeled, values * mass[:, None], self._groups.size)
 
-    def _solve_without(self, sums: jax.Array) -> jax.Array:
+    def _solve_without(self, sums: Array) -> Array:
         """Solve [Σ_{j∉g} wⱼκⱼ∇²ℓⱼ + λ] d_g = sums_g, with no p × p matrix for each group.
 
         The unknowns are u = R⁻¹d, for which J is the identity, however ill-conditioned it is.
@@ -96,15 +96,15 @@ class Grouped:
         objective, regression, theta = sandwich.objective, sandwich.guess.regression, sandwich.theta
         loss, p, R = objective.loss, len(theta), sandwich.root
 
-        def moments(block: Block, mass: jax.Array, z: jax.Array) -> jax.Array:
-            columns = jnp.broadcast_to(R.T[..., None], (p, p, len(mass)))
-            products = jax.vmap(partial(loss.hessian_times, theta, block))(columns)
+        def moments(block: Block, mass: Array, z: Array) -> Array:
+            columns = xp.broadcast_to(R.T[..., None], (p, p, len(mass)))
+            products = vmap(loss.at(theta, block, 2).hessian_times)(columns)
             return regression.moments(z, products.reshape(p * p, -1) * mass)
 
         # Σ wzRᵀ∇²ℓ: with v_g, this gives the sum over all rows, from which a group's own are taken.
         T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
 
-        def times(u: jax.Array) -> jax.Array:
+        def times(u: Array) -> Array:
             d = u @ R.T
             everyone = objective.penalty * d + self._v.times(T.reshape(-1, p, p), u)
             own = objective.rows.map(partial(loss.hessian_times, theta), d[group].T)
@@ -121,4 +121,4 @@ class Grouped:
             max_steps=min(p, _MOST_STEPS) if sandwich.local.mixing is None else _MOST_STEPS,
             differentiable=True,
         )
-        return jax.vmap(solve)(sums @ R) @ R.T
+        return vmap(solve)(sums @ R) @ R.T

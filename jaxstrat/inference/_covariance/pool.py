@@ -2,16 +2,13 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.survey import Survey
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
 from jaxstrat._numerics.sums import gram, sum_by
 from jaxstrat.inference._covariance.sandwich import Sandwich
-from jaxstrat.models._objective import Block
 from jaxstrat.weighting._guess import Known
 
 
@@ -23,13 +20,13 @@ class PoolShares(NamedTuple):
     groups: Array | None
     own: Array | None  # each labeled row's share q of the pool, if the caller knows it
 
-    def of_labeled(self, sandwich: Sandwich, survey: Survey | None = None) -> jax.Array:
+    def of_labeled(self, sandwich: Sandwich, survey: Survey | None = None) -> Array:
         """Each labeled row's q. Failing better, all are taken to have had one chance of a label."""
         N: Array = sandwich.pool_size if survey is None else survey.rows.sum()
         if self.own is not None:
             return self.own
         if sandwich.pool_size is not None and not self.weighted:
-            return jnp.ones_like(sandwich.weights) / N
+            return xp.ones_like(sandwich.weights) / N
         base = sandwich.weights if sandwich.guess.base is None else sandwich.guess.base
         return base * sandwich.count.sum() / N
 
@@ -37,11 +34,11 @@ class PoolShares(NamedTuple):
 class PoolNoise(NamedTuple):
     """The covariance that a pool of independent rows adds, in two parts, and a possible bias."""
 
-    own: jax.Array  # V(f) / N
-    shared: jax.Array  # 2 Cov(e, f) / N, since the labeled rows are in the pool
+    own: Array  # V(f) / N
+    shared: Array  # 2 Cov(e, f) / N, since the labeled rows are in the pool
     # How far the estimate was moved by guesses beyond any that a label has put to the test.
-    untested: jax.Array
-    third: jax.Array  # the third moment of its effect on each coefficient
+    untested: Array
+    third: Array  # the third moment of its effect on each coefficient
 
 
 def pool_noise(sandwich: Sandwich, pool: PoolShares) -> PoolNoise:
@@ -56,7 +53,7 @@ def pool_noise(sandwich: Sandwich, pool: PoolShares) -> PoolNoise:
         return PoolNoise(on_labels, 0 * on_labels, 0 * third, third)
     on_pool, share = guess.on_pool, pool.mass / pool.mass.sum()
 
-    def sums(block: PyTree, q: jax.Array) -> tuple[jax.Array, ...]:
+    def sums(block: PyTree, q: Array) -> tuple[Array, ...]:
         u, tested = (
             J_inverse @ on_pool(rows, sandwich.coefficients) - centre
             for rows in (block, block if guess.tested is None else guess.tested(block))
@@ -64,27 +61,27 @@ def pool_noise(sandwich: Sandwich, pool: PoolShares) -> PoolNoise:
         return u @ q, u @ q**2, gram(u, q**2), u**3 @ q**3, (u - tested) @ q
 
     mean, first, square, cube, untested = Rows(guess.pool, len(f)).sum(sums, share)
-    half = jnp.outer(mean, first - (share @ share) * mean / 2)
+    half = xp.outer(mean, first - (share @ share) * mean / 2)
     own = square - half - half.T
-    third = (3 * mean * jnp.diagonal(square) - 2 * mean**3 * (share @ share)) * (share @ share)
+    third = (3 * mean * xp.diagonal(square) - 2 * mean**3 * (share @ share)) * (share @ share)
     shared = on_labels - gram(f - centre, mass) / N
     if pool.weighted:
         e = J_inverse @ sandwich.residuals()[0].T
-        half = jnp.inner(e * mass * pool.of_labeled(sandwich), f - centre)
+        half = xp.inner(e * mass * pool.of_labeled(sandwich), f - centre)
         shared = half + half.T
     return PoolNoise(own, shared, untested, third - cube)
 
 
-def labeled_effects(sandwich: Sandwich, mean: Array) -> jax.Array:
+def labeled_effects(sandwich: Sandwich, mean: Array) -> Array:
     """−J⁻¹(f − `mean`) for the labeled rows, of shape (n, p)."""
 
-    def of_block(_: Block, known: Known) -> jax.Array:
+    def of_block(_: Block, known: Known) -> Array:
         return sandwich.J_inverse @ (mean - sandwich.guess.at(known, sandwich.coefficients))
 
     return sandwich.objective.rows.map(of_block, sandwich.guess.known).T
 
 
-def pool_row_effects(sandwich: Sandwich, count: Array) -> tuple[jax.Array, jax.Array]:
+def pool_row_effects(sandwich: Sandwich, count: Array) -> tuple[Array, Array]:
     """Pⱼ = −J⁻¹ qⱼ(fⱼ − f̄), of shape (N, p), and f̄ as a column."""
     pool, on_pool = sandwich.guess.pool, sandwich.guess.on_pool
     if pool is None or on_pool is None:
@@ -97,6 +94,6 @@ def pool_row_effects(sandwich: Sandwich, count: Array) -> tuple[jax.Array, jax.A
     return ((mean - f) * share).T @ sandwich.J_inverse, mean
 
 
-def pool_effects(sandwich: Sandwich, count: Array, group: jax.Array, size: int) -> jax.Array:
+def pool_effects(sandwich: Sandwich, count: Array, group: Array, size: int) -> Array:
     """Their sums, for a pool that comes in groups."""
     return sum_by(group, pool_row_effects(sandwich, count)[0], size)

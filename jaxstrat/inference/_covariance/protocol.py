@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxstrat._base.errors import InputError
@@ -19,9 +18,9 @@ class Groups(NamedTuple):
     estimate. The first `size` are the labeled rows' groups, and the covariance must count them all.
     """
 
-    labeled: jax.Array
+    labeled: Array
     size: int
-    pool_effects: jax.Array | None
+    pool_effects: Array | None
 
 
 class Uncertainty(NamedTuple):
@@ -30,15 +29,15 @@ class Uncertainty(NamedTuple):
     Only `cov` is needed. Without `alone` or `support`, the fit's `gain` or `support` is NaN.
     """
 
-    cov: jax.Array
+    cov: Array
     alone: Array = np.nan  # the variances that as many labels from the target would give
     support: Array = np.nan  # per coefficient, about how many rows or groups carry its variance
-    dof: jax.Array | None = None  # a whole number, for Student's quantiles
-    influence: jax.Array | None = None  # each row's effect on the estimate, of shape (n, p)
-    leverage: jax.Array | None = None  # h, per row
+    dof: Array | None = None  # a whole number, for Student's quantiles
+    influence: Array | None = None  # each row's effect on the estimate, of shape (n, p)
+    leverage: Array | None = None  # h, per row
     guard: Guard | None = None
     flags: Array = 0
-    group_effects: jax.Array | None = None  # each group's, with its `pool_effects`
+    group_effects: Array | None = None  # each group's, with its `pool_effects`
 
 
 class Covariance(ABC):

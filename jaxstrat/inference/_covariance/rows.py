@@ -7,19 +7,16 @@ sum of squares whatever the conditioning of J.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.fusion import once
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat._numerics.sums import gram, row_sums
+from jaxstrat._numerics.sums import gram, weighted_sums
 from jaxstrat.inference._covariance.effects import effects
 from jaxstrat.inference._covariance.protocol import Uncertainty
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._intervals.guard import Flips
-from jaxstrat.models._objective import Block
 from jaxstrat.models._other_labels import other_labels
 from jaxstrat.weighting._guess import Known
 
@@ -28,10 +25,10 @@ class Moments(NamedTuple):
     """Sums over the independent units, rows or groups, of their effects d on the estimate."""
 
     cov: Array  # Σ ddᵀ
-    fourth: jax.Array  # Σ d⁴
-    alone: jax.Array  # the variances that as many labels from the target would give
-    second: jax.Array  # Σ d² and Σ d³ without the jackknife's factors
-    third: jax.Array
+    fourth: Array  # Σ d⁴
+    alone: Array  # the variances that as many labels from the target would give
+    second: Array  # Σ d² and Σ d³ without the jackknife's factors
+    third: Array
 
 
 class Design(NamedTuple):
@@ -39,43 +36,44 @@ class Design(NamedTuple):
     h. These depend on the design and not on the residuals, which a few units can hide.
     """
 
-    total: jax.Array  # Σ s
-    inflated: jax.Array  # Σ s / (1 − h)
-    squares: jax.Array  # Σ s² / (1 − h)
+    total: Array  # Σ s
+    inflated: Array  # Σ s / (1 − h)
+    squares: Array  # Σ s² / (1 − h)
 
     @property
-    def dof(self) -> jax.Array:
+    def dof(self) -> Array:
         """About Bell and McCaffrey's degrees of freedom: m − 1 for a level with m units."""
         return self.total**2 / where_positive(self.squares)
 
     @property
-    def overstated(self) -> jax.Array:
-        return jnp.maximum(self.inflated / where_positive(self.total), 1.0)
+    def overstated(self) -> Array:
+        return xp.maximum(self.inflated / where_positive(self.total), 1.0)
 
 
 class RowTerms(NamedTuple):
     """A block of rows, whose effects are d = c·ψ. In the plug-in covariance, c = w."""
 
-    psi: jax.Array  # −J⁻¹e
-    c: jax.Array
-    centred: jax.Array  # −J⁻¹(g − ḡ)
+    psi: Array  # −J⁻¹e
+    c: Array
+    centred: Array  # −J⁻¹(g − ḡ)
     c_alone: Array  # its factor in the variance of the labels alone
-    leverage: jax.Array  # h
-    own_share: jax.Array | None  # a
+    leverage: Array  # h
+    own_share: Array | None  # a
 
 
 class RowSums(NamedTuple):
     moments: Moments
     design: Design
     flips: Flips | None
-    leverage: jax.Array
-    influence: jax.Array
+    leverage: Array
+    influence: Array
     open_ended: Array  # whether the labels are other than classes, or two values
 
     def uncertainty(self) -> Uncertainty:
         cov, fourth, alone, *_ = self.moments
-        support = jnp.diagonal(cov) ** 2 / where_positive(fourth)
-        return Uncertainty(cov, alone, support, None, self.influence.T, self.leverage)
+        support = xp.diagonal(cov) ** 2 / where_positive(fourth)
+        influence = None if self.influence is None else self.influence.T
+        return Uncertainty(cov, alone, support, None, influence, self.leverage)
 
 
 def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) -> RowSums:
@@ -94,25 +92,35 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         block: Block, count: Array, w: Array, b: Array, a: Array, known: Known, by_x: PyTree
     ) -> tuple[PyTree, PyTree]:
         z, offset = known
-        found = effects(objective.loss, sandwich.theta, J_inverse, block, others)
+        found = effects(objective, sandwich.theta, J_inverse, block, others)
         u, curvature, expected, moves = found
         if by_x is not None:
             low, high = moves or by_x
-            moves = jnp.minimum(low, by_x[0]), jnp.maximum(high, by_x[1])
+            moves = xp.minimum(low, by_x[0]), xp.maximum(high, by_x[1])
         psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
-        h, b = jnp.maximum(w * curvature, 0.0), w if b is None else b
+        h, b = xp.maximum(w * curvature, 0.0), w if b is None else b
         terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, a)
         psi, c, centred, c_alone, *_ = adjust(terms)
 
-        d, plain = psi * once(c), psi * b
-        alone = centred**2 * once(count * w * c_alone**2 / n)
-        squares = plain**2 * count
-        powers = row_sums(d**4 * count, alone, squares, squares * plain)
+        c, square = once(c), psi * psi
+        powers = weighted_sums(
+            (square * square, count * (c * c) ** 2),
+            (centred * centred, once(count * w * c_alone**2 / n)),
+            (square, count * b * b),
+            (square * psi, count * b * b * b),
+        )
         moments = Moments(None if sparse else gram(psi, count * c**2), *powers)
-        s = expected * b
-        design = row_sums(s * (count * b), s * (count * c), s**2 * (count * b * c))
+        design = weighted_sums(
+            (expected, count * b * b),
+            (expected, count * b * c),
+            (expected**2, count * b * b * b * c),
+        )
         flips = None if moves is None else Flips.of(moves, b, count)
-        return (moments, Design(*design), flips), (h, d, c)
+        return (moments, Design(*design), flips), (
+            h,
+            psi * c if sandwich.keeps_influence else None,
+            c,
+        )
 
     columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
     by_x = None if guess.moves is None else guess.moves(J_inverse)

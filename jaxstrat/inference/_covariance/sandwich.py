@@ -12,11 +12,12 @@ from functools import partial
 
 import jax
 
-from jaxstrat._base.types import Array
+from jaxstrat._base.types import Array, Block
 from jaxstrat._numerics.conditioning import hessian_root
 from jaxstrat._numerics.linalg import symmetric
 from jaxstrat._numerics.sums import gram
-from jaxstrat.models._objective import Block, Derivatives, Objective
+from jaxstrat.models._kernel.derivatives import Derivatives
+from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._estimator import Local
 from jaxstrat.weighting._guess import Guess, Known
 
@@ -25,48 +26,49 @@ from jaxstrat.weighting._guess import Guess, Known
 class Sandwich:
     """The matrices at the estimate `theta`, and the rows that they were summed over."""
 
-    J: jax.Array
-    I: jax.Array
-    H: jax.Array
-    J_inverse: jax.Array
-    definite: jax.Array  # whether J is
-    theta: jax.Array
-    weights: jax.Array  # w, per row, with Σ count · w = 1
-    count: jax.Array  # per row; 0 for padding
+    J: Array
+    I: Array
+    H: Array
+    J_inverse: Array
+    definite: Array  # whether J is
+    theta: Array
+    weights: Array  # w, per row, with Σ count · w = 1
+    count: Array  # per row; 0 for padding
     pool_size: Array | None  # N
-    mean_score: jax.Array  # ḡ
+    mean_score: Array  # ḡ
     derivatives: Derivatives  # of the objective, with its penalty
     objective: Objective
     guess: Guess
-    coefficients: jax.Array  # of the guess's regression
-    root: jax.Array  # R, with RRᵀ = J⁻¹
+    coefficients: Array  # of the guess's regression
+    root: Array  # R, with RRᵀ = J⁻¹
     local: Local
+    keeps_influence: bool = False  # whether each row's effect is wanted, which takes n × p numbers
 
     @property
-    def supervised(self) -> jax.Array:
+    def supervised(self) -> Array:
         """J⁻¹IJ⁻¹."""
         return self.around(self.I)
 
     @property
-    def semi_supervised(self) -> jax.Array:
+    def semi_supervised(self) -> Array:
         """J⁻¹HJ⁻¹."""
         return self.around(self.H)
 
-    def as_stated(self) -> tuple[jax.Array, ...]:
+    def as_stated(self) -> tuple[Array, ...]:
         """J, I and H. Those of estimating equations are of ψ, and not of its mixture."""
         if (A := self.local.jacobian) is None:
             return self.J, self.I, self.H
         return A, *(symmetric(A @ cov @ A.T) for cov in (self.supervised, self.semi_supervised))
 
-    def around(self, middle: jax.Array) -> jax.Array:
+    def around(self, middle: Array) -> Array:
         """J⁻¹ `middle` J⁻¹."""
         # In this order, rounding can't give a variance to a direction that J fixes well.
         return self.root @ (self.root.T @ middle @ self.root) @ self.root.T
 
-    def residuals(self) -> tuple[jax.Array, jax.Array]:
+    def residuals(self) -> tuple[Array, Array]:
         """Every row's e = g − f, and its g − ḡ. Both have shape (n, p)."""
 
-        def of_block(block: Block, known: Known) -> tuple[jax.Array, jax.Array]:
+        def of_block(block: Block, known: Known) -> tuple[Array, Array]:
             g = self.objective.loss.scores(self.theta, block)
             return g - self.guess.at(known, self.coefficients), g - self.mean_score[:, None]
 
@@ -75,17 +77,18 @@ class Sandwich:
 
 
 def make_sandwich(
-    theta: jax.Array, local: Local, weights: Array, count: Array, guess: Guess, N: Array
+    theta: Array, local: Local, weights: Array, count: Array, guess: Guess, N: Array
 ) -> Sandwich:
     """Two passes over the rows, a block at a time. Inside a block the row axis is last."""
     objective, guess = local.by_row, guess.mixed(local.mixing)
-    loss, regression = objective.loss, guess.regression
+    regression = guess.regression
 
     def first_pass(block: Block, w: Array, z: Array, z_mass: Array) -> tuple[Derivatives, Array]:
-        sums = objective.of_block(theta, block, w)
+        here = objective.at(theta, block, 2)
+        sums = here.derivatives(w)
         if guess.is_mean:
             return sums, sums.gradient[None]
-        return sums, regression.moments(z, loss.scores(theta, block) * z_mass)
+        return sums, regression.moments(z, here.scores() * z_mass)
 
     rows = objective.rows_for_J if guess.is_mean else objective.rows
     sums, moments = rows.sum(first_pass, objective.mass, regression.rows, regression.mass)
@@ -93,16 +96,16 @@ def make_sandwich(
     derivatives = objective.penalized(sums._replace(gradient=g_bar + local.pull), theta)
     J = derivatives.J
 
-    def second_pass(block: Block, w: jax.Array, known: Known) -> tuple[jax.Array, jax.Array]:
-        g, f = loss.scores(theta, block), guess.at(known, coefficients)
-        return gram(g - g_bar[:, None], w), gram(g - f, w)
+    def second_pass(block: Block, w: Array, known: Known) -> tuple[Array | None, Array]:
+        g, f = objective.at(theta, block, 1).scores(), guess.at(known, coefficients)
+        return gram(g - g_bar[:, None], w) if guess.shares is None else None, gram(g - f, w)
 
     if not guess.fitted:
         I = H = symmetric(objective.scatter(theta, g_bar, objective.mass))
     else:
-        I, H = map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
+        I, H = jax.tree.map(symmetric, objective.rows.sum(second_pass, objective.mass, guess.known))
     if guess.shares is not None:
-        # The variance within the strata and that between them. The sum for I is never compiled.
+        # The variance within the strata and that between them.
         I = H + symmetric(gram((coefficients - g_bar).T, guess.shares / guess.shares.sum()))
     root, definite = hessian_root(J, partial(objective.times_J, theta))
     given = theta, weights, count, N, g_bar, derivatives, objective, guess, coefficients

@@ -1,9 +1,7 @@
 """Whether a coefficient is finite only because of a penalty too small to be meant as a prior."""
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.branches import rarely
 from jaxstrat._problems.firth import Penalized
 from jaxstrat.inference._covariance.sandwich import Sandwich
@@ -16,7 +14,7 @@ _LABELS = 2.0
 _LEFT = 0.2
 
 
-def held_by_penalty(sandwich: Sandwich) -> jax.Array:
+def held_by_penalty(sandwich: Sandwich) -> Array:
     """For each coefficient, whether it is separated and held by a tiny penalty.
 
     Without the penalty's pull λθ, a Newton step would go on by d = J⁻¹λθ. Under separation the
@@ -25,13 +23,13 @@ def held_by_penalty(sandwich: Sandwich) -> jax.Array:
     """
     objective, theta = sandwich.local.whole, sandwich.theta
     if isinstance(objective, Penalized) or sandwich.local.mixing is not None:
-        return jnp.zeros(len(theta), bool)
+        return xp.zeros(len(theta), bool)
     pull = objective.penalty * theta
-    d = lax.stop_gradient(sandwich.J_inverse @ pull)
+    d = stop_gradient(sandwich.J_inverse @ pull)
     depends = (d * theta > _DEPENDS * theta**2) & (objective.penalty > 0)
     tiny = sandwich.count.sum() * (d @ pull) < _LABELS
 
-    def flattening(depends: jax.Array) -> jax.Array:
+    def flattening(depends: Array) -> Array:
         change = objective.gradient(theta + d) - sandwich.derivatives.gradient
         return depends & ((pull - change) @ d > _LEFT * (pull @ d))
 

@@ -11,13 +11,11 @@ There are three dangers, and each side of an interval allows for the worst of th
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
 from jaxstrat._base.types import Array
 from jaxstrat._numerics.arrays import namespace
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat._numerics.sums import row_sums
+from jaxstrat._numerics.sums import weighted_sums
 from jaxstrat.inference._intervals.curve import Curve
 from jaxstrat.inference._intervals.student import normal_from_student, student_from_normal
 
@@ -35,21 +33,26 @@ class Flips(NamedTuple):
     coefficient. Each is a pair: downwards, then upwards.
     """
 
-    squares: tuple[jax.Array, ...]
-    cubes: tuple[jax.Array, ...]
+    squares: tuple[Array, ...]
+    cubes: tuple[Array, ...]
 
     @classmethod
-    def of(cls, moves: tuple[jax.Array, jax.Array], w: jax.Array, count: jax.Array) -> "Flips":
+    def of(cls, moves: tuple[Array, Array], w: Array, count: Array) -> "Flips":
         """From each row's lowest and highest moves at weight 1."""
-        sides = jnp.maximum(-moves[0], 0.0) * w, jnp.maximum(moves[1], 0.0) * w
-        squares = [u**2 * count for u in sides]
-        sums = row_sums(*squares, *map(jnp.multiply, squares, sides))
+        down, up = xp.minimum(moves[0], 0.0), xp.maximum(moves[1], 0.0)
+        down_square, up_square, of_squares = down * down, up * up, count * w * w
+        sums = weighted_sums(
+            (down_square, of_squares),
+            (up_square, of_squares),
+            (down_square * down, -of_squares * w),
+            (up_square * up, of_squares * w),
+        )
         return cls(sums[:2], sums[2:])
 
     @property
-    def reach(self) -> jax.Array:
+    def reach(self) -> Array:
         """δ: a typical effect among the rows that matter. The largest would guard too much."""
-        return jnp.stack(self.cubes, -1) / where_positive(jnp.stack(self.squares, -1))
+        return xp.stack(self.cubes, -1) / where_positive(xp.stack(self.squares, -1))
 
 
 class Guard(NamedTuple):
@@ -106,7 +109,7 @@ class Guard(NamedTuple):
         z = z[..., None]
         # Past z = 1 the last factor is 1. It lets an interval shrink to nothing with its level.
         tail = gamma * (2 * z**2 + 1) / 6 * xp.minimum(z, 1)
-        tail += z * _UNSEEN_TAIL * xp.minimum(gamma, _MOST_SKEWNESS) ** 3
+        tail = tail + z * _UNSEEN_TAIL * xp.minimum(gamma, _MOST_SKEWNESS) ** 3
         widest = xp.maximum(widest, se[..., None] * (xp.maximum(t, plain)[..., None] + tail))
         return widest if self.bent is None else Curve(self.straight, self.bent).bend(widest)
 

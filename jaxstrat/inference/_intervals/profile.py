@@ -5,13 +5,14 @@ beside how far it would have got by then on a quadratic.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-
+from jaxstrat._base.types import Array
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import traced_once, xp
+from jaxstrat._numerics.branches import either
+from jaxstrat._numerics.control import in_turn, scan, vmap
 from jaxstrat._numerics.linalg import invert
 from jaxstrat._problems.firth import Penalized
 from jaxstrat.inference._intervals.curve import Curve
@@ -29,88 +30,83 @@ _FLATTEST = 8.0
 
 
 class _Point(NamedTuple):
-    theta: jax.Array
-    rise: jax.Array
-    gradient: jax.Array
-    inverse: jax.Array  # of the curvature
-    trust: jax.Array  # the share of the next step to take
+    theta: Array
+    rise: Array
+    gradient: Array
+    inverse: Array  # of the curvature
+    trust: Array  # the share of the next step to take
 
 
 def by_rise(
-    objective: Penalized, theta: jax.Array, J_inverse: jax.Array, cov: jax.Array, floor: jax.Array
+    objective: Penalized, theta: Array, J_inverse: Array, cov: Array, floor: Array
 ) -> Curve:
     """Under Firth's penalty, the loss is steep on one side and nearly flat on the other.
 
     The steps are Venzon and Moolgavkar's. `floor` stands in for the penalty's own curvature.
     """
 
-    def loss(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        penalty, J = objective.penalty_and_J(theta)
-        return objective.plain.value(theta) + penalty, J
-
-    @jax.jit
-    def visit(theta: jax.Array) -> _Point:
-        (value, J), gradient = jax.value_and_grad(loss, has_aux=True)(theta)
-        return _Point(theta, value, gradient, invert(J + floor)[0], jnp.ones(()))
+    @traced_once
+    def visit(theta: Array) -> _Point:
+        value, gradient, J = objective.value_gradient_and_J(theta)
+        return _Point(theta, value, gradient, invert(J + floor)[0], xp.ones(()))
 
     start = visit(theta)
 
-    def follow(j: jax.Array, sign: jax.Array) -> Curve:
-        se = jnp.sqrt(cov[j, j])
+    def follow(j: Array, sign: Array) -> Curve:
+        se = xp.sqrt(cov[j, j])
         unit = se**2 / J_inverse[j, j] / 2  # the rise at one standard error
 
-        def advance(here: _Point, distance: jax.Array) -> tuple[_Point, Curve]:
+        def advance(here: _Point, distance: Array) -> tuple[_Point, Curve]:
             goal, back = unit * distance**2, here.inverse @ here.gradient
-            room = jnp.maximum(2 * (goal - here.rise) + here.gradient @ back, 0.0)
-            step = sign * jnp.sqrt(room / here.inverse[j, j]) * here.inverse[j] - back
+            room = xp.maximum(2 * (goal - here.rise) + here.gradient @ back, 0.0)
+            step = sign * xp.sqrt(room / here.inverse[j, j]) * here.inverse[j] - back
             there = visit(here.theta + here.trust * step)
             there = there._replace(rise=there.rise - start.rise)
-            good = (there.rise < _OVERSHOOT * goal) & jnp.isfinite(
+            good = (there.rise < _OVERSHOOT * goal) & xp.isfinite(
                 there.inverse @ there.gradient
             ).all()
             stayed = here._replace(trust=here.trust / _OVERSHOOT)
-            here = jax.tree.map(lambda a, b: jnp.where(good, a, b), there, stayed)
+            here = either(good, there, stayed)
             # What refitting the other coefficients would still gain.
             back = here.inverse @ here.gradient
             spare = (here.gradient @ back - back[j] ** 2 / here.inverse[j, j]) / 2
-            reached = jnp.sqrt(jnp.maximum(here.rise - spare, 0.0) / unit)
+            reached = xp.sqrt(xp.maximum(here.rise - spare, 0.0) / unit)
             return here, Curve(reached * se, sign * (here.theta[j] - theta[j]))
 
-        first = start._replace(rise=jnp.zeros(()))
-        found = lax.scan(advance, first, jnp.repeat(jnp.array(_DISTANCES), _STEPS))[1]
+        first = start._replace(rise=xp.zeros(()))
+        found = scan(advance, first, xp.repeat(xp.array(_DISTANCES), _STEPS))[1]
         return Curve(*(_growing(a[_STEPS - 1 :: _STEPS], se) for a in found))
 
     return _each_side(follow, len(theta))
 
 
-def by_slope(objective: Objective, theta: jax.Array, J_inverse: jax.Array, cov: jax.Array) -> Curve:
+def by_slope(objective: Objective, theta: Array, J_inverse: Array, cov: Array) -> Curve:
     """A quantile's J is a density, and noisy. It cancels out of a test of the slope.
 
     For a plain quantile, this gives Woodruff's interval.
     """
-    gradient = jax.jit(objective.gradient)
+    gradient = traced_once(objective.gradient)
     start = gradient(theta)
 
-    def follow(j: jax.Array, sign: jax.Array) -> Curve:
-        se, along = jnp.sqrt(cov[j, j]), J_inverse[j] / J_inverse[j, j]
+    def follow(j: Array, sign: Array) -> Curve:
+        se, along = xp.sqrt(cov[j, j]), J_inverse[j] / J_inverse[j, j]
 
-        def visit(aside: jax.Array, distance: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def visit(aside: Array, distance: Array) -> tuple[Array, Array]:
             back = J_inverse @ (gradient(theta + aside + sign * distance * along) - start)
             return aside - _REFIT * (back - back[j] * along), sign * back[j]
 
-        distances = se * jnp.array(_PUSHES)
-        reached = lax.scan(visit, 0 * theta, distances)[1]
-        return Curve(_growing(jnp.maximum(reached, distances / _FLATTEST), se), distances)
+        distances = se * xp.array(_PUSHES)
+        reached = scan(visit, 0 * theta, distances)[1]
+        return Curve(_growing(xp.maximum(reached, distances / _FLATTEST), se), distances)
 
     return _each_side(follow, len(theta))
 
 
-def _each_side(follow: Callable[[jax.Array, jax.Array], Curve], size: int) -> Curve:
-    both_sides = jax.vmap(follow, (None, 0))
-    return lax.map(lambda j: both_sides(j, jnp.array([-1.0, 1.0])), jnp.arange(size))
+def _each_side(follow: Callable[[Array, Array], Curve], size: int) -> Curve:
+    return in_turn(lambda j: vmap(partial(follow, j))(xp.array([-1.0, 1.0])), xp.arange(size))
 
 
-def _growing(distances: jax.Array, se: jax.Array) -> jax.Array:
+def _growing(distances: Array, se: Array) -> Array:
     """Where a path has stalled, the curve goes on in proportion."""
-    least = lax.cummax(jnp.maximum(distances, tolerances.SHARE * se))
-    return least * (1 + tolerances.SHARE * jnp.arange(len(distances)))
+    least = xp.maximum.accumulate(xp.maximum(distances, tolerances.SHARE * se))
+    return least * (1 + tolerances.SHARE * xp.arange(len(distances)))

@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, Var
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.fusion import once
 from jaxstrat._jax.jaxprs import call, downstream, operands, run, shape_of, simplified
-from jaxstrat.models._indices.columns import Columns, Curvatures, Dense, Slopes, Sparse
+from jaxstrat.models._indices.columns import Columns, Curvatures, Dense, Slopes, Slots, Sparse
 from jaxstrat.models._indices.cut import narrowest_cut
 from jaxstrat.models._indices.forms import Form, TooWideError, by_forms
 from jaxstrat.models._indices.parts import is_sparse, parts_of
@@ -27,16 +27,26 @@ from jaxstrat.models._kernel.unrolling import SHORT, entries, unrolled
 _FEW = 8
 
 
-class Design(NamedTuple):
+class LaidOut(NamedTuple):
     """All that a block's loss needs, and that doesn't depend on θ."""
 
+    indexed: "Indexed"
+    arrays: list[jax.Array]  # from which `Indexed.columns` makes the columns
     columns: Columns
     offsets: list[jax.Array | None]
     rest: list[jax.Array]  # what f takes from the rows, such as y and log y!
+    constants: PyTree
 
-    def at(self, theta: jax.Array) -> "Point":
+    def at(self, theta: jax.Array, order: int) -> tuple[Array, Array, Array]:
+        """Values, slopes and curvatures. Order 0 gives the first, 1 the second, 2 the last two."""
         pairs = zip(self.columns.indices(theta), self.offsets, strict=True)
-        return Point([u if offset is None else u + offset for u, offset in pairs], self.rest)
+        u = [u if offset is None else u + offset for u, offset in pairs]
+        point = Point(u, self.rest, self.constants)
+        if order == 0:
+            return self.indexed.values(point), None, None
+        if order == 1:
+            return None, self.indexed.slopes(point), None
+        return None, *self.indexed.derivatives(point)
 
 
 class Point(NamedTuple):
@@ -44,19 +54,20 @@ class Point(NamedTuple):
 
     u: Slopes
     rest: list[jax.Array]
+    constants: PyTree
 
 
 def find_indices(
-    program: ClosedJaxpr, row: PyTree, differentiable: Callable[..., jax.Array]
+    program: ClosedJaxpr, row: PyTree, constants: PyTree, differentiable: Callable[..., jax.Array]
 ) -> "Indexed | None":
-    """For a `simplified` program of θ and a row, or None if indices would save nothing."""
+    """For a `simplified` program of θ, a row and constants. None if indices would save nothing."""
     theta = program.jaxpr.invars[0]
     cut = [] if program.effects else narrowest_cut(program.jaxpr, theta)
     (p,), k = shape_of(theta), sum(map(_size, cut))
     if not 0 < k <= max(1, min(_FEW, p - 1), p // 2):
         return None
     try:
-        return Indexed(program, cut, row, differentiable)
+        return Indexed(program, cut, row, constants, differentiable)
     except TooWideError:
         return None
 
@@ -69,10 +80,13 @@ class Indexed:
         program: ClosedJaxpr,
         cut: list[Var],
         row: PyTree,
+        constants: PyTree,
         differentiable: Callable[..., jax.Array],
     ) -> None:
         self._program, self._cut = program, cut
-        self._theta, *self._row = program.jaxpr.invars
+        self._theta, *others = program.jaxpr.invars
+        leaves = len(jax.tree.leaves(row))
+        self._row, self._constants = others[:leaves], others[leaves:]
         (self._p,), self.size = shape_of(self._theta), sum(map(_size, cut))
         # The variable that each part comes from.
         self._owners = [v for v in cut for _ in range(_size(v) if _size(v) <= SHORT else 1)]
@@ -84,73 +98,91 @@ class Indexed:
         fixed = by_row - downstream(program.jaxpr, [self._theta])
         self._rest = list(dict.fromkeys(v for e in after for v in operands(e) if v in fixed))
 
-        self._layout = simplified(jax.make_jaxpr(self._lay_out)(row))
+        self._layout = simplified(jax.make_jaxpr(self._lay_out)(row, constants))
         layout = self._layout.jaxpr
-        by_label = downstream(layout, layout.invars[len(jax.tree.leaves(row[0])) :])
+        by_label = downstream(layout, layout.invars[len(jax.tree.leaves(row[0])) : leaves])
         of_columns = layout.outvars[: len(self._owners) * (2 if self.sparse_width else 1)]
+        # Parts that have the same x share one array.
+        self._distinct = list({id(v): i for i, v in reversed(list(enumerate(of_columns)))}.values())
+        names = [id(of_columns[i]) for i in self._distinct]
+        self._places = [names.index(id(v)) for v in of_columns]
         self.columns_read_label = any(isinstance(v, Var) and v in by_label for v in of_columns)
 
         # Each is traced once.
         self._f = jax.jit(partial(differentiable, self._after_cut))
-        self._arrays = jax.jit(jax.vmap(lambda *row: call(self._layout, row), -1, -1))
+        self._arrays = jax.jit(
+            jax.vmap(lambda *given: call(self._layout, jax.tree.leaves(given)), (-1, None), -1)
+        )
         self.values: Callable[[Point], jax.Array] = self._over_rows(self._f)
         self.slopes: Callable[[Point], Slopes] = self._over_rows(self._slopes)
         self.derivatives: Callable[[Point], tuple[Slopes, Curvatures]]
         self.derivatives = self._over_rows(self._derivatives)
 
-    def design(self, block: PyTree) -> Design:
-        arrays, names = self._arrays(*jax.tree.leaves(block)), self._layout.jaxpr.outvars
-        first: dict[int, jax.Array] = {}
-        same = [first.setdefault(id(v), array) for v, array in zip(names, arrays, strict=True)]
-        x, slots, *others = jax.tree.unflatten(self._structure, same)
-        columns = Sparse(slots, x, self._p) if self.sparse_width else Dense(self._slots, x, self._p)
-        return Design(columns, *others)
+    def laid_out(self, block: PyTree, constants: PyTree) -> LaidOut:
+        found = self._arrays(block, constants)
+        arrays, (_, _, offsets, rest) = (
+            [found[i] for i in self._distinct],
+            self._structure.unflatten(found),
+        )
+        return LaidOut(self, arrays, self.columns(arrays), offsets, rest, constants)
 
-    def point(self, theta: jax.Array, block: PyTree) -> Point:
-        """`design(block).at(theta)`, by the user's own arithmetic, which makes no columns."""
+    def columns(self, arrays: list[Array]) -> Columns:
+        each, parts = [arrays[i] for i in self._places], len(self._owners)
+        return (
+            Dense(self._slots, each) if self._slots else Sparse(each[parts:], each[:parts], self._p)
+        )
 
-        def of_row(row: PyTree) -> Point:
-            u = [part.reshape(-1) for part in self._as_written(theta, row)]
-            return Point(u, run(self._program, self._known(row), self._rest))
+    def point(self, theta: jax.Array, block: PyTree, constants: PyTree) -> Point:
+        """The arguments of f by the user's own arithmetic, which makes no columns."""
 
-        return jax.vmap(of_row, -1, -1)(block)
+        def of_row(row: PyTree) -> PyTree:
+            known = self._known(row, constants)
+            return [u.reshape(-1) for u in self._as_written(theta, known)], run(
+                self._program, known, self._rest
+            )
 
-    def _lay_out(self, row: PyTree) -> PyTree:
+        u, rest = jax.vmap(of_row, -1, -1)(block)
+        return Point(u, rest, constants)
+
+    def _lay_out(self, row: PyTree, constants: PyTree) -> PyTree:
         """Each part's x, its slots if they are sparse, and its offset. Then the rest."""
-        known = self._known(row) | {self._theta: Form.of_parameters(self._p)}
+        given = self._known(row, constants)
+        known = given | {self._theta: Form.of_parameters(self._p)}
         forms, shapes = run(self._program, known, self._cut, by_forms), [*map(shape_of, self._cut)]
         sparse = is_sparse(forms, shapes)
         parts = [
             part for pair in zip(forms, shapes, strict=True) for part in parts_of(*pair, sparse)
         ]
-        width = sum(len(part.x) for part in parts)
+        self.width = width = sum(len(part.x) for part in parts)
         if width > _FEW * self._p:
             raise TooWideError
         # How many numbers a row adds to J, if that is far fewer than J has.
         self.sparse_width = width**2 if sparse else 0
-        self._slots = [] if sparse else [part.slots for part in parts]
+        self._slots = None if sparse else Slots([part.slots for part in parts], self._p)
         shifted = {v for v, form in zip(self._cut, forms, strict=True) if form.shifted}
-        at_zero = zip(self._as_written(jnp.zeros(self._p), row), self._owners, strict=True)
+        at_zero = zip(self._as_written(jnp.zeros(self._p), given), self._owners, strict=True)
         found = (
             [part.x for part in parts],
             [part.slots for part in parts if sparse],
             [u.reshape(-1) if v in shifted else None for u, v in at_zero],
-            run(self._program, self._known(row), self._rest, faster),
+            run(self._program, given, self._rest, faster),
         )
         self._structure = jax.tree.structure(found)
         return found
 
-    def _known(self, row: PyTree) -> dict[Var, Array]:
-        return dict(zip(self._row, jax.tree.leaves(row), strict=True))
+    def _known(self, row: PyTree, constants: PyTree) -> dict[Var, Array]:
+        return dict(
+            zip((*self._row, *self._constants), jax.tree.leaves((row, constants)), strict=True)
+        )
 
-    def _as_written(self, theta: Array, row: PyTree) -> list[jax.Array]:
+    def _as_written(self, theta: Array, known: dict[Var, Array]) -> list[jax.Array]:
         """Each part of one row's indices: a scalar, or a long vector."""
-        values = run(self._program, self._known(row) | {self._theta: theta}, self._cut)
+        values = run(self._program, known | {self._theta: theta}, self._cut)
         flat: list[Array] = [value.ravel() if value.ndim else [value] for value in values]
         return [part for a in flat for part in (list(a) if len(a) <= SHORT else [a])]
 
     def _after_cut(self, u: list[jax.Array], rest: PyTree) -> jax.Array:
-        known = dict(zip(self._rest, rest, strict=True))
+        known = dict(zip((*self._rest, *self._constants), jax.tree.leaves(rest), strict=True))
         for v in self._cut:
             own = [part for part, owner in zip(u, self._owners, strict=True) if owner is v]
             known[v] = own[0].reshape(shape_of(v)) if own[0].ndim else entries(own, shape_of(v))
@@ -183,8 +215,8 @@ class Indexed:
             rows = point.u[0].shape[-1]
             u = [part[0] if len(part) == 1 else part for part in point.u]
             u = [part if axis else part[..., 0] for part, axis in zip(u, self._axes, strict=True)]
-            by_row = jax.vmap(f, (self._axes, -1), -1, axis_size=rows)
-            return jax.tree.map(once, by_row(u, point.rest))
+            by_row = jax.vmap(f, (self._axes, (-1, None)), -1, axis_size=rows)
+            return jax.tree.map(once, by_row(u, (point.rest, point.constants)))
 
         return jax.jit(of_block)
 

@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxstrat._jax.fusion import once
-from jaxstrat._jax.jaxprs import as_written, equations
+from jaxstrat._jax.jaxprs import as_written, equations, rearranges, shape_of, source_of
 
 # B₂, B₄, …, B₁₄. From an argument of 8 up, the asymptotic series that they make have 15 digits.
 _BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])
@@ -117,8 +117,16 @@ _FASTER = {
 
 
 def name_of(equation: JaxprEqn) -> str:
-    """Its primitive's name, or "logaddexp" for JAX's own function of that name."""
-    return "logaddexp" if _source(equation) == _source_of_logaddexp() else equation.primitive.name
+    """Its primitive's name, or "logaddexp" for JAX's own function of that name.
+
+    After `vmap` that may have to move or add axes, and then is no longer elementwise.
+    """
+    if source_of(equation) == _source_of_logaddexp():
+        inner, shape = equations(equation.params["call_jaxpr"].jaxpr), shape_of(equation.outvars[0])
+        moves = any(rearranges(each) and shape_of(each.invars[0]) for each in inner)
+        if not moves and all(shape_of(v) in ((), shape) for v in equation.invars):
+            return "logaddexp"
+    return equation.primitive.name
 
 
 def faster(equation: JaxprEqn, values: list[Any]) -> Sequence[Any]:
@@ -129,13 +137,7 @@ def faster(equation: JaxprEqn, values: list[Any]) -> Sequence[Any]:
     return [function(*values)]
 
 
-def _source(equation: JaxprEqn) -> str | None:
-    if equation.primitive.name != "custom_jvp_call":
-        return None
-    return equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
-
-
 @cache
 def _source_of_logaddexp() -> str:
-    sources = map(_source, equations(jax.make_jaxpr(jnp.logaddexp)(0.0, 0.0).jaxpr))
+    sources = map(source_of, equations(jax.make_jaxpr(jnp.logaddexp)(0.0, 0.0).jaxpr))
     return next(filter(None, sources), "")

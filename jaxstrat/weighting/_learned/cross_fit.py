@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.control import in_turn
 from jaxstrat.weighting._learned.default_learner import EXTRA_TERMS, Learners
 from jaxstrat.weighting._learned.features import Scales, as_table
 from jaxstrat.weighting._learned.folds import FOLDS, UNSEEN, Folds
@@ -21,17 +19,17 @@ class Predictions(NamedTuple):
 
 
 def cross_fit(
-    table: jax.Array, pool: PyTree, scales: Scales, folds: Folds, targets: Array, mass: jax.Array
+    table: Array, pool: PyTree, scales: Scales, folds: Folds, targets: Array, mass: Array
 ) -> Predictions:
     """With the default learner. `table` has rows last, and `pool` has them first."""
     learners = Learners.train(scales(table), targets, mass, folds.labeled)
 
-    def predict(block: PyTree, fold: jax.Array) -> jax.Array:
+    def predict(block: PyTree, fold: Array) -> Array:
         z = scales(as_table(block))
         if not folds.by_group:
             return learners.predict(z, fold)
-        each = lax.map(lambda k: learners.predict(z, jnp.full_like(fold, k)), jnp.arange(FOLDS))
-        shares = jnp.where(fold == UNSEEN, 1 / FOLDS, jnp.arange(FOLDS)[:, None] == fold)
+        each = in_turn(lambda k: learners.predict(z, xp.full_like(fold, k)), xp.arange(FOLDS))
+        shares = xp.where(fold == UNSEEN, 1 / FOLDS, xp.arange(FOLDS)[:, None] == fold)
         return (shares[:, None] * each).sum(0)
 
     width = len(table) + EXTRA_TERMS + FOLDS * len(targets)

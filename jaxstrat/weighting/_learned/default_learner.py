@@ -10,12 +10,13 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import in_turn, scan, vmap
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat._numerics.sums import gram, look_up
+from jaxstrat._numerics.sums import gram, look_up_columns
 from jaxstrat.weighting._learned.features import Scaled
 from jaxstrat.weighting._learned.folds import FOLDS
 from jaxstrat.weighting._learned.labels import limits
@@ -40,75 +41,76 @@ EXTRA_TERMS = _CHOSEN * (1 + len(_KNOTS)) + _MULTIPLIED**2 + 2 * len(_CENTRES)
 class Learners(NamedTuple):
     """One learner for each fold, on the first axis of every member."""
 
-    chosen: jax.Array  # the positions of the features that matter most
-    relevance: jax.Array  # their shares in a squared distance
+    chosen: Array  # the positions of the features that matter most
+    relevance: Array  # their shares in a squared distance
     ridge: Ridge
-    leading: jax.Array  # the direction in which the targets' predictions vary most
+    leading: Array  # the direction in which the targets' predictions vary most
     link: Ridge
-    centre: jax.Array  # these three describe each target
-    scale: jax.Array
+    centre: Array  # these three describe each target
+    scale: Array
     limits: Limits
 
     @classmethod
-    def train(cls, z: Scaled, targets: jax.Array, mass: jax.Array, fold: jax.Array) -> "Learners":
-        return lax.map(lambda k: _train(z, targets, mass * (fold != k)), jnp.arange(FOLDS))
+    def train(cls, z: Scaled, targets: Array, mass: Array, fold: Array) -> "Learners":
+        return in_turn(lambda k: _train(z, targets, mass * (fold != k)), xp.arange(FOLDS))
 
-    def predict(self, z: Scaled, fold: jax.Array) -> jax.Array:
+    def predict(self, z: Scaled, fold: Array) -> Array:
         """Each row's targets, from the learner that didn't see its fold."""
 
-        def own(values: jax.Array) -> jax.Array:
-            return look_up(values, fold).T
+        def own(values: Array) -> Array:
+            return look_up_columns(values, fold)
 
-        def pick(of_fold: Callable[[Learners], jax.Array]) -> jax.Array:
-            mine = jnp.arange(FOLDS)[:, None, None] == fold
-            return jnp.where(mine, jax.vmap(of_fold)(self), 0.0).sum(0)
+        def pick(of_fold: Callable[[Learners], Array]) -> Array:
+            mine = xp.arange(FOLDS)[:, None, None] == fold
+            return xp.where(mine, vmap(of_fold)(self), 0.0).sum(0)
 
         chosen = pick(lambda one: z.tame[one.chosen])
-        terms = jnp.concatenate(_terms(z.plain, chosen, own(self.relevance)))
+        terms = xp.concatenate(_terms(z.plain, chosen, own(self.relevance)))
         u = pick(lambda one: one.ridge(terms))
         index = (own(self.leading) * u).sum(0)
-        bends = jax.vmap(lambda u: jnp.concatenate(_bends(u, index, len(self.centre[0]))))(u)
-        u += pick(lambda one: jax.vmap(Ridge.__call__)(one.link, bends)[:, 0])
+        bends = vmap(lambda u: xp.concatenate(_bends(u, index, len(self.centre[0]))))(u)
+        u = u + pick(lambda one: vmap(Ridge.__call__)(one.link, bends)[:, 0])
         return jax.tree.map(own, self.limits).tame(own(self.centre) + own(self.scale) * u)
 
 
-def _train(z: Scaled, targets: jax.Array, mass: jax.Array) -> Learners:
+def _train(z: Scaled, targets: Array, mass: Array) -> Learners:
     share = mass / where_positive(mass.sum())
     centre = targets @ share
-    scale = jnp.sqrt(where_positive((targets - centre[:, None]) ** 2 @ share))
+    scale = xp.sqrt(where_positive((targets - centre[:, None]) ** 2 @ share))
     # A target that is constant would be left with its rounding errors, magnified.
     varies = ((targets != targets[:, mass.argmax(), None]) & (mass > 0)).any(1)
-    y = jnp.where(varies[:, None] & (mass > 0), (targets - centre[:, None]) / scale[:, None], 0.0)
+    y = xp.where(varies[:, None] & (mass > 0), (targets - centre[:, None]) / scale[:, None], 0.0)
 
-    relevance, chosen = lax.top_k(_relevance(z, y, mass), min(len(z.plain), _CHOSEN))
-    relevance /= relevance.sum()
+    relevance = _relevance(z, y, mass)
+    chosen = xp.argsort(-relevance, stable=True)[:_CHOSEN]
+    relevance = relevance[chosen] / relevance[chosen].sum()
     terms = _terms(z.plain, z.tame[chosen], relevance[:, None])
     ridge, left_out = fit_ridge(terms, y, mass, rounds=4)
     leading = _leading(gram(left_out, mass))
 
-    def bend(u: jax.Array, target: jax.Array) -> Ridge:
+    def bend(u: Array, target: Array) -> Ridge:
         return fit_ridge(_bends(u, leading @ left_out, len(y)), (target - u)[None], mass, 3)[0]
 
-    link = jax.vmap(bend)(left_out, y)
+    link = vmap(bend)(left_out, y)
     believed = limits(targets, mass, centre[:, None] + scale[:, None] * left_out)
     return Learners(chosen, relevance, ridge, leading, link, centre, scale, believed)
 
 
-def _terms(plain: jax.Array, chosen: jax.Array, relevance: jax.Array) -> list[jax.Array]:
+def _terms(plain: Array, chosen: Array, relevance: Array) -> list[Array]:
     """The blocks of the second regression."""
-    curves = jnp.concatenate([chosen[:, None], _bumps(chosen)], axis=1)
+    curves = xp.concatenate([chosen[:, None], _bumps(chosen)], axis=1)
     pairs = zip(*np.triu_indices(min(len(chosen), _MULTIPLIED)), strict=True)
     centres, weighted = _CENTRES[:, : len(chosen)], relevance * chosen
     distance = (weighted * chosen).sum(0) - 2 * centres @ weighted + centres**2 @ relevance
-    wide = jnp.exp(-0.7 * distance)
+    wide = xp.exp(-0.7 * distance)
     return [plain, *curves, *((chosen[i] * chosen[j])[None] for i, j in pairs), wide, wide**4]
 
 
-def _bumps(z: jax.Array) -> jax.Array:
-    return jnp.exp(-((z[:, None] - _KNOTS[:, None]) ** 2))
+def _bumps(z: Array) -> Array:
+    return xp.exp(-((z[:, None] - _KNOTS[:, None]) ** 2))
 
 
-def _bends(u: jax.Array, index: jax.Array, targets: int) -> list[jax.Array]:
+def _bends(u: Array, index: Array, targets: int) -> list[Array]:
     """The blocks of the third regression: a line, and ramps that add up to any broken line.
 
     Among several targets, one may be a bent function of the others' common `index`, as the middle
@@ -118,16 +120,16 @@ def _bends(u: jax.Array, index: jax.Array, targets: int) -> list[jax.Array]:
     return [u[None], *ramps]
 
 
-def _leading(matrix: jax.Array) -> jax.Array:
+def _leading(matrix: Array) -> Array:
     """Nearly the first eigenvector of a matrix of sums of squares, from a high power of it."""
     for _ in range(4):
-        matrix /= where_positive(jnp.trace(matrix))
-        matrix @= matrix
-    column = matrix[jnp.diagonal(matrix).argmax()]
-    return column / jnp.sqrt(where_positive(column @ column))
+        matrix = matrix / where_positive(xp.trace(matrix))
+        matrix = matrix @ matrix
+    column = matrix[xp.diagonal(matrix).argmax()]
+    return column / xp.sqrt(where_positive(column @ column))
 
 
-def _relevance(z: Scaled, y: jax.Array, mass: jax.Array) -> jax.Array:
+def _relevance(z: Scaled, y: Array, mass: Array) -> Array:
     """The variance that each feature explains by a slope, by a curve, and together with another.
 
     The last two are read off the linear fit's residuals, less what the best of so many tries
@@ -137,17 +139,17 @@ def _relevance(z: Scaled, y: jax.Array, mass: jax.Array) -> jax.Array:
     linear, left_out = fit_ridge([z.plain], y, mass, rounds=3)
     r, squares = (y - left_out) * mass, ((y - left_out) ** 2).sum(0) * mass
 
-    def centred(terms: jax.Array) -> jax.Array:
+    def centred(terms: Array) -> Array:
         return terms - (terms @ mass / n)[..., None]
 
-    def explained(sums: jax.Array, by_chance: jax.Array, size: jax.Array, tries: int) -> jax.Array:
+    def explained(sums: Array, by_chance: Array, size: Array, tries: int) -> Array:
         excess = sums - 1.6 * np.log(2 + tries) * by_chance
-        return jnp.maximum(excess, 0.0) / jnp.maximum(n * size, 1.0)
+        return xp.maximum(excess, 0.0) / xp.maximum(n * size, 1.0)
 
     tame, bumps = centred(z.tame), centred(_bumps(z.tame))
-    sums = lax.scan(lambda total, r: (total + gram(tame, r) ** 2, None), jnp.zeros((d, d)), r)[0]
+    sums = scan(lambda total, r: (total + gram(tame, r) ** 2, None), xp.zeros((d, d)), r)[0]
     products = explained(sums, gram(tame**2, squares), gram(tame**2, mass), d * d)
     curves = explained(((bumps @ r.T) ** 2).sum(-1), bumps**2 @ squares, bumps**2 @ mass, d)
     slopes = (linear.coefficients**2).sum(0)
-    slopes = jnp.maximum(slopes - 2 * squares.sum() / n**2, slopes / 10)
+    slopes = xp.maximum(slopes - 2 * squares.sum() / n**2, slopes / 10)
     return slopes + products.sum(1) + curves.max(1) + _LEAST_RELEVANCE

@@ -25,10 +25,6 @@ def as_table(tree: PyTree) -> Array:
     return namespace(parts).concatenate([part.astype(np.float64) for part in parts])
 
 
-def rows_last(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda a: namespace(a).moveaxis(a, 0, -1), tree)
-
-
 class Scaled(NamedTuple):
     """Two versions of the features: `plain` keeps their tails, and `tame` resists wild values."""
 

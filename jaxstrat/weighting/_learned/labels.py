@@ -4,15 +4,17 @@ A prediction stands for a few labels with a share each, and its score is the mea
 """
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._numerics.arrays import namespace
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.blocks import rows_last
+from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import where_positive
+from jaxstrat.models._loss import Loss
 from jaxstrat.models._model import Structure
-from jaxstrat.models._objective import Loss
-from jaxstrat.weighting._learned.features import as_table, rows_last
+from jaxstrat.weighting._learned.features import as_table
 from jaxstrat.weighting._limits import Limits
 
 # The whole-number label of a user's model is learned as a class if it has at most this many values.
@@ -45,58 +47,58 @@ class Labels:
         as_number = self._table * (np.arange(_MOST_CLASSES) == 0)[:, None]
         return namespace(self.y).where(few, self._table == values[:, None], as_number)
 
-    def scores(self, loss: Loss, theta: jax.Array, x: PyTree, mix: "Mix") -> jax.Array:
+    def scores(self, loss: Loss, theta: Array, x: PyTree, mix: "Mix") -> Array:
         """The expected scores of a block, of shape (p, rows)."""
 
-        def at(label: jax.Array, share: jax.Array) -> jax.Array:
+        def at(label: Array, share: Array) -> Array:
             g = loss.scores(theta, (x, self.as_label(label)))
-            return share * (g if self.structure.smooth else jnp.where(jnp.isfinite(g), g, 0.0))
+            return share * (g if self.structure.built_in else xp.where(xp.isfinite(g), g, 0.0))
 
-        return jax.vmap(at)(*mix).sum(0)
+        return vmap(at)(*mix).sum(0)
 
-    def mix(self, predicted: jax.Array) -> "Mix":
+    def mix(self, predicted: Array) -> "Mix":
         """The labels (k, parts, rows) that predictions stand for, and their shares (k, rows)."""
         if self.structure.classes is not None:
-            return _over_classes(jnp.arange(self.structure.classes), predicted)
-        if self.structure.smooth or len(self._table) > _MOST_PARTS:
-            return predicted[None], jnp.ones((1, predicted.shape[-1]))
+            return _over_classes(xp.arange(self.structure.classes), predicted)
+        if self.structure.built_in or len(self._table) > _MOST_PARTS:
+            return predicted[None], xp.ones((1, predicted.shape[-1]))
         if not self._may_be_classes:
             return self._between(predicted)
         (values, few), (labels, shares) = self._values, self._between(predicted[:1])
-        seen = jnp.where(jnp.isfinite(values), values, values[0])
-        labels = jnp.pad(labels, [(0, _MOST_CLASSES - 2), (0, 0), (0, 0)], mode="edge")
-        shares = jnp.pad(shares, [(0, _MOST_CLASSES - 2), (0, 0)])
+        seen = xp.where(xp.isfinite(values), values, values[0])
+        labels = xp.pad(labels, [(0, _MOST_CLASSES - 2), (0, 0), (0, 0)], mode="edge")
+        shares = xp.pad(shares, [(0, _MOST_CLASSES - 2), (0, 0)])
         as_classes = _over_classes(seen, predicted)
-        return jnp.where(few, as_classes[0], labels), jnp.where(few, as_classes[1], shares)
+        return xp.where(few, as_classes[0], labels), xp.where(few, as_classes[1], shares)
 
     def likeliest(self, mix: "Mix") -> PyTree:
         labels, shares = mix
-        return self.as_label(jnp.take_along_axis(labels, shares.argmax(0)[None, None], 0)[0])
+        return self.as_label(xp.take_along_axis(labels, shares.argmax(0)[None, None], 0)[0])
 
-    def as_label(self, table: jax.Array) -> PyTree:
+    def as_label(self, table: Array) -> PyTree:
         """Parts of shape (parts, rows), in the structure and types of `y`."""
         leaves, structure = jax.tree.flatten(self.y)
-        parts = jnp.split(table, np.cumsum([leaf[0].size for leaf in leaves])[:-1])
+        parts = xp.split(table, np.cumsum([leaf[0].size for leaf in leaves])[:-1])
         typed = [
-            (part if leaf.dtype.kind == "f" else jnp.round(part)).astype(leaf.dtype)
+            (part if leaf.dtype.kind == "f" else xp.round(part)).astype(leaf.dtype)
             for part, leaf in zip(parts, leaves, strict=True)
         ]
         shaped = (a.reshape(*leaf.shape[1:], -1) for a, leaf in zip(typed, leaves, strict=True))
         return jax.tree.unflatten(structure, shaped)
 
-    def _between(self, predicted: jax.Array) -> "Mix":
+    def _between(self, predicted: Array) -> "Mix":
         """The nearest values that were seen, and each part in turn moved to the one beyond.
 
         A user's model may take only certain values, such as −1 and 1. The shares keep the mean.
         """
-        rows = jnp.arange(len(predicted))[:, None]
-        above = jax.vmap(jnp.searchsorted)(self._sorted, predicted).clip(1, len(self._table[0]) - 1)
+        rows = xp.arange(len(predicted))[:, None]
+        above = vmap(xp.searchsorted)(self._sorted, predicted).clip(1, len(self._table[0]) - 1)
         low, high = self._sorted[rows, above - 1], self._sorted[rows, above]
         part = ((predicted - low) / where_positive(high - low)).clip(-_MOST_GAPS, _MOST_GAPS)
-        near, far = jnp.where(part > 0.5, high, low), jnp.where(part > 0.5, low, high)
-        moved = jnp.where(jnp.eye(len(near), dtype=bool)[..., None], far, near)
-        shares = jnp.minimum(part, 1 - part)
-        return jnp.concatenate([near[None], moved]), jnp.vstack([1 - shares.sum(0), shares])
+        near, far = xp.where(part > 0.5, high, low), xp.where(part > 0.5, low, high)
+        moved = xp.where(xp.eye(len(near), dtype=bool)[..., None], far, near)
+        shares = xp.minimum(part, 1 - part)
+        return xp.concatenate([near[None], moved]), xp.vstack([1 - shares.sum(0), shares])
 
     @property
     def _may_be_classes(self) -> bool:
@@ -110,7 +112,7 @@ class Labels:
         return values, rank[-1] < _MOST_CLASSES
 
 
-Mix = tuple[jax.Array, jax.Array]
+Mix = tuple[Array, Array]
 
 
 def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits:
@@ -136,6 +138,6 @@ def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits
     return Limits.around(seen.min(1), seen.max(1), is_open(-1), is_open(1))
 
 
-def _over_classes(values: jax.Array, chances: jax.Array) -> Mix:
-    labels = jnp.broadcast_to(values[:, None, None], (len(values), 1, chances.shape[-1]))
+def _over_classes(values: Array, chances: Array) -> Mix:
+    labels = xp.broadcast_to(values[:, None, None], (len(values), 1, chances.shape[-1]))
     return labels.astype(float), chances / where_positive(chances.sum(0))

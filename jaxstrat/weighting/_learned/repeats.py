@@ -6,10 +6,10 @@ without the row's own, is added to its guess. With enough labels that is post-st
 
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxstrat._base.types import Array
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import gram, look_up, sum_by
 
@@ -19,26 +19,24 @@ SHRINKAGES = np.array([np.inf, 30.0, 10.0, 3.0, 1.0, 0.3])
 _SAME = 1e-11
 
 
-def find_repeats(keys: jax.Array, labeled_keys: jax.Array) -> jax.Array:
+def find_repeats(keys: Array, labeled_keys: Array) -> Array:
     """A number below n for each row that repeats a labeled one, the same if they are. Else n."""
-    in_order, n = jnp.sort(labeled_keys), len(labeled_keys)
-    place = jnp.searchsorted(in_order, keys - _SAME)
-    return jnp.where(in_order[jnp.minimum(place, n - 1)] <= keys + _SAME, place, n)
+    in_order, n = xp.sort(labeled_keys), len(labeled_keys)
+    place = xp.searchsorted(in_order, keys - _SAME)
+    return xp.where(in_order[xp.minimum(place, n - 1)] <= keys + _SAME, place, n)
 
 
 @dataclass(frozen=True)
 class Repeats:
     """Values have shape (m, rows). Tables have a row for each kind, and one for no kind."""
 
-    kind: jax.Array  # of each labeled row, from `find_repeats`
-    weight: jax.Array  # of one observation, about 1
-    count: jax.Array
-    labeled: jax.Array  # by kind, the share of the pool's rows that may be labeled ones
+    kind: Array  # of each labeled row, from `find_repeats`
+    weight: Array  # of one observation, about 1
+    count: Array
+    labeled: Array  # by kind, the share of the pool's rows that may be labeled ones
 
     @classmethod
-    def of(
-        cls, kind: jax.Array, weight: jax.Array, count: jax.Array, in_pool: jax.Array | None
-    ) -> "Repeats":
+    def of(cls, kind: Array, weight: Array, count: Array, in_pool: Array | None) -> "Repeats":
         """`in_pool` counts the pool's rows of each kind. It is None if the target is exact."""
         labels = sum_by(kind, count, len(kind) + 1)
         if in_pool is None:
@@ -47,24 +45,24 @@ class Repeats:
         copied = look_up(labels >= in_pool, kind)
         return cls(kind, weight * ~copied, count, labels / where_positive(in_pool))
 
-    def of_others(self, values: jax.Array, shrinkage: jax.Array) -> jax.Array:
+    def of_others(self, values: Array, shrinkage: Array) -> Array:
         """The shrunk mean of the other observations of each row's kind."""
         sums, rest = self.others(values)
         return sums / (rest + shrinkage)
 
-    def others(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def others(self, values: Array) -> tuple[Array, Array]:
         """The sum of those observations, and their weight."""
         sums, total = self._sums(values)
-        own = self.weight * jnp.minimum(self.count, 1.0)
+        own = self.weight * xp.minimum(self.count, 1.0)
         return look_up(sums, self.kind).T - own * values, look_up(total, self.kind) - own
 
-    def on_pool(self, values: jax.Array, shrinkage: jax.Array) -> jax.Array:
+    def on_pool(self, values: Array, shrinkage: Array) -> Array:
         """The table of the same for a row of the pool. The labeled rows get there what they got."""
         sums, total = self._sums(values)
         left_out = self._sums(self.of_others(values, shrinkage))[0].T / where_positive(total)
         return (self.labeled * left_out + (1 - self.labeled) * sums.T / (total + shrinkage)).T
 
-    def between_pairs(self, values: jax.Array, shrinkage: jax.Array, base: jax.Array) -> jax.Array:
+    def between_pairs(self, values: Array, shrinkage: Array, base: Array) -> Array:
         """Σ bᵢbⱼ Cov(eᵢ, eⱼ) over the pairs of one kind, each of which is in the other's guess.
 
         A pair's part is the product of what each adds to the other's guess. In a kind of k labels,
@@ -73,9 +71,9 @@ class Repeats:
         sums, total = self._sums(values)
         count, size = self.count * (self.weight > 0), len(self.labeled)
         k, mean = sum_by(self.kind, count, size), sums.T / where_positive(total)
-        used = (k >= 2) & jnp.isfinite(shrinkage)
-        k = jnp.where(used, k, 2.0)
-        s = jnp.where(jnp.isfinite(shrinkage), shrinkage, 1.0) * k / where_positive(total)
+        used = (k >= 2) & xp.isfinite(shrinkage)
+        k = xp.where(used, k, 2.0)
+        s = xp.where(xp.isfinite(shrinkage), shrinkage, 1.0) * k / where_positive(total)
         factor = used * (sum_by(self.kind, base * count, size) / k / (k - 1 + s)) ** 2
         beta = 1 / (k - 2 + s)
         of_scatter = factor * (2 * (k - 2) * beta * (1 + beta) - 1)
@@ -84,6 +82,6 @@ class Repeats:
             deviations, count * look_up(of_scatter, self.kind)
         )
 
-    def _sums(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _sums(self, values: Array) -> tuple[Array, Array]:
         mass, size = self.weight * self.count, len(self.labeled)
         return sum_by(self.kind, (values * mass).T, size), sum_by(self.kind, mass, size)

@@ -6,12 +6,11 @@ more degree of freedom than it uses, so that one which explains only noise falls
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxstrat._base.types import Carry
+from jaxstrat._base.types import Array, Carry
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import scan
 from jaxstrat._numerics.linalg import inverse_root, where_positive
 from jaxstrat._numerics.sums import gram
 
@@ -30,40 +29,38 @@ _MOST_LEVERAGE = 0.95
 class Ridge(NamedTuple):
     """Targets (t, rows) ≈ `intercept` + `coefficients` @ terms (k, rows)."""
 
-    intercept: jax.Array
-    coefficients: jax.Array
+    intercept: Array
+    coefficients: Array
 
-    def __call__(self, terms: jax.Array) -> jax.Array:
+    def __call__(self, terms: Array) -> Array:
         return self.intercept[:, None] + self.coefficients @ terms
 
 
-def fit_ridge(
-    blocks: list[jax.Array], targets: jax.Array, mass: jax.Array, rounds: int
-) -> tuple[Ridge, jax.Array]:
+def fit_ridge(blocks: list[Array], targets: Array, mass: Array, rounds: int) -> tuple[Ridge, Array]:
     """The fit to the blocks' terms end to end, and its prediction of each row from the others.
 
     A row's `mass` is how many observations it counts for.
     """
-    terms, n = jnp.concatenate(blocks), where_positive(mass.sum())
+    terms, n = xp.concatenate(blocks), where_positive(mass.sum())
     member = np.repeat(np.eye(len(blocks)), [len(block) for block in blocks], axis=1)
-    is_other, identity = np.arange(len(blocks)) > 0, jnp.eye(len(terms))
+    is_other, identity = np.arange(len(blocks)) > 0, xp.eye(len(terms))
     term_means, target_means = terms @ mass / n, targets @ mass / n
     z, y = terms - term_means[:, None], targets - target_means[:, None]
     zz, zy, yy = gram(z, mass), z @ (y * mass).T, (y**2 @ mass).sum()
 
     def update(carry: Carry, _: None) -> tuple[Carry, None]:
-        deviation = jnp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR) @ member)
+        deviation = xp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR) @ member)
         inverse = inverse_root(identity + deviation[:, None] * zz * deviation)
         root = inverse * deviation  # of the coefficients' posterior covariance
         beta = root.T @ (root @ zy)
-        noise = jnp.maximum(yy - (beta * zy).sum(), _LEAST_NOISE * yy) / n
+        noise = xp.maximum(yy - (beta * zy).sum(), _LEAST_NOISE * yy) / n
         used = member @ (1 - (inverse**2).sum(0)) + is_other  # degrees of freedom
         return (member @ (beta**2).sum(1) / where_positive(noise * used), root, beta), None
 
-    size = jnp.maximum(member @ jnp.diagonal(zz) / n, _CONSTANT)
+    size = xp.maximum(member @ xp.diagonal(zz) / n, _CONSTANT)
     prior = np.where(is_other, _OTHER_SIGNAL, _FIRST_SIGNAL) / size
-    _, root, beta = lax.scan(update, (prior, identity, zy), length=rounds)[0]
+    _, root, beta = scan(update, (prior, identity, zy), length=rounds)[0]
     fit = Ridge(target_means - term_means @ beta, beta.T)
     # As a product: XLA fuses a plain sum with the matrix product, and takes five times as long.
-    leverage = jnp.minimum(1 / n + (z.T @ root.T) ** 2 @ jnp.ones(len(z)), _MOST_LEVERAGE)
+    leverage = xp.minimum(1 / n + (z.T @ root.T) ** 2 @ xp.ones(len(z)), _MOST_LEVERAGE)
     return fit, targets - (targets - fit(terms)) / (1 - leverage)

@@ -15,7 +15,8 @@ from jaxstrat._input.containers import column_names
 from jaxstrat._input.padding import Padding
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import namespace, to_host
-from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.backend import set_at
+from jaxstrat._numerics.blocks import Rows, rows_last
 from jaxstrat._numerics.sums import sum_by
 from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import exact_shares, per_label, per_pool_row, read_fields, static
@@ -23,7 +24,7 @@ from jaxstrat.weighting._learned.arguments import Sparse, read_features, read_po
 from jaxstrat.weighting._learned.correction import Pool, corrected
 from jaxstrat.weighting._learned.cross_fit import Predictions, cross_fit
 from jaxstrat.weighting._learned.default_learner import MAX_FEATURES
-from jaxstrat.weighting._learned.features import Scales, as_table, rows_last
+from jaxstrat.weighting._learned.features import Scales, as_table
 from jaxstrat.weighting._learned.folds import Folds
 from jaxstrat.weighting._learned.labels import Labels
 from jaxstrat.weighting._learned.outside_learner import check_learner, cross_fit_outside
@@ -155,7 +156,7 @@ class Learned(Weighting):
         keys = scales.keys(table, self.seed)
         pool_keys = Rows(pool, len(table)).map(lambda b: scales.keys(as_table(b), self.seed))
         if self.labeled is not None:
-            pool_keys = pool_keys.at[self.labeled].set(keys)
+            pool_keys = set_at(pool_keys, self.labeled, keys)
 
         if self.predicted is not None and self.pool_predicted is not None:
             predictions = Predictions(self.predicted.T, self.pool_predicted.T)
@@ -164,7 +165,7 @@ class Learned(Weighting):
             predictions = cross_fit(table, pool, scales, folds, labels.targets, weight * count)
         on_pool = predictions.pool.T
         if self.labeled is not None:
-            on_pool = on_pool.at[self.labeled].set(predictions.labeled.T)
+            on_pool = set_at(on_pool, self.labeled, predictions.labeled.T)
 
         # In groups, the repeats of a row are in other folds too, and the learner has seen them.
         kind, pool_kind = (find_repeats(k, keys) for k in (keys, pool_keys))

@@ -1,9 +1,10 @@
 """Which strata are too thin to stand alone, and whether merging them was safe."""
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
+from jaxstrat._base.types import Array
 from jaxstrat._numerics import tolerances
+from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.linalg import where_positive
 
 # The chance, at most, that evenly labeled strata are called suspect by each test.
@@ -12,51 +13,49 @@ _FALSE_ALARM = 1e-3
 _NEXT_TO_NONE = 1e-300
 
 
-def merge_thin(q: jax.Array, n_s: jax.Array, min_count: float) -> tuple[jax.Array, jax.Array]:
+def merge_thin(q: Array, n_s: Array, min_count: float) -> tuple[Array, Array]:
     """The stratum that each one becomes, and whether it then shares that with another.
 
     The rule looks at the expected count n·q. Merging on the observed count alone would pick the
     strata that were unlucky, which biases the weights.
     """
-    index = jnp.arange(len(q), dtype=jnp.int32)
+    index = xp.arange(len(q), dtype=np.int32)
     if min_count == 0:
-        return index, jnp.zeros(len(q), bool)
+        return index, xp.zeros(len(q), bool)
     # The slack keeps rounding from deciding a count that is exactly at the limit.
     expected_few = n_s.sum() * q < min_count * (1 - tolerances.SHARE)
     thin = (n_s < 1.5) | (expected_few & (n_s < 2 * min_count))
     # The rest stands alone if it can. If not, it joins the kept stratum with the fewest labels.
     alone = (n_s @ thin >= 1.5) | thin.all()
-    host = jnp.argmin(jnp.where(thin == alone, n_s + q / 2, jnp.inf)).astype(jnp.int32)
-    target = jnp.where(thin, host, index)
+    host = xp.argmin(xp.where(thin == alone, n_s + q / 2, np.inf)).astype(np.int32)
+    target = xp.where(thin, host, index)
     members = (target == host) & (q + n_s > 0)
     return target, members & (members.sum() > 1)
 
 
-def suspect_strata(
-    q: jax.Array, n_s: jax.Array, merged: jax.Array, N: jax.Array | None
-) -> jax.Array:
+def suspect_strata(q: Array, n_s: Array, merged: Array, N: Array | None) -> Array:
     """The strata whose weights may leave a bias, because of how often they were labeled.
 
     Merged strata get one weight, which is right if they were labeled at one rate. Each is tested
     against that with a Chernoff bound, and all together for a small shift spread over many. A
     stratum that is empty or nearly so is tested against the whole sample's rate.
     """
-    q, n_s = jax.lax.stop_gradient((q, n_s))
+    q, n_s = stop_gradient((q, n_s))
     n = n_s.sum()
     # A pool's shares are estimates, and under the hypothesis the labels add to them.
     q = q if N is None else (N * q + n_s) / (N + n)
-    limit = jnp.log((q > 0).sum() / _FALSE_ALARM)
+    limit = xp.log((q > 0).sum() / _FALSE_ALARM)
     m, Q = n_s @ merged, q @ merged
     mu = m * q / where_positive(Q)
-    own, others = _log_ratio(jnp.stack([n_s, m - n_s]), jnp.stack([mu, m - mu]))
-    surprise = jnp.where(merged, own + others, 0.0)
+    own, others = _log_ratio(xp.stack([n_s, m - n_s]), xp.stack([mu, m - mu]))
+    surprise = xp.where(merged, own + others, 0.0)
 
     # Each term has mean 0 and variance 2μ²/(μ + 1)² for a Poisson count.
     excess = merged @ (((n_s - mu) ** 2 - n_s) / (mu + 1))
-    diffuse = excess > 8 + 4 * jnp.sqrt(merged @ (2 * (mu / (mu + 1)) ** 2))
+    diffuse = excess > 8 + 4 * xp.sqrt(merged @ (2 * (mu / (mu + 1)) ** 2))
     unlabeled = (n_s < 1.5) & (merged | (n_s == 0)) & (n * q > limit + 2 * n_s)
-    return (surprise > jnp.where(diffuse, 1.5, limit)) | unlabeled
+    return (surprise > xp.where(diffuse, 1.5, limit)) | unlabeled
 
 
-def _log_ratio(observed: jax.Array, expected: jax.Array) -> jax.Array:
-    return observed * jnp.log(where_positive(observed) / where_positive(expected, _NEXT_TO_NONE))
+def _log_ratio(observed: Array, expected: Array) -> Array:
+    return observed * xp.log(where_positive(observed) / where_positive(expected, _NEXT_TO_NONE))

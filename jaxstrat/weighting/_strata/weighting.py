@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,8 +14,8 @@ from jaxstrat._base.status import Flag, when
 from jaxstrat._base.types import Array
 from jaxstrat._input.checks import Check, exactly_one, needs_pool, whole_number
 from jaxstrat._input.containers import MISSING_CODE
-from jaxstrat._input.padding import bucket
-from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._jax.tracing import float64
+from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import look_up, sum_by
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
@@ -89,8 +88,6 @@ class Strata(Weighting):
             Check((self.strata < 0) | (self.strata >= size), self._unknown),
             Check(~usable, lambda *_: "`marginal` or `pool` is not valid.", labeled=False),
         )
-        if not tracing():
-            totals = np.concatenate([totals, np.zeros(bucket(size, least=16) - size)])
         strata = self.strata.clip(0, size - 1)
         given = self.base_weights, self.pool, None, self.min_count, self.pool_weights
         return Strata(totals, strata, *given), checks
@@ -100,15 +97,15 @@ class Strata(Weighting):
         totals = self.totals
         if self.pool is not None and self.pool_weights is not None:
             totals = sum_by(self.pool, self.pool_weights, size)
-        q, codes = totals / totals.sum(), self.strata.astype(jnp.int32)
+        q, codes = totals / totals.sum(), self.strata.astype(np.int32)
         b = (count > 0) * (1.0 if base is None else base)
         if base is not None:
-            b /= where_positive(jax.lax.stop_gradient(b.max()))  # so that b² stays in range
+            b = b / where_positive(stop_gradient(b.max()))  # so that b² stays in range
         n_s = sum_by(codes, count * (b > 0), size)
         b_s = n_s if base is None else sum_by(codes, count * b, size)
 
         target, merged = merge_thin(q, n_s, self.min_count)
-        q_m, b_m = sum_by(target, jnp.stack([q, b_s], axis=1), size).T
+        q_m, b_m = sum_by(target, xp.stack([q, b_s], axis=1), size).T
         # Only without merging can a stratum be empty, and then it loses its share.
         stratum = look_up(target, codes)
         weights = b * look_up(q_m / where_positive(b_m), stratum)
@@ -116,7 +113,7 @@ class Strata(Weighting):
         # Base weights already allow for uneven labeling, so the counts are judged after them.
         seen = n_s if base is None else b_s * (count @ b) / (count @ b**2)
         suspect = suspect_strata(q, seen, merged, sample.pool_size)
-        lost = jnp.any((b_m > 0) & (q_m == 0))
+        lost = xp.any((b_m > 0) & (q_m == 0))
         pool = None if self.pool is None else target[self.pool]
         guess = Guess.by_stratum(stratum, size, weights, count, pool)
         return Weights(
@@ -129,7 +126,7 @@ class Strata(Weighting):
     def finish_report(self, report: Report) -> Report:
         size = len(self.totals)
         names = self.names[:size] if self.names else tuple(map(str, range(size)))
-        return replace(jax.tree.map(lambda a: a[:size], report), names=names)
+        return replace(report, names=names)  # type: ignore[type-var]
 
     def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
         return "Every labeled row is in a stratum whose share is 0. Check `marginal` or `pool`."
