@@ -6,6 +6,7 @@ import inspect
 import subprocess
 import sys
 import typing
+from collections import Counter
 from pathlib import Path
 
 import jaxstrat as js
@@ -13,6 +14,7 @@ import jaxstrat as js
 PACKAGE = Path(js.__file__).parent
 LAYERS = """_version _base _jax _numerics _input models solvers _problems weighting inference
 _results _fitting simulation tables plot frames planning cli __main__ __init__""".split()  # noqa: SIM905
+FRAMES = ["_table", "_files", "_formula", "_sampling", "_answers"]
 HEAVY = ("pandas", "sklearn", "matplotlib", "formulaic")
 
 
@@ -57,6 +59,24 @@ def test_each_part_imports_only_from_those_before_it_and_there_is_no_circle():
         for other in imported:
             assert LAYERS.index(other.split(".")[1]) <= LAYERS.index(module.split(".")[1]), module
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_each_folder_of_frames_imports_only_from_those_before_it():
+    def place(module):
+        """The files beside the folders come after all of them."""
+        part = module.split(".")[2]
+        return FRAMES.index(part) if part in FRAMES else len(FRAMES)
+
+    assert {path.parent.name for path in PACKAGE.glob("frames/*/*.py")} == set(FRAMES)
+    for module, imported in imports().items():
+        for other in imported:
+            if module.startswith("jaxstrat.frames.") and other.startswith("jaxstrat.frames."):
+                assert place(other) <= place(module), (module, other)
+
+
+def test_no_folder_holds_more_than_18_files():
+    counts = Counter(path.parent for path in PACKAGE.rglob("*.py"))
+    assert {folder: count for folder, count in counts.items() if count > 18} == {}
 
 
 def test_every_tolerance_has_a_name():

@@ -107,7 +107,7 @@ def fraction(text: str) -> float:
 
 
 def _separator(text: str) -> str:
-    from jaxstrat.frames._delimited import is_separator
+    from jaxstrat.frames._files.delimited import is_separator
 
     if not is_separator(sep := {"tab": "\t", "\\t": "\t"}.get(text, text)):
         raise argparse.ArgumentTypeError(f"expected one character or the word tab, not {text!r}")

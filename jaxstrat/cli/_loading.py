@@ -15,7 +15,7 @@ _FILE_OPTIONS = ("sep", "decimal", "encoding", "header_row", "sheet")
 
 def load_arguments(options: dict[str, Any]) -> None:
     """Replace the names of files by what they hold, and split the lists of columns."""
-    from jaxstrat.frames._files import read_file
+    from jaxstrat.frames._files.reading import read_file
 
     _use_compilation_cache()
     layout = {name: options.pop(name) for name in _FILE_OPTIONS}

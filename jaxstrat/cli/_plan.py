@@ -53,7 +53,7 @@ def _mistake(options: dict[str, Any]) -> str | None:
 
 
 def _run(options: dict[str, Any]) -> str:
-    from jaxstrat.frames._writing import check_destination
+    from jaxstrat.frames._files.writing import check_destination
     from jaxstrat.planning._choose import choose
 
     flags, source = dict(options), Path(options["file"])
@@ -77,7 +77,7 @@ def _run(options: dict[str, Any]) -> str:
 
 
 def _next_name(source: Path, number: int) -> Path:
-    from jaxstrat.frames._writing import WRITERS
+    from jaxstrat.frames._files.writing import WRITERS
 
     name = Path(source.name.removesuffix(".gz"))
     suffix = name.suffix if name.suffix.lower() in WRITERS else ".csv"

@@ -8,22 +8,23 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames import _formula, _weighting
-from jaxstrat.frames._balance import covariates, point_out_design_weights
-from jaxstrat.frames._coding import Coding
-from jaxstrat.frames._dear import Dear, columns_of
-from jaxstrat.frames._files import load
+from jaxstrat.frames._files.reading import load
+from jaxstrat.frames._files.totals import check_for_totals
+from jaxstrat.frames._formula.coding import Coding
+from jaxstrat.frames._formula.dear import Dear, columns_of
+from jaxstrat.frames._formula.models import Family, outcome_kind
+from jaxstrat.frames._formula.outcome import Outcome, read_outcome
+from jaxstrat.frames._formula.parsing import parse
+from jaxstrat.frames._formula.players import Players
+from jaxstrat.frames._formula.verdicts import with_verdicts
 from jaxstrat.frames._formula_fit import FormulaFit
-from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
-from jaxstrat.frames._models import Family, outcome_kind
 from jaxstrat.frames._options import check_options, column_names
-from jaxstrat.frames._outcome import Outcome, read_outcome
-from jaxstrat.frames._players import Players
-from jaxstrat.frames._sampling import Sampling
-from jaxstrat.frames._survey import Design, DesignColumns
-from jaxstrat.frames._table import Table
-from jaxstrat.frames._totals import check_for_totals
-from jaxstrat.frames._verdicts import with_verdicts
+from jaxstrat.frames._sampling.balance import covariates, point_out_design_weights
+from jaxstrat.frames._sampling.sampling import Sampling
+from jaxstrat.frames._sampling.survey import Design, DesignColumns
+from jaxstrat.frames._sampling.weighting import LabeledTable, as_marginal
+from jaxstrat.frames._table.messages import Notes, listing, plural, quote, tell
+from jaxstrat.frames._table.table import Table
 from jaxstrat.models._model import Model
 
 
@@ -102,7 +103,7 @@ def fit_formula(
     weighted = bool(strata or predictions or calibrate or learn)
     kind, table, notes = outcome_kind(model), load(data, "the table").snapshot(), Notes()
     if isinstance(marginal, Mapping | pd.Series):
-        marginal = _weighting.as_marginal(marginal, strata)
+        marginal = as_marginal(marginal, strata)
     marginal = None if marginal is None else load(marginal, "the marginal").snapshot()
     if pool is not None:
         pool = load(pool, "the pool").snapshot()
@@ -116,7 +117,7 @@ def fit_formula(
     sampled = groups, base_weights, chances, pool_weights, design_strata, population_size
     columns = DesignColumns(*sampled).with_default(table)
     cheap = [*strata, *calibrate, *features, *costly.guess_columns, *columns.names]
-    left, terms = _formula.parse(formula, table, _reserved(formula, table, cheap, costly), notes)
+    left, terms = parse(formula, table, _reserved(formula, table, cheap, costly), notes)
     costly.check(table, left, terms, cheap, bool(learn))
     if terms.sides:
         _check_paired(model, event)
@@ -125,7 +126,7 @@ def fit_formula(
         in_table, table, levels = pool is table, with_verdicts(table, *given), None
         pool = table if in_table else pool and with_verdicts(pool, *given)
     outcome = read_outcome(left, table, kind, event, levels, notes)
-    source = _weighting.LabeledTable(table, costly.labeled(table, outcome, notes), pool, notes)
+    source = LabeledTable(table, costly.labeled(table, outcome, notes), pool, notes)
     coding: Coding | Players
     if terms.sides:
         coding = Players.learn(terms.sides, table, source.labeled, penalty, notes)
@@ -189,15 +190,13 @@ def _reserved(formula: str, table: Table, cheap: list[str], dear: Dear) -> list[
     """The columns that are no part of the formula. An outcome that isn't dear may set weights."""
     if not dear.columns:
         return cheap
-    outcome = columns_of(table, list(_formula.parse(formula, table, [], Notes())[0]))
+    outcome = columns_of(table, list(parse(formula, table, [], Notes())[0]))
     return [
         name for name in cheap if all(table.names[i] not in outcome for i in table.matches(name))
     ]
 
 
-def _remarks(
-    source: _weighting.LabeledTable, outcome: Outcome, family: Family, weighted: bool
-) -> list[str]:
+def _remarks(source: LabeledTable, outcome: Outcome, family: Family, weighted: bool) -> list[str]:
     remarks = []
     if family.name in ("softmax", "ordinal") or len(family.classes) > 2:
         role = "from lowest" if family.name == "ordinal" else "from code 0, the reference"

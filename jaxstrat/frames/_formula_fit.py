@@ -14,21 +14,21 @@ import pandas as pd
 from jaxstrat._base.console import printable
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
-from jaxstrat.frames._answers import LOGARITHM, as_frame, as_text, mapped_back
-from jaxstrat.frames._averages import Averages
-from jaxstrat.frames._coding import Coding
-from jaxstrat.frames._contrast import estimate_contrasts
-from jaxstrat.frames._files import load
-from jaxstrat.frames._leaderboard import leaderboard
-from jaxstrat.frames._means import subgroup_means
-from jaxstrat.frames._messages import tell
-from jaxstrat.frames._models import Family, Predictor
+from jaxstrat.frames._answers.averages import Averages
+from jaxstrat.frames._answers.contrast import estimate_contrasts
+from jaxstrat.frames._answers.estimates import LOGARITHM, as_frame, as_text, mapped_back
+from jaxstrat.frames._answers.leaderboard import leaderboard
+from jaxstrat.frames._answers.means import subgroup_means
+from jaxstrat.frames._answers.population_totals import subgroup_totals
+from jaxstrat.frames._answers.report import COLUMNS, FormulaReport, from_dict
+from jaxstrat.frames._answers.target import Target
+from jaxstrat.frames._files.reading import load
+from jaxstrat.frames._formula.coding import Coding
+from jaxstrat.frames._formula.models import Family, Predictor
+from jaxstrat.frames._formula.players import Players
 from jaxstrat.frames._options import column_names
-from jaxstrat.frames._players import Players
-from jaxstrat.frames._population_totals import subgroup_totals
-from jaxstrat.frames._report import COLUMNS, FormulaReport, from_dict
-from jaxstrat.frames._sampling import Sampling
-from jaxstrat.frames._target import Target
+from jaxstrat.frames._sampling.sampling import Sampling
+from jaxstrat.frames._table.messages import tell
 from jaxstrat.models._model import as_pytree
 
 

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._text import label
+from jaxstrat.frames._table.text import label
 
 _WEIGHTINGS = ("strata", "predictions", "calibrate", "learn")
 _NEEDS = {

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from jaxstrat.frames._answers import as_text
+from jaxstrat.frames._answers.estimates import as_text
+from jaxstrat.frames._answers.report import plain_records
+from jaxstrat.frames._formula.players import Players
 from jaxstrat.frames._formula_fit import FormulaFit
-from jaxstrat.frames._players import Players
-from jaxstrat.frames._report import plain_records
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.console import printable
-from jaxstrat.frames._files import as_data_frame
+from jaxstrat.frames._files.reading import as_data_frame
+from jaxstrat.frames._files.writing import write_table
 from jaxstrat.frames._formula_fit import FormulaFit
-from jaxstrat.frames._messages import plural
-from jaxstrat.frames._rounds import ROUND
-from jaxstrat.frames._table import Table
-from jaxstrat.frames._writing import write_table
+from jaxstrat.frames._table.messages import plural
+from jaxstrat.frames._table.rounds import ROUND
+from jaxstrat.frames._table.table import Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,15 +12,15 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import exactly_one, whole_number
-from jaxstrat.frames import _formula
-from jaxstrat.frames._dear import Dear, columns_of
 from jaxstrat.frames._entry import fit_formula
-from jaxstrat.frames._files import load
+from jaxstrat.frames._files.reading import load
+from jaxstrat.frames._formula.dear import Dear, columns_of
+from jaxstrat.frames._formula.parsing import parse
 from jaxstrat.frames._formula_fit import FormulaFit
-from jaxstrat.frames._messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._options import column_names
-from jaxstrat.frames._rounds import CHANCE, CHANCE_BEFORE, ROUND, is_planned
-from jaxstrat.frames._table import Table
+from jaxstrat.frames._table.messages import Notes, listing, plural, quote, tell
+from jaxstrat.frames._table.rounds import CHANCE, CHANCE_BEFORE, ROUND, is_planned
+from jaxstrat.frames._table.table import Table
 from jaxstrat.inference._intervals.spread import read_level
 from jaxstrat.models._model import Model
 from jaxstrat.planning._chances import Units, aim
@@ -167,7 +167,7 @@ def _is_within(value: Any, most: float) -> bool:
 
 
 def _dear_columns(formula: str, table: Table, options: Mapping[str, Any]) -> list[str]:
-    left = _formula.parse(formula, table, [], Notes())[0]
+    left = parse(formula, table, [], Notes())[0]
     guesses = options.get("predictions")
     dear = Dear.read(table, column_names(options.get("dear"), "dear"), guesses).columns
     return dear or columns_of(table, [left.outcome])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxstrat._results.fit import Fit
-from jaxstrat.frames._answers import inverse_J
+from jaxstrat.frames._answers.estimates import inverse_J
 from jaxstrat.inference._intervals.student import two_sided_quantile
 from jaxstrat.planning._chances import Units
 

@@ -11,15 +11,15 @@ from scipy import sparse
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag
-from jaxstrat.frames._answers import inverse_J
-from jaxstrat.frames._balance import unlike_table
-from jaxstrat.frames._features import of_every_row
+from jaxstrat.frames._answers.estimates import inverse_J
 from jaxstrat.frames._formula_fit import FormulaFit
-from jaxstrat.frames._messages import Notes, listing, quote
-from jaxstrat.frames._rounds import CHANCE, is_planned, planned_chances
-from jaxstrat.frames._sampling import Sampling
-from jaxstrat.frames._survey import indicators
-from jaxstrat.frames._table import Table
+from jaxstrat.frames._sampling.balance import unlike_table
+from jaxstrat.frames._sampling.features import of_every_row
+from jaxstrat.frames._sampling.sampling import Sampling
+from jaxstrat.frames._sampling.survey import indicators
+from jaxstrat.frames._table.messages import Notes, listing, quote
+from jaxstrat.frames._table.rounds import CHANCE, is_planned, planned_chances
+from jaxstrat.frames._table.table import Table
 from jaxstrat.planning._chances import Units
 from jaxstrat.planning._spread import levers
 from jaxstrat.weighting._learned.default_learner import MAX_FEATURES

@@ -22,5 +22,5 @@ def unfitted(monkeypatch):
     def record(row_name, model, x, y, weighting, **options):
         return SimpleNamespace(x=x, y=y, weighting=weighting, notes=list, **options)
 
-    monkeypatch.setattr("jaxstrat.frames._sampling.fit_for", record)
+    monkeypatch.setattr("jaxstrat.frames._sampling.sampling.fit_for", record)
     return lambda formula, data, model="linear", **kw: js.fit_formula(formula, data, model, **kw)

@@ -141,7 +141,7 @@ def test_averages_are_over_the_pool_with_values_set_by_at(fit):
 
 def test_a_pool_that_lacks_a_value_gives_way_to_the_weighted_labels():
     fit = js.fit_formula(FORMULA, changed(reviews(), 1, "length", None), strata="judge")
-    target = js.frames._target.Target.of(fit._sampling, fit.fit, fit._coding, [])
+    target = js.frames._answers.target.Target.of(fit._sampling, fit.fit, fit._coding, [])
     assert "200 labeled rows" in target.remark
     assert_allclose(target.weights, fit.weights)
 

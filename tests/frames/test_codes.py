@@ -37,7 +37,7 @@ def test_codes_stay_apart_wherever_they_are_used(unfitted, save, pair):
         unfitted(f"y ~ I(code == '{pair[1]}')", path).x[:, 1], data.y == 1
     )
 
-    only_second = js.frames._files.read_file(save(f"code\n{pair[1]}\n", "new.txt"))
+    only_second = js.frames._files.reading.read_file(save(f"code\n{pair[1]}\n", "new.txt"))
     np.testing.assert_array_equal(levels._coding.matrix(only_second)[0], levels.x[-1])
 
 

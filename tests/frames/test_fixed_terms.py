@@ -30,7 +30,7 @@ OLD, NEW = table(), table(seed=1, n=9)
 
 def columns_at(fit, rows):
     """The formula's columns, without the intercept, as `predict` and the pool get them."""
-    return fit._coding.matrix(js.frames._files.load(rows, "the new rows"))[:, 1:]
+    return fit._coding.matrix(js.frames._files.reading.load(rows, "the new rows"))[:, 1:]
 
 
 TERMS = {

@@ -13,7 +13,7 @@ from frames.reviews import FORMULA, arrays, assert_same, clean_fit, reviews
 
 import jaxstrat as js
 from jaxstrat import cli
-from jaxstrat.frames import _formats
+from jaxstrat.frames._files.formats import LIMITS
 
 TABLE = reviews()
 RECORDS = json.loads(TABLE.to_json(orient="records"))
@@ -192,7 +192,7 @@ def test_a_gzip_bomb_is_refused_without_being_held(save):
     ("kind", "raw"), [("JSON", LINES.encode()), ("Stata", stata(TABLE))], ids=["j", "s"]
 )
 def test_a_limit_holds_to_the_byte(save, monkeypatch, kind, raw, pack):
-    monkeypatch.setitem(_formats.LIMITS, kind, len(raw))
+    monkeypatch.setitem(LIMITS, kind, len(raw))
     assert len(js.read_table(save(pack(raw)))) == 600
     with pytest.raises(js.InputError, match=f"limit for {kind}"):
         js.read_table(save(pack(raw + b"\n")))

@@ -24,7 +24,7 @@ LOGISTIC = js.models.logistic()
 @pytest.fixture
 def weighting_for(monkeypatch):
     """The weighting that `fit_formula` hands to the array call, without the cost of compiling."""
-    call = "jaxstrat.frames._sampling.fit_for"
+    call = "jaxstrat.frames._sampling.sampling.fit_for"
     monkeypatch.setattr(call, lambda row_name, model, x, y, weighting, **_: weighting)
     return lambda table, **options: js.fit_formula(FORMULA, table, **options).fit
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import jaxstrat as js
 from jaxstrat import cli
-from jaxstrat.frames._text import protected, unprotected
+from jaxstrat.frames._table.text import protected, unprotected
 
 CELLS = ["=1+1", "@x", "+a", "-b c", "'=a", "-", 'é, "q"', "a\nb", "#N/A", "-3"]
 TABLE = pd.DataFrame(

@@ -1,0 +1,105 @@
+"""The formula's columns if a variable had another value, and their slopes in a variable."""
+
+import itertools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxstrat._base.errors import InputError
+from jaxstrat.frames._formula.code import Use
+from jaxstrat.frames._formula.coding import Coding, Values
+from jaxstrat.frames._formula.expression import as_columns
+from jaxstrat.frames._sampling.subgroups import Rows
+from jaxstrat.frames._table.messages import quote
+from jaxstrat.frames._table.table import Table
+
+# A slope is a central difference over this share of a value. The value counts as no more than the
+# variable's standard deviation, and as no less than the second share of that.
+_STEP, _LEAST_VALUE = 1e-5, 1e-6
+# A term has a jump if doubling the step changes its slopes by this share.
+_JUMP = 1e-3
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Every row gets the `fixed` values. The derivative in any `slope` is wanted too."""
+
+    fixed: Values = field(default_factory=dict)
+    slope: Use | None = None
+
+    def columns(self, coding: Coding, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        """x, and its derivative."""
+        values = self._values(coding, rows)
+        x = coding.matrix_of(values, *rows)
+        if self.slope is None:
+            return x, None
+        down, up = _moved(values, self.slope, 1)
+        try:
+            change = coding.matrix_of(up, *rows) - coding.matrix_of(down, *rows)
+        except InputError as error:
+            raise InputError(
+                f"The model has no slope in {quote(self.slope.name)} at the edge of a term's "
+                f"domain. Just beyond it: {error}"
+            ) from None
+        return x, change / np.asarray(up[self.slope] - down[self.slope])[:, None]
+
+    def stepped_term(self, coding: Coding, rows: Rows) -> str | None:
+        """A factor that moves by jumps as the variable of `slope` does, if there is one."""
+        assert self.slope is not None
+        values = self._values(coding, rows)
+        for factor in (e for e in coding.factors if e.code and self.slope in e.uses):
+            moved = [*_moved(values, self.slope, 1), *_moved(values, self.slope, 2)]
+            found = np.array([as_columns(factor.evaluate(there)) for there in moved])
+            if factor in coding.levels or found.dtype.kind != "f":
+                return factor.text
+            near, far = found[1] - found[0], (found[3] - found[2]) / 2
+            flat = not near.any() and np.ptp(found[0], axis=1).any()
+            if flat or np.abs(near - far).sum() > _JUMP * np.abs(near).sum():
+                return factor.text
+        return None
+
+    def _values(self, coding: Coding, rows: Rows) -> Values:
+        first = np.zeros(rows.size, dtype=int)
+        return {
+            use: self.fixed[use].iloc[first].reset_index(drop=True)
+            if use in self.fixed
+            else variable.for_terms(*rows)
+            for use, variable in coding.variables.items()
+        }
+
+
+def _moved(values: Values, use: Use, steps: int) -> tuple[Values, Values]:
+    own = values[use]
+    size = np.abs(own.to_numpy())
+    spread = (own.std(ddof=0) if np.ptp(own) else size.max()) or 1.0
+    step = steps * _STEP * np.where(size > 0, size.clip(_LEAST_VALUE * spread, spread), spread)
+    return values | {use: own - step}, values | {use: own + step}
+
+
+def find_variable(coding: Coding, name: Any) -> str:
+    """The formula's own spelling of a column's name."""
+    return Table(pd.DataFrame(columns=list(coding.uses)), "the formula's terms").column(name).name
+
+
+def read_at(coding: Coding, at: Any) -> tuple[pd.DataFrame, list[Values]]:
+    """Every combination of the values in `at`: as a table, and as the terms take them."""
+    at = {} if at is None else at
+    if not isinstance(at, Mapping):
+        raise InputError(
+            f'`at` must map variables to values, as in {{"dose": [1, 2]}}, not be {at!r}.'
+        )
+    choices = {}
+    for given, values in at.items():
+        many = isinstance(values, Collection) and not isinstance(values, str)
+        choices[find_variable(coding, given)] = list(values) if many else [values]
+        if many and not len(values):
+            raise InputError(f"`at` gives no value for {quote(given)}.")
+    grid = pd.DataFrame(list(itertools.product(*choices.values())), columns=list(choices))
+    rows = Rows.all_of(Table(grid, "`at`"))
+    read = {
+        use: coding.variables[use].for_terms(*rows) for name in choices for use in coding.uses[name]
+    }
+    return grid, [{use: read[use].iloc[[i]] for use in read} for i in range(len(grid))]

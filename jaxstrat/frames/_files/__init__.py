@@ -1,0 +1,1 @@
+"""Files and other libraries' tables, read into a `Table` or written from one."""

@@ -1,0 +1,182 @@
+"""From the columns named by `learn` to a learned weighting. Any cell of them may be empty."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxstrat._base.errors import InputError
+from jaxstrat.frames._formula.variables import disguised_numbers
+from jaxstrat.frames._sampling.weighting import LabeledTable, Weights
+from jaxstrat.frames._table.messages import Notes, listing, point_out_twins, quote
+from jaxstrat.frames._table.table import Column
+from jaxstrat.frames._table.text import TRUTH
+from jaxstrat.weighting._learned.weighting import learned
+from jaxstrat.weighting._protocol import Weighting
+
+# A text column gives a feature for this many of its commonest levels, or words, at most.
+_MOST_TERMS = 200
+# The pool's features take 2 GB at this many numbers.
+_MOST_NUMBERS = 250_000_000
+# The labeled rows' share of empty cells may differ from the pool's by this many standard errors.
+_UNFAIR = 6.0
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class _Features(NamedTuple):
+    """What one column gives the learner, for any rows of that column in any table."""
+
+    width: int
+    of: Callable[[Column, np.ndarray], np.ndarray]
+
+
+def by_learning(
+    source: LabeledTable,
+    names: Sequence[str],
+    pool_x: np.ndarray | None,
+    weights: Weights,
+) -> Weighting:
+    """Learn from the formula's own columns and from those `names`."""
+    pool, labeled = source.pool, source.labeled
+    assert pool is not None
+    columns = [(source.table.column(name), pool.column(name)) for name in names]
+    coded = [_code(own, labeled, theirs, weights, source.notes) for own, theirs in columns]
+    width = sum(features.width for features in coded)
+    if not width and pool_x is None:
+        raise InputError("A mean has no terms to learn from, so `learn` must name useful columns.")
+    _check_size(width, len(pool))
+    if not width:
+        return learned(pool_x=pool_x, **weights.options)
+    own, theirs = (
+        np.hstack(
+            [features.of(pair[side], rows) for features, pair in zip(coded, columns, strict=True)]
+        )
+        for side, rows in enumerate([labeled, np.ones(len(pool), bool)])
+    )
+    return learned(own, pool=theirs, pool_x=pool_x, **weights.options)
+
+
+def of_every_row(source: LabeledTable, name: str, base: np.ndarray, notes: Notes) -> np.ndarray:
+    """The features that a column gives the table's own rows."""
+    column = source.table.column(name)
+    features = _code(column, source.labeled, column, Weights(base, None), notes)
+    _check_size(features.width, len(source.table))
+    return features.of(column, np.ones(len(source.table), bool))
+
+
+def _check_size(width: int, rows: int) -> None:
+    if width * rows > _MOST_NUMBERS:
+        raise InputError(
+            f"The columns would make {width:,} features for each of {rows:,} rows, and the limit "
+            f"is {_MOST_NUMBERS:,} numbers. Name fewer text columns, or give a smaller `pool`."
+        )
+
+
+def _code(
+    own: Column, labeled: np.ndarray, pool: Column, weights: Weights, notes: Notes
+) -> _Features:
+    """No label is used in choosing the features."""
+    if _times(own) is not None or (
+        not own.stored_as_categories and (_is_quantity(own) or own.words() <= set(TRUTH))
+    ):
+        values = _numbers(own)[labeled]
+        _refuse_unfair(own.name, np.isnan(values), np.isnan(_numbers(pool)), weights)
+        return _of_numbers(values)
+    levels = own.categories()[labeled]
+    _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), weights)
+    numberlike = disguised_numbers(own, levels)
+    if 2 * len(numberlike) > len(levels.categories) and not own.looks_numeric():
+        notes.caveats.append(
+            f"Column {quote(own.name)} is text, with values such as {listing(numberlike, 3)}, so "
+            "`learn` can't use their order. Write plain numbers, or dates such as 2024-03-01. If "
+            "they are codes, make the column a categorical one."
+        )
+    if not _is_free_text(levels):
+        point_out_twins(own.name, levels.categories, notes)
+    if not (features := _of_text(levels)).width:
+        notes.caveats.append(
+            f"Nothing can be learned from {quote(own.name)}: no two labeled rows share a value or "
+            "a word in it."
+        )
+    return features
+
+
+def _is_quantity(column: Column) -> bool:
+    """Whether it holds numbers, and not codes that are equal as numbers."""
+    if not column.looks_numeric():
+        return False
+    return column.is_measurement or not column.spelling.twins
+
+
+def _times(column: Column) -> pd.Series | None:
+    """A column of times, or of text such as 2024-03-01, as a file has them."""
+    if column.series.dtype.kind in "mM":
+        return column.series
+    if column.stored_as_numbers or not all(map(_DATE.match, column.words())) or not column.words():
+        return None
+    return pd.to_datetime(column.series, format="ISO8601", utc=True, errors="coerce")
+
+
+def _numbers(column: Column) -> np.ndarray:
+    if (times := _times(column)) is not None:
+        return np.where(times.isna(), np.nan, times.dt.as_unit("us").astype("int64"))
+    numbers = column.numbers(", or make the column a categorical one")
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _of_numbers(labeled: np.ndarray) -> _Features:
+    """The value, or the median in place of none. If a labeled row has none, also a mark of that."""
+    known = labeled[~np.isnan(labeled)]
+    median, width = np.median(known) if len(known) else 0.0, 1 + (len(known) < len(labeled))
+
+    def of(column: Column, rows: np.ndarray) -> np.ndarray:
+        empty = np.isnan(values := _numbers(column)[rows])
+        return np.column_stack([np.where(empty, median, values), empty][:width])
+
+    return _Features(width, of)
+
+
+def _is_free_text(labeled: pd.Categorical) -> bool:
+    """Whether most of the rows that have a value are alone with it."""
+    counts = labeled.value_counts()
+    return bool(2 * counts[counts > 1].sum() < counts.sum())
+
+
+def _of_text(labeled: pd.Categorical) -> _Features:
+    """A mark for each common level. In free text, for each common word."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    texts = labeled.add_categories([""]).fillna("")
+    split = CountVectorizer().build_analyzer() if _is_free_text(labeled) else lambda text: [text]
+    rows = pd.Series(
+        [term for text in texts for term in set(split(text))], dtype=object
+    ).value_counts()
+    terms = rows[rows > 1].sort_index().nlargest(_MOST_TERMS).index.tolist()
+
+    def of(column: Column, rows: np.ndarray) -> np.ndarray:
+        if not terms:
+            return np.zeros((rows.sum(), 0))
+        values = column.categories(labeled.categories)[rows].remove_unused_categories()
+        marks = CountVectorizer(analyzer=split, vocabulary=terms, binary=True, dtype=float)
+        return marks.transform([*values.categories, ""])[values.codes].toarray()
+
+    return _Features(len(terms), of)
+
+
+def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, weights: Weights) -> None:
+    """A column that was filled in during the labeling would bias the fit."""
+    w, q = (
+        np.full(len(rows), 1 / len(rows)) if given is None else given / given.sum()
+        for rows, given in zip((own, pool), weights, strict=True)
+    )
+    share, target = w @ own, q @ pool
+    middle = (share + target) / 2
+    variance = middle * (1 - middle) * (w @ w + q @ q)
+    if (share - target) ** 2 > _UNFAIR**2 * variance:
+        raise InputError(
+            f"Column {quote(name)} is empty in {share:.0%} of the labeled rows, but in "
+            f"{target:.0%} of the pool. A learner takes only what is known of a row, labeled or "
+            "not. Drop the column or, if some rows were labeled more often, give `chances`."
+        )

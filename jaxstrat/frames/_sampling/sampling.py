@@ -1,0 +1,99 @@
+"""A table's labels with all that is known of their target: what any model is fitted from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
+from jaxstrat._fitting.arguments import Caller
+from jaxstrat._fitting.entry import fit_for
+from jaxstrat._results.fit import Fit
+from jaxstrat.frames._formula.dear import Dear
+from jaxstrat.frames._formula.models import Family
+from jaxstrat.frames._formula.outcome import Outcome
+from jaxstrat.frames._formula.parsing import Left
+from jaxstrat.frames._sampling.features import by_learning
+from jaxstrat.frames._sampling.predictions import Matrix, by_predictions
+from jaxstrat.frames._sampling.subgroups import Rows
+from jaxstrat.frames._sampling.survey import Design
+from jaxstrat.frames._sampling.weighting import LabeledTable, by_calibration, by_strata
+from jaxstrat.frames._table.messages import quote
+from jaxstrat.frames._table.table import Table
+from jaxstrat.weighting._balance import Covariates
+from jaxstrat.weighting._fields import count_rows
+from jaxstrat.weighting._importance import importance_weights
+from jaxstrat.weighting._protocol import Weighting
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The arguments of `fit_formula` that don't depend on the model or the terms, once read."""
+
+    source: LabeledTable
+    left: Left
+    outcome: Outcome
+    dear: Dear
+    strata: list[str]
+    calibrate: list[str]
+    learn: list[str] | None  # empty to learn from x alone
+    marginal: Table | None
+    means: Mapping[str, float] | None
+    min_count: int | None
+    design: Design
+    known: list[str]  # the columns that the fit reads, and that are not dear
+    covariates: Covariates | None
+    covariance: str
+
+    def labels(self, family: Family) -> PyTree:
+        labeled, time = self.source.labeled, self.outcome.time
+        y = family.labels(self.outcome.values[labeled])
+        return y if time is None else (time[labeled], y)
+
+    def weighting(self, family: Family, matrix: Matrix) -> Weighting | None:
+        """For a model whose columns in some rows of a table are `matrix(table, mask)`."""
+        source, weights = self.source, self.design.weights
+        if self.dear.guess_columns:
+            return by_predictions(
+                source, self.dear, self.left, self.outcome, family, matrix, weights
+            )
+        if self.learn is None:
+            return self.weighting_without_model()
+        assert source.pool is not None
+        return by_learning(
+            source, self.learn, family.features(matrix(*Rows.all_of(source.pool))), weights
+        )
+
+    def weighting_without_model(self) -> Weighting | None:
+        source, weights = self.source, self.design.weights
+        if self.strata:
+            return by_strata(source, self.strata, self.marginal, self.min_count, weights)
+        if self.calibrate:
+            return by_calibration(source, self.calibrate, self.means, weights)
+        return None if weights.base is None else importance_weights(weights.base)
+
+    def fit(
+        self, family: Family, x: Any, y: PyTree, weighting: Weighting | None, **options: Any
+    ) -> Fit:
+        """Its messages name the table's rows and columns."""
+        table, rows = self.source.table, np.flatnonzero(self.source.labeled)
+        options |= self.design.options | {"covariance": self.covariance}
+        has_pool = weighting is not None and count_rows(weighting, labeled=False)[0] is not None
+        if not has_pool and options["design_strata"] is None and options["population_size"] is None:
+            options["pool_groups"] = None
+        sample = self.design.sample
+        caller = Caller(
+            lambda i: table.row(rows[i]),
+            None if sample.weights is None else sample.own_shares,
+            self.covariates if has_pool else None,
+        )
+        try:
+            return fit_for(caller, family.model, x, y, weighting, **options)
+        except InputError as error:
+            if (message := str(error)).startswith("`y`"):
+                remedy = f"Correct it, or choose another `model` than {family.name}"
+                remedy += ", or name the `event`." if len(np.unique(y)) == 2 else "."
+                error.args = (f"The outcome {quote(self.outcome.name)}{message[3:]} {remedy}",)
+            raise
