@@ -190,12 +190,12 @@ def test_a_tiny_file_with_one_unusual_letter(save, letter, encoding):
     ("content", "expected"),
     [
         ("y\n1.5\n\n2\n", {"y": [1.5, 2]}),
-        ("y\na; b\nc\nd\n", {"y": ["a; b", "c", "d"]}),
+        ('y\n"1,5"\n"2,5"\n', {"y": [1.5, 2.5]}),
         ("x;y\n1,5;2,5\n", {"x": [1.5], "y": [2.5]}),
         ("Title\n\nx\ty\nDoe, J.\tRoe, K.\n", {"x": ["Doe, J."], "y": ["Roe, K."]}),
         ("x,y\n1,a|b\n2,c|d\n", {"x": [1, 2], "y": ["a|b", "c|d"]}),
         ("id,2024\n1,a|b|c\n2,c|d|e\n", {"id": [1, 2], "2024": ["a|b|c", "c|d|e"]}),
-        ("Gewicht, kg;Länge, cm\n1,5;2,5\n", {"Gewicht, kg": [1.5], "Länge, cm": [2.5]}),
+        ("kg, net;cm, net\n" + "1,5;2,5\n" * 9, {"kg, net": [1.5] * 9, "cm, net": [2.5] * 9}),
         ('x,z\n011 ,code \n12," two\nlines "\n', {"x": ["011", "12"], "z": ["code", "two\nlines"]}),
         ("x;Länge, cm\nDoe, J.;2,5\n", {"x": ["Doe, J."], "Länge, cm": [2.5]}),
         ("x,region\n1,NA\n", {"x": [1], "region": ["NA"]}),
@@ -203,6 +203,27 @@ def test_a_tiny_file_with_one_unusual_letter(save, letter, encoding):
 )
 def test_small_and_one_column_files(save, content, expected):
     assert js.read_table(save(content)).to_dict("list") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "sep", "expected"),
+    [
+        ("y\na; b\nc\nd\n", ",", {"y": ["a; b", "c", "d"]}),
+        ("y\n1,5\n2,5\n", ";", {"y": [1.5, 2.5]}),
+        ("Gewicht, kg;Länge, cm\n1,5;2,5\n", ";", {"Gewicht, kg": [1.5], "Länge, cm": [2.5]}),
+        ("x\ty\n" + "Doe, J.\tRoe, K.\n" * 9, "\t", {"x": ["Doe, J."] * 9, "y": ["Roe, K."] * 9}),
+    ],
+)
+def test_punctuation_that_passes_for_the_separator_asks_for_it(save, content, sep, expected):
+    with pytest.raises(js.InputError, match="`sep`"):
+        js.read_table(save(content))
+    assert js.read_table(save(content), sep=sep).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("sep", ",;\t")
+def test_documents_in_cells_do_not_hide_the_separator(save, sep):
+    table = pd.DataFrame({"code": ['f(a, "b");\n\tg(c | d);\n' * 200 + "end"] * 9, "y": range(9)})
+    assert js.read_table(save(csv(table, sep=sep))).to_dict("list") == table.to_dict("list")
 
 
 @pytest.mark.parametrize("padding", ["", " "])

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from functools import cache
-from itertools import dropwhile, islice, zip_longest
+from itertools import islice, zip_longest
 from statistics import multimode
 from typing import Any
 
@@ -27,8 +27,10 @@ from jaxstrat.frames._table.text import (
     unprotected,
 )
 
-_DECIMAL_COMMA = re.compile(r"(?<![^\n;\t|])-?\d+,\d+(?![^\n;\t|])")  # a field such as 1,5
-_TITLES = re.compile(r"\A(# .*\n|[^,;\t|\n\"]*\n)+")  # comments, and lines of a single value
+# The separator is looked for in the top rows. Their quoted cells say nothing of it, and are left
+# out, since one document could fill the sample.
+_TOP_BYTES, _SAMPLE_BYTES = 500_000, 20_000
+_QUOTED = re.compile(rb'("[^"]*("|\Z))+')
 _MARKERS = ["", "NaN", *MISSING, *map(str.upper, MISSING)]
 
 
@@ -43,9 +45,12 @@ def read_delimited(
     """Read delimited text. Its top rows give the layout, and all rows the type of each column."""
     notes = Notes()
     data = as_utf8(raw, name, encoding, notes)
-    sep = sep or _find_separator(data, name)
-    rows = _top_rows(data, sep, TOP_ROWS + (header_row or 0))
+    sep_is_guessed, sep = sep is None, sep or _find_separator(data, name)
+    top = list(islice(_split(io.BytesIO(data), sep), TOP_ROWS + (header_row or 0)))
+    rows = [list(map(label, row)) for row in top]
     header_row = find_header(rows, name, header_row, notes) + 1
+    if sep_is_guessed and sep == ",":
+        _refuse_split_values(top[header_row - 1 :], name)
     skipped = header_row + count_descriptions(rows[header_row:], header_row + 1, name, notes)
     header, rows = rows[header_row - 1], rows[skipped:]
     stream = io.BytesIO(data)
@@ -135,38 +140,29 @@ def is_separator(text: Any) -> bool:
 
 
 def _find_separator(data: bytes, name: str) -> str:
-    """The separator that splits the header, and gives the top rows the most regular shape."""
-    if declared := re.match(rb'"?sep=([,;\t|])"?\n', data):  # Excel's way of saying it
-        return declared[1].decode()
-    top = _TITLES.sub("", data[:20_000].decode(errors="ignore"))
-    best = [sep for sep in ",;\t|" if sep in top] or [","]
-    if len(best) > 1:
-        scores = [_score(top, sep) for sep in best]
-        best = [sep for sep, score in zip(best, scores, strict=True) if score == max(scores)]
-    rows = [row for row in _top_rows(data, best[0], 200) if any(row)]
-    if _usual_width(rows[:1]) <= 1 and _usual_width(rows) <= 1:
-        return ","  # a single column, in which a semicolon is just punctuation
-    if len(best) > 1:
-        kinds = " or by ".join(map(repr, best))
-        raise InputError(f"The columns of {name} may be separated by {kinds}. Say which by `sep`.")
-    return best[0]
+    from clevercsv import Detector
+
+    sample = _QUOTED.sub(b"text", data[:_TOP_BYTES])[:_SAMPLE_BYTES].decode(errors="ignore")
+    dialect = Detector().detect(sample, delimiters=",;\t|")
+    if dialect is None:
+        raise InputError(f"Can't tell what separates the columns of {name}. Say it by `sep`.")
+    return dialect.delimiter or ","  # a single column has none
 
 
-def _score(top: str, sep: str) -> tuple[bool, float]:
-    """Whether `sep` splits a header and every row below it, and how regular a shape it gives."""
-    from clevercsv.detect_pattern import SimpleDialect, pattern_score  # slow to import
-
-    rows = [row for row in _top_rows(top.encode(), sep, TOP_ROWS) if any(row)]
-    table = list(dropwhile(lambda row: len(row) == 1, rows))
-    if not table:
-        return False, 0.0
-    # Decimal commas pass over the header, which then looks like a title above a row of numbers.
-    is_full_top_row = table == rows and len(table[0]) >= _usual_width(table)
-    is_named = is_full_top_row or not any(map(decimal_marks, table[0]))
-    has_gaps = any(len(row) == 1 for row in table[:-1])  # the last row may be cut off
-    readings = top, _DECIMAL_COMMA.sub("0", top)
-    shape = min(pattern_score(text, SimpleDialect(sep, '"', "")) for text in readings)
-    return is_named and not has_gaps, shape
+def _refuse_split_values(rows: list[list[str]], name: str) -> None:
+    """Refuse a split at commas that may lie within values, as in 1,5;2,5. `rows` has the header."""
+    lines = [",".join(row) for row in rows if any(row)]
+    if len(rows[0]) > 1 and decimal_marks(lines[0]):
+        raise InputError(
+            f"The commas of {name} may be decimal marks in a single column. If so, set `sep` to "
+            "';', and otherwise to ','."
+        )
+    for other in ";\t|":
+        if all(other in line for line in lines):
+            raise InputError(
+                f"The columns of {name} may be separated by ',' or by {other!r}. "
+                "Say which by `sep`."
+            )
 
 
 def _split(stream: io.BytesIO, sep: str, *, strict: bool = False) -> Any:
@@ -174,10 +170,6 @@ def _split(stream: io.BytesIO, sep: str, *, strict: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     lines = map(bytes.decode, stream)
     return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
-
-
-def _top_rows(data: bytes, sep: str, count: int) -> list[list[str]]:
-    return [list(map(label, row)) for row in islice(_split(io.BytesIO(data), sep), count)]
 
 
 def _usual_width(rows: list[list[str]]) -> int:

@@ -34,8 +34,8 @@ def _first_full_row(rows: list[list[str]]) -> int:
     counts = np.bincount([i for columns in body for i in columns])
     # R and pandas write their row names under an empty heading.
     needed = set(np.flatnonzero(2 * counts > len(body))) - {0}
-    least = min(2, max(map(len, body)))
     width = int(np.median([len(row) for row in rows if any(row)]))
+    least = min(2, width, max(map(len, body)))
     for position, (row, columns) in enumerate(zip(rows, filled, strict=True)):
         is_comment = len(row) < width and "".join(row).startswith("#")
         if needed <= columns and len(columns) >= least and not is_comment:
