@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 from frames.reviews import FORMULA, TERMS, changed, clean_fit, reviews
@@ -19,18 +18,13 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 @pytest.fixture(autouse=True)
-def settings(tmp_path, monkeypatch):
-    """Run in a folder that holds the table, and record JAX's settings in place of making them."""
-    made = {}
+def folder(tmp_path, monkeypatch):
+    """Run in a folder that holds the table."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(jax.config, "update", made.__setitem__)
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache/ours")
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     # A new process compiles afresh, which is much quicker without optimization.
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     reviews().to_csv("reviews.csv", index=False)
-    return made
 
 
 @pytest.fixture
@@ -169,40 +163,24 @@ def test_help_and_version(run):
     assert {"--strata", "--json"} <= flags
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
-def test_the_cache_is_used_only_if_it_is_private(run, settings):
-    run(*FIT)
-    folder = Path(settings.pop("jax_compilation_cache_dir"))
-    assert folder.stat().st_mode & 0o777 == 0o700
-    folder.chmod(0o777)
-    assert run(*FIT)[0] == 0
-    assert "jax_compilation_cache_dir" not in settings
-
-
-def test_a_cache_that_cannot_be_made_is_done_without(run, settings):
-    Path("cache").touch()
-    assert run(*FIT)[::2] == (0, "")
-    assert not settings
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs XDG_CACHE_HOME")
-def test_the_real_command_with_a_cache_that_refuses_writes(tmp_path):
-    # Root may write to a read-only folder, so the refusal is made here.
-    Path("sitecustomize.py").write_text(
-        "import pathlib, sys\n"
-        "def refuse(event, args):\n"
-        "    if event == 'open' and 'readonly' in str(args[0]) and 'w' in (args[1] or ''):\n"
-        "        pathlib.Path('refused').touch()\n"
-        "        raise PermissionError(13, 'Read-only')\n"
-        "sys.addaudithook(refuse)\n"
-    )
-    path = os.pathsep.join([str(tmp_path), str(DOCS.parent)])
-    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "readonly"), "PYTHONPATH": path}
+def test_the_real_command():
+    env = os.environ | {"PYTHONPATH": str(DOCS.parent)}
     command = [sys.executable, "-m", "jaxstrat", *FIT, "--json"]
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
-    assert Path("refused").exists()
     assert_clean(done.stdout)
+
+
+def test_a_learned_fit_imports_no_library_that_it_has_no_use_for():
+    unused = "sklearn", "scipy.stats", "scipy.optimize", "optax", "matplotlib", "openpyxl", "tqdm"
+    script = f"""
+import sys, jaxstrat.cli
+status = jaxstrat.cli.main({[*FIT[:3], "--learn", "judge"]})
+print(status, [name for name in {unused} if name in sys.modules])
+"""
+    env = os.environ | {"PYTHONPATH": str(DOCS.parent)}
+    output = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert output.splitlines()[-1] == "0 []"
 
 
 def test_the_large_file_benchmark_runs(run_experiment, run, monkeypatch):

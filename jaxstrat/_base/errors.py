@@ -18,6 +18,10 @@ class JaxstratError(Exception):
 class InputError(JaxstratError, ValueError):
     """A mistake of shape, argument or value."""
 
+    # Set by `argument_error`, for a caller that has another name or a better remedy to give.
+    _argument: str | None = None
+    _problem: str = ""
+
 
 class FitError(JaxstratError):
     """The input is well formed, but has no usable estimate. `status` says why."""
@@ -33,6 +37,13 @@ class UnfittableInputError(FitError, InputError):
 
 class JaxstratWarning(UserWarning):
     """A usable result with a caveat."""
+
+
+def argument_error(argument: str, problem: str, remedy: str = "") -> InputError:
+    """`problem` is the rest of a sentence that starts with the argument's name."""
+    error = InputError(f"`{argument}` {problem} {remedy}".rstrip())
+    error._argument, error._problem = argument, problem
+    return error
 
 
 def warn(message: str) -> None:

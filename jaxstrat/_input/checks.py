@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, argument_error
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._numerics.arrays import is_sharded, is_traced, namespace, to_host
 
@@ -21,12 +21,14 @@ def plain_row(index: int) -> str:
 class Check(NamedTuple):
     """Where a check fails, and the message for the first such place, given its index and name.
 
-    With `labeled`, `bad` has one entry per labeled row, and rows of count 0 are excused.
+    With `labeled`, `bad` has one entry per labeled row, and rows of count 0 are excused. With
+    `argument`, the message is what follows that name.
     """
 
     bad: Array
     message: Callable[[int, str], str]
     labeled: bool = True
+    argument: str | None = None
 
 
 def any_per_row(mask: Array) -> Array:
@@ -59,9 +61,9 @@ def outside(values: Array, bad: Array, name: str, expected: str, *, labeled: boo
         extent = listed if len(found) <= 8 else f"{found[0]:g} to {found[-1]:g}"
         # All the digits that it takes to see why 1.0000001 isn't a fraction.
         shown = f"{first:g}" if float(f"{first:g}") not in (0, 1) else f"{first:.17g}"
-        return f"`{name}` holds {shown} in {row} (values found: {extent}). Expected {expected}."
+        return f"holds {shown} in {row} (values found: {extent}). Expected {expected}."
 
-    return Check(any_per_row(bad), message, labeled)
+    return Check(any_per_row(bad), message, labeled, name)
 
 
 def bad_weights(weights: Array | None, name: str, active: Array | None) -> Iterator[Check]:
@@ -83,7 +85,7 @@ def run_checks(
 ) -> Array:
     """Whether any check fails. With `throw`, the first failure is raised."""
     failed: Array = np.False_
-    for bad, message, labeled in checks:
+    for bad, message, labeled, argument in checks:
         if labeled and active is not None:
             bad = bad & active
         if is_traced(bad):
@@ -91,7 +93,8 @@ def run_checks(
         elif bad.any():
             if throw:
                 index = int(np.argmax(to_host(bad) if is_sharded(bad) else bad))
-                raise InputError(message(index, (row_name if labeled else plain_row)(index)))
+                text = message(index, (row_name if labeled else plain_row)(index))
+                raise InputError(text) if argument is None else argument_error(argument, text)
             failed = np.True_
     return failed
 

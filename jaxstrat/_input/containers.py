@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, argument_error
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.arrow import columns_of, from_arrow, is_arrow, is_arrow_column, is_arrow_table
 from jaxstrat._numerics.arrays import is_sharded, is_traced, namespace, to_host
@@ -57,7 +57,7 @@ def one_per_row(array: Array, name: str) -> Array:
     if array.ndim == 2 and array.shape[1] == 1:
         return array[:, 0]
     if array.ndim != 1:
-        raise InputError(f"`{name}` must have one value per row, but has shape {array.shape}.")
+        raise argument_error(name, f"must have one value per row, but has shape {array.shape}.")
     return array
 
 
@@ -220,9 +220,10 @@ def numbers_in(array: np.ndarray, name: str) -> np.ndarray:
             elif not objects or isinstance(cell, str) or not hasattr(cell, "__float__"):
                 row = np.unravel_index(i, array.shape)[0] if array.ndim else 0
                 shown = array.flat[i] if array.dtype.kind in "Mm" else cell
-                raise InputError(
-                    f"`{name}` must be numeric, but row {row} holds {shown!r}. "
-                    "Encode it as numbers, or use js.fit_formula."
+                raise argument_error(
+                    name,
+                    f"must be numeric, but row {row} holds {shown!r}.",
+                    "Encode it as numbers, or use js.fit_formula.",
                 )
     numbers = np.array(cells).reshape(array.shape)
     return numbers.astype(float) if numbers.dtype == object else numbers

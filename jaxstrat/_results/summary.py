@@ -1,10 +1,8 @@
 """A fit as a table for people."""
 
-import textwrap
-
 import numpy as np
 
-from jaxstrat._base.console import printable
+from jaxstrat._base.console import aligned, interval_titles, printable, wrapped
 from jaxstrat._results.notes import list_notes, thinly_supported
 from jaxstrat._results.record import FitRecord
 from jaxstrat.inference._intervals.spread import read_level
@@ -14,7 +12,7 @@ _MOST_ROWS = 200
 
 def summarize(fit: FitRecord, level: float) -> str:
     level = read_level(level)
-    remarks = [textwrap.fill(note, 96, subsequent_indent="  ") for note in list_notes(fit)]
+    remarks = [wrapped(note) for note in list_notes(fit)]
     parts = [_heading(fit), _table(fit, level) if fit.ok else "", "\n".join(remarks)]
     return printable("\n\n".join(part for part in parts if part))
 
@@ -42,17 +40,14 @@ def _table(fit: FitRecord, level: float) -> str:
     columns = [["", *fit.names[:_MOST_ROWS]], ["estimate", *numbers(fit.coef)]]
     if fit.cov is not None:
         low, high = fit.conf_int(level).T
+        low_title, high_title = interval_titles(level)
         columns += [
             ["std. error", *numbers(fit.se)],
-            [f"{50 - 50 * level:.4g}%", *numbers(low)],
-            [f"{50 + 50 * level:.4g}%", *numbers(high)],
+            [low_title, *numbers(low)],
+            [high_title, *numbers(high)],
             ["gain", *numbers(fit.gain, ".2f")],
             ["", *("*" if thin else "" for thin in thinly_supported(fit)[:_MOST_ROWS])],
         ]
-    widths = [max(map(len, column)) for column in columns]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in zip(*columns, strict=True)
-    ]
+    lines = [aligned(list(zip(*columns, strict=True)))]
     hidden = len(fit.coef) - _MOST_ROWS
     return "\n".join(lines + [f"… and {hidden:,} more"] * (hidden > 0))

@@ -36,7 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", JaxstratWarning)
-            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")
             warnings.showwarning = lambda message, *_, **__: tell("warning", message)
             # What the user's own model prints must not end up in the JSON.
             with contextlib.redirect_stdout(sys.stderr):

@@ -1,7 +1,6 @@
 """From the flags that the subcommands share to the arguments of `fit_formula`."""
 
 import contextlib
-import os
 import runpy
 import sys
 from pathlib import Path
@@ -17,7 +16,6 @@ def load_arguments(options: dict[str, Any]) -> None:
     """Replace the names of files by what they hold, and split the lists of columns."""
     from jaxstrat.frames._files.reading import read_file
 
-    _use_compilation_cache()
     layout = {name: options.pop(name) for name in _FILE_OPTIONS}
     options["data"] = read_file(options.pop("file"), **layout)
     options["model"] = _model(options["model"])
@@ -67,22 +65,3 @@ def _model(text: str) -> Any:
         found = f"It has {', '.join(models)}" if models else f"Add {name} = js.Model(...) to it"
         raise InputError(f"{path} has no js.Model called {name!r}. {found}.")
     return defined[name]
-
-
-def _use_compilation_cache() -> None:
-    """Keep compiled programs for the next run, if there is a folder that only we can write to."""
-    import jax
-    import platformdirs
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = platformdirs.user_cache_path("jaxstrat", appauthor=False)
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            status = folder.stat()
-        except OSError:
-            return
-        # JAX runs the programs that it finds there.
-        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -21,7 +21,7 @@ from jaxstrat.frames._formula_fit import FormulaFit
 from jaxstrat.frames._options import check_options, column_names
 from jaxstrat.frames._sampling.balance import covariates, point_out_design_weights
 from jaxstrat.frames._sampling.sampling import Sampling
-from jaxstrat.frames._sampling.survey import Design, DesignColumns
+from jaxstrat.frames._sampling.survey import DesignColumns, TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable, as_marginal
 from jaxstrat.frames._table.messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._table.table import Table
@@ -142,7 +142,7 @@ def fit_formula(
     x = family.features(coding.matrix(table, source.labeled))
     coding.report_new_levels(table if pool is None else pool, notes)
 
-    design = Design.read(source, columns)
+    design = TableDesign.read(source, columns)
     known = [*costly.guess_columns, *strata, *calibrate, *coding.uses, *features]
     known += columns_of(table, list(left)) if costly.columns else []
     known += filter(None, [design_strata])

@@ -2,7 +2,6 @@
 
 import copy
 import html
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxstrat._base.console import printable
+from jaxstrat._base.console import printable, wrapped
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.averages import Averages
@@ -257,7 +256,7 @@ class FormulaFit:
         if paired:
             text = text.partition("\n")[0] + "\n\n" + as_text(self.leaderboard(level), level)
         text += "\n" if paired or self.fit.notes() else "\n\n"
-        text += "\n".join(textwrap.fill(note, 96, subsequent_indent="  ") for note in notes)
+        text += "\n".join(wrapped(note) for note in notes)
         return printable(f"{self._title()}\n{text}".rstrip())
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """The result of `choose`."""
 
 import os
-import textwrap
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from jaxstrat._base.console import printable
+from jaxstrat._base.console import printable, wrapped
 from jaxstrat.frames._files.reading import as_data_frame
 from jaxstrat.frames._files.writing import write_table
 from jaxstrat.frames._formula_fit import FormulaFit
@@ -61,7 +60,7 @@ class Choice:
             shown = widths.rename(columns={"at_random": "at random"}).iloc[:, : 3 if count else 1]
             lines += ["", f"Widths of the {100 * self._level:g}% intervals:"]
             lines.append(shown.to_string(float_format="{:#.3g}".format))
-        notes = [textwrap.fill(note, 96, subsequent_indent="  ") for note in self._notes]
+        notes = [wrapped(note) for note in self._notes]
         return printable("\n".join([*lines, "", *notes]).rstrip())
 
     def __repr__(self) -> str:

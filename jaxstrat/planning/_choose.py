@@ -26,7 +26,7 @@ from jaxstrat.models._model import Model
 from jaxstrat.planning._chances import Units, aim
 from jaxstrat.planning._choice import Choice
 from jaxstrat.planning._forecast import Forecast
-from jaxstrat.planning._pilot import Pilot
+from jaxstrat.planning._pilot import LabelsSoFar
 from jaxstrat.planning._spread import surprise
 
 _WIDTHS = ["term", "now", "planned", "at_random"]
@@ -88,7 +88,7 @@ def choose(
         chance, unit = units.at_random(min(budget, units.free)), np.arange(len(table))
     else:
         fit = fit_formula(formula, table, model, influence=True, **options)
-        pilot = Pilot.of(fit, options, notes)
+        pilot = LabelsSoFar.of(fit, options, notes)
         units, unit = pilot.units, pilot.members.T.tocsr().indices
         if not units.free:
             raise InputError(f"There is no row left to label in {table.name}.")
@@ -113,7 +113,7 @@ def choose(
 
 
 def _chances(
-    pilot: Pilot,
+    pilot: LabelsSoFar,
     asked: np.ndarray,
     forecast: Forecast,
     features: list[str],

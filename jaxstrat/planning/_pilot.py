@@ -31,7 +31,7 @@ _LEAST_LEVER = 0.05
 
 
 @dataclass(frozen=True)
-class Pilot:
+class LabelsSoFar:
     """`members` has a row for each of the `units`, which marks that unit's rows of the table."""
 
     fit: FormulaFit
@@ -41,7 +41,7 @@ class Pilot:
     members: sparse.csr_array
 
     @classmethod
-    def of(cls, fit: FormulaFit, options: Mapping[str, Any], notes: Notes) -> "Pilot":
+    def of(cls, fit: FormulaFit, options: Mapping[str, Any], notes: Notes) -> "LabelsSoFar":
         sampling = fit._with_table("")
         table, labeled = sampling.source.table, sampling.source.labeled
         unit = _unit_of_each_row(table, labeled, options)

@@ -23,7 +23,7 @@ _UNNAMED = re.compile(r"theta(\[[\d,]+\]|\.\d+)?")
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class TrialResult:
     """Flat arrays, with one entry for each of `names`. What an estimator doesn't give is None."""
 
     names: tuple[str, ...] = field(metadata={"static": True})
@@ -35,7 +35,7 @@ class Outcome:
     flags: Array = None
 
 
-def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> Outcome:
+def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialResult:
     """From whatever the estimator called `name` returned. `truth` has been through `read_truth`."""
     if isinstance(getattr(result, "fit", None), Fit):  # a FormulaFit
         result = result.fit
@@ -44,7 +44,7 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> Outcome
             raise InputError(f"The estimator {name!r} must return one fit, not a batch of them.")
         interval = None if result.cov is None else result.conf_int(level)
         flat = _flat_truth(truth, result.params, result.names, name)
-        return Outcome(
+        return TrialResult(
             result.names, flat, result.coef, result.se, interval, result.status, result.flags
         )
 
@@ -56,7 +56,7 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> Outcome
         given = {"estimate": result}
     estimate, se, interval = _read_own(given, level, name)
     names = _series_names(given["estimate"]) or parameter_names(estimate)
-    return Outcome(
+    return TrialResult(
         names, _flat_truth(truth, estimate, names, name), flatten(estimate), se, interval
     )
 
@@ -71,10 +71,10 @@ def read_truth(truth: Any) -> PyTree:
     return truth
 
 
-def with_shared_names(outcomes: list[Outcome]) -> list[Outcome]:
+def with_shared_names(outcomes: list[TrialResult]) -> list[TrialResult]:
     """Of estimators that aim at one truth, those that don't name its terms take another's names."""
 
-    def named(outcome: Outcome) -> bool:
+    def named(outcome: TrialResult) -> bool:
         return not all(map(_UNNAMED.fullmatch, outcome.names))
 
     names = next(filter(named, outcomes), outcomes[0]).names

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from jaxstrat._base.types import Array
-from jaxstrat.simulation._outcome import Outcome
+from jaxstrat.simulation._outcome import TrialResult
 
 # A measure, and its Monte Carlo standard error.
 Measured = tuple[Array, Array]
@@ -82,7 +82,7 @@ class Performance(Measures):
         return f"Performance({', '.join(parts)}, failed={self.failed:.1%})"
 
 
-def assess(outcomes: Outcome, truth_varies: bool) -> Performance:
+def assess(outcomes: TrialResult, truth_varies: bool) -> Performance:
     """From one estimator's outcomes, with the replicates on the first axis."""
     ok = np.isfinite(outcomes.estimate).all(axis=1)
     if outcomes.status is not None:

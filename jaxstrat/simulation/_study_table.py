@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxstrat._base.console import printable
+from jaxstrat._base.console import aligned, printable
 from jaxstrat.simulation._performance import (
     MEASURES,
     SHARES,
@@ -40,7 +40,7 @@ def tabulate(records: Mapping[str, Performance], replicates: int, level: float) 
 
     heading = f"{replicates:,} replicate{'s' * (replicates > 1)}"
     heading += f", {100 * level:g}% intervals" * ("coverage" in shown)
-    parts = [f"{heading}. Monte Carlo errors are in brackets.", _aligned(rows), _aligned(failures)]
+    parts = [f"{heading}. Monte Carlo errors are in brackets.", aligned(rows), aligned(failures)]
     if all_values(records, "failed").any():
         parts.append("Every other measure leaves out the replicates that failed.")
     return printable("\n\n".join(parts))
@@ -75,11 +75,3 @@ def _number_format(values: np.ndarray, errors: np.ndarray) -> str:
     decimals = max(0, -math.floor(math.log10(finest.min())))
     huge = np.abs(values[np.isfinite(values)]).max() >= 10**_MOST_DIGITS
     return ".2e" if decimals > _MOST_DIGITS or huge else f"z.{decimals}f"
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    """A row of one cell is a heading, and takes no part in the widths."""
-    full = [row for row in rows if len(row) > 1]
-    first, *widths = (max(map(len, column)) for column in zip(*full, strict=True))
-    lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-    return "\n".join(line.rstrip() for line in lines)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxstrat._base.errors import FitError, InputError, JaxstratWarning
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import tracing
-from jaxstrat.simulation._outcome import Outcome, read_outcome, read_truth
+from jaxstrat.simulation._outcome import TrialResult, read_outcome, read_truth
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.simulation._workers import progress_bar
 
@@ -36,7 +36,7 @@ class Trial:
     estimators: tuple[Callable[[Any], Any], ...]
     truths: tuple[PyTree, ...]  # each holds numbers, or is a function of the data
 
-    def __call__(self, index: Array) -> list[Outcome]:
+    def __call__(self, index: Array) -> list[TrialResult]:
         key = jax.random.fold_in(jax.random.wrap_key_data(self.key_data, impl=self.key_kind), index)
         with _blaming("`draw`", index):
             if tracing():
@@ -47,7 +47,7 @@ class Trial:
 
     def _apply(
         self, name: str, estimator: Callable[[Any], Any], truth: PyTree, data: Any, index: Array
-    ) -> Outcome:
+    ) -> TrialResult:
         if callable(truth):
             with _blaming("`truth`", index):
                 truth = read_truth(truth(data))
@@ -62,12 +62,12 @@ class Trial:
         return read_outcome(result, truth, self.level, name)
 
 
-def run_compiled(trial: Trial, replicates: int) -> list[Outcome]:
+def run_compiled(trial: Trial, replicates: int) -> list[TrialResult]:
     """Each estimator's outcomes, with the replicates on the first axis."""
     return replicate(trial, np.arange(replicates))
 
 
-def run_in_a_loop(trial: Trial, replicates: int) -> list[Outcome]:
+def run_in_a_loop(trial: Trial, replicates: int) -> list[TrialResult]:
     """The same, from ordinary calls. Their warnings are counted, as flags, and not shown."""
     found, bar = [], progress_bar(replicates)
     try:
@@ -83,7 +83,7 @@ def run_in_a_loop(trial: Trial, replicates: int) -> list[Outcome]:
     return [_stacked(*each) for each in zip(trial.names, zip(*found, strict=True), strict=True)]
 
 
-def _stacked(name: str, outcomes: tuple[Outcome, ...]) -> Outcome:
+def _stacked(name: str, outcomes: tuple[TrialResult, ...]) -> TrialResult:
     """A fit that raised has told nothing of its terms, so the others speak for it."""
     told = [outcome for outcome in outcomes if np.isfinite(outcome.estimate).all()] or outcomes
     names = told[0].names
@@ -93,7 +93,7 @@ def _stacked(name: str, outcomes: tuple[Outcome, ...]) -> Outcome:
             f"{list(other)} for another. It must give the same ones every time."
         )
 
-    def in_order(outcome: Outcome) -> Outcome:
+    def in_order(outcome: TrialResult) -> TrialResult:
         if outcome.names == names or set(outcome.names) != set(names):
             return outcome
         return replace(outcome, truth=outcome.truth[list(map(outcome.names.index, names))])
@@ -106,8 +106,8 @@ def _stacked(name: str, outcomes: tuple[Outcome, ...]) -> Outcome:
         return np.stack([blank if value is None else value for value in values])
 
     outcomes = tuple(map(in_order, outcomes))
-    arrays = [each.name for each in fields(Outcome) if each.name != "names"]
-    return Outcome(names, *(stack([getattr(o, array) for o in outcomes]) for array in arrays))
+    arrays = [each.name for each in fields(TrialResult) if each.name != "names"]
+    return TrialResult(names, *(stack([getattr(o, array) for o in outcomes]) for array in arrays))
 
 
 @contextmanager

@@ -131,3 +131,10 @@ def test_a_users_model_gets_term_names_and_a_label_that_can_index():
         fit.predict(reviews())
     predicted = fit.predict(reviews(), lambda params, x: params["beta"] @ x)
     np.testing.assert_allclose(predicted.estimate, arrays(reviews())[0] @ fit.coef)
+
+
+def test_a_label_that_the_model_refuses_is_named_as_the_outcome():
+    data = {"visits": [1.0, -2.0, 3.0, 4.0], "x": [0.0, 1.0, 2.0, 4.0]}
+    message = r"^The outcome 'visits' holds -2 in row 1 .*\. Correct it, or choose another `model`"
+    with pytest.raises(js.InputError, match=message):
+        js.fit_formula("visits ~ x", data, "poisson")

@@ -27,7 +27,7 @@ from jaxstrat.frames._answers.scenarios import Scenario, find_variable, read_at
 from jaxstrat.frames._answers.target import Target, row_effects, with_noise
 from jaxstrat.frames._formula.coding import Coding, Values
 from jaxstrat.frames._formula.models import Family, Predictor
-from jaxstrat.frames._sampling.subgroups import Rows, Subgroups
+from jaxstrat.frames._sampling.subgroups import Selection, Subgroups
 from jaxstrat.frames._sampling.survey import indicators
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.text import label
@@ -147,7 +147,7 @@ class Averages:
         return Answers(keys, estimate, gain(alone + noise.alone, estimate))
 
     def _of_rows(
-        self, quantity: _Quantity, rows: Rows, averaging: sparse.csr_array
+        self, quantity: _Quantity, rows: Selection, averaging: sparse.csr_array
     ) -> tuple[np.ndarray, np.ndarray]:
         """Its values (rows, classes), and their derivatives in θ summed by the columns given."""
         x, slope = quantity.scenario.columns(self.coding, rows)

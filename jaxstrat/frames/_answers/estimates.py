@@ -1,6 +1,5 @@
 """Any estimate from a formula fit, as a table with the columns of `tidy` and a p-value."""
 
-import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxstrat._base.console import aligned, interval_titles, wrapped
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.report import COLUMNS
@@ -125,16 +125,17 @@ def as_text(table: pd.DataFrame, level: float) -> str:
         {"rank": "rank", "best_rank": "best", "worst_rank": "worst"} if "term" not in table else {}
     )
     titles = {"term": "", "std_error": "std. error", "p_value": "p-value"} | ranks
-    titles |= {"lower": f"{50 - 50 * level:.4g}%", "upper": f"{50 + 50 * level:.4g}%"}
+    titles |= dict(zip(("lower", "upper"), interval_titles(level), strict=True))
     forms = dict.fromkeys(COLUMNS[1:], "#.4g") | {"gain": ".2f", "p_value": "#.2g"}
     forms |= dict.fromkeys(ranks, "d")
-    columns = []
+    columns: list[list[str]] = []
+    left = []
     for name, values in table.items():
         if name not in forms:
-            cells = [titles.get(name, name), *map(str, values)]
-            columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
+            left.append(len(columns))
+            columns.append([titles.get(name, name), *map(str, values)])
         elif name not in ("gain", "p_value") or values.notna().any():
-            cells = [titles.get(name, name), *(format(v, forms[name]).rstrip(".") for v in values)]
-            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    notes = (textwrap.fill(n, 96, subsequent_indent="  ") for n in table.attrs.get("notes", []))
-    return "\n".join([*map("  ".join, zip(*columns, strict=True)), *notes])
+            cells = (format(value, forms[name]).rstrip(".") for value in values)
+            columns.append([titles.get(name, name), *cells])
+    notes = map(wrapped, table.attrs.get("notes", []))
+    return "\n".join([aligned(list(zip(*columns, strict=True)), left), *notes])

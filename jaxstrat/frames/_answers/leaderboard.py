@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.estimates import gain, variance_from_labels_alone
@@ -32,7 +31,7 @@ def leaderboard(fit: Fit, players: Players, level: float) -> pd.DataFrame:
     lower, upper = scores.conf_int(level).T
     table = {
         "player": players.players,
-        "rank": rankdata(-rounded, "min").astype(int),
+        "rank": 1 + (rounded[:, None] < rounded).sum(1),
         "best_rank": best,
         "worst_rank": worst,
         "estimate": scores.value,

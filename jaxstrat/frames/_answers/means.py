@@ -21,7 +21,7 @@ from jaxstrat.frames._answers.estimates import (
 )
 from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._sampling.sampling import Sampling
-from jaxstrat.frames._sampling.subgroups import Rows, Subgroups
+from jaxstrat.frames._sampling.subgroups import Selection, Subgroups
 from jaxstrat.frames._table.messages import listing, quote
 from jaxstrat.frames._table.table import Table
 from jaxstrat.inference._intervals.delta import from_tangent
@@ -46,7 +46,7 @@ class BySubgroup:
             )
         if sampling.learn is not None:
             sampling = replace(sampling, learn=list(dict.fromkeys([*sampling.learn, *variables])))
-        subgroups = Subgroups.among(Rows(source.table, source.labeled), by)
+        subgroups = Subgroups.among(Selection(source.table, source.labeled), by)
         classes = classes if len(classes) > 2 else []
         keys = crossed_keys([term], pd.DataFrame(), subgroups.keys, classes)
         _point_out_unlabeled(sampling, subgroups, by, term)
@@ -61,7 +61,7 @@ class BySubgroup:
         return self.sampling.fit(family, x, y, weighting, **options)
 
     def _matrix(self, table: Table, mask: np.ndarray) -> np.ndarray:
-        codes = self.subgroups.codes(Rows(table, mask))
+        codes = self.subgroups.codes(Selection(table, mask))
         return 1.0 * (codes[:, None] == np.arange(len(self.subgroups.keys)))
 
 
@@ -103,9 +103,11 @@ def _point_out_unlabeled(
     table = sampling.source.pool or sampling.source.table
     if not by or not all(table.matches(name) for name in by):
         return
-    rows = Rows(table, np.all([~table.column(name).categories().isna() for name in by], axis=0))
+    rows = Selection(
+        table, np.all([~table.column(name).categories().isna() for name in by], axis=0)
+    )
     mask = rows.mask.copy()
     mask[mask] = subgroups.codes(rows) < 0
     if mask.any():
-        titles = Subgroups.among(Rows(table, mask), by).titles()
+        titles = Subgroups.among(Selection(table, mask), by).titles()
         warn(f"No labeled row is in {listing(titles)}, so that {term} is left out.")

@@ -12,7 +12,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat.frames._formula.code import Use
 from jaxstrat.frames._formula.coding import Coding, Values
 from jaxstrat.frames._formula.expression import as_columns
-from jaxstrat.frames._sampling.subgroups import Rows
+from jaxstrat.frames._sampling.subgroups import Selection
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.table import Table
 
@@ -30,7 +30,7 @@ class Scenario:
     fixed: Values = field(default_factory=dict)
     slope: Use | None = None
 
-    def columns(self, coding: Coding, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+    def columns(self, coding: Coding, rows: Selection) -> tuple[np.ndarray, np.ndarray | None]:
         """x, and its derivative."""
         values = self._values(coding, rows)
         x = coding.matrix_of(values, *rows)
@@ -46,7 +46,7 @@ class Scenario:
             ) from None
         return x, change / np.asarray(up[self.slope] - down[self.slope])[:, None]
 
-    def stepped_term(self, coding: Coding, rows: Rows) -> str | None:
+    def stepped_term(self, coding: Coding, rows: Selection) -> str | None:
         """A factor that moves by jumps as the variable of `slope` does, if there is one."""
         assert self.slope is not None
         values = self._values(coding, rows)
@@ -61,7 +61,7 @@ class Scenario:
                 return factor.text
         return None
 
-    def _values(self, coding: Coding, rows: Rows) -> Values:
+    def _values(self, coding: Coding, rows: Selection) -> Values:
         first = np.zeros(rows.size, dtype=int)
         return {
             use: self.fixed[use].iloc[first].reset_index(drop=True)
@@ -98,7 +98,7 @@ def read_at(coding: Coding, at: Any) -> tuple[pd.DataFrame, list[Values]]:
         if many and not len(values):
             raise InputError(f"`at` gives no value for {quote(given)}.")
     grid = pd.DataFrame(list(itertools.product(*choices.values())), columns=list(choices))
-    rows = Rows.all_of(Table(grid, "`at`"))
+    rows = Selection.all_of(Table(grid, "`at`"))
     read = {
         use: coding.variables[use].for_terms(*rows) for name in choices for use in coding.uses[name]
     }

@@ -20,7 +20,7 @@ from jaxstrat.frames._formula.coding import Coding
 from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._formula.parsing import INTERCEPT
 from jaxstrat.frames._sampling.sampling import Sampling
-from jaxstrat.frames._sampling.subgroups import Rows
+from jaxstrat.frames._sampling.subgroups import Selection
 from jaxstrat.frames._table.messages import plural
 from jaxstrat.frames._table.table import Table
 from jaxstrat.inference._intervals.delta import Estimate
@@ -36,7 +36,7 @@ class Noise(NamedTuple):
 class Target:
     """`rows` with their `weights`, which sum to 1. Without `sampling`, they are taken as fixed."""
 
-    rows: Rows
+    rows: Selection
     weights: np.ndarray
     remark: str
     sampling: Sampling | None = None
@@ -45,7 +45,7 @@ class Target:
     @classmethod
     def fixed(cls, table: Table) -> "Target":
         remark = f"Averaged over the {plural(len(table), 'row')} given, which are taken as fixed."
-        return cls(Rows.all_of(table), np.full(len(table), 1 / len(table)), remark)
+        return cls(Selection.all_of(table), np.full(len(table), 1 / len(table)), remark)
 
     @classmethod
     def of(cls, sampling: Sampling, fit: Fit, coding: Coding, by: list[str]) -> "Target":
@@ -57,18 +57,18 @@ class Target:
         if pool is not None and _is_complete(pool, coding, by):
             remark = f"Averaged over the {plural(len(pool), 'row')} of {pool.name}"
             remark += "." if design.weights.pool is None else ", under their weights."
-            return cls(Rows.all_of(pool), design.sample.shares, remark, sampling, True)
+            return cls(Selection.all_of(pool), design.sample.shares, remark, sampling, True)
         kind = "the fit's"
         if sampling.dear.guesses:  # the fit's weights are then of use to its own scores alone
             kind, weights = "their sampling", design.labeled_shares
         remark = f"Averaged over the {plural(int(fit.n), 'labeled row')}, under {kind} weights"
         remark += "." if pool is None else f", since {pool.name} lacks some of the values."
-        return cls(Rows(source.table, source.labeled), weights, remark, sampling)
+        return cls(Selection(source.table, source.labeled), weights, remark, sampling)
 
     @property
-    def labeled(self) -> Rows:
+    def labeled(self) -> Selection:
         assert self.sampling is not None
-        return Rows(self.sampling.source.table, self.sampling.source.labeled)
+        return Selection(self.sampling.source.table, self.sampling.source.labeled)
 
     def noise(
         self, fit: Fit, z: sparse.csr_array, labeled_z: sparse.csr_array, t: np.ndarray

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._sampling.survey import Codes, Design
+from jaxstrat.frames._sampling.survey import Codes, TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.table import Column
@@ -34,7 +34,7 @@ def covariates(source: LabeledTable, names: Iterable[str]) -> Covariates | None:
 
 
 def point_out_design_weights(
-    source: LabeledTable, design: Design, name: str, others: list[str]
+    source: LabeledTable, design: TableDesign, name: str, others: list[str]
 ) -> None:
     """Inverse chances of a label make the labeled rows like the table. A survey's weights make
     them like its population, and a weighting would then undo that.

@@ -1,6 +1,7 @@
 """From the columns named by `learn` to a learned weighting. Any cell of them may be empty."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._formula.variables import disguised_numbers
-from jaxstrat.frames._sampling.weighting import LabeledTable, Weights
+from jaxstrat.frames._sampling.weighting import LabeledTable, SamplingWeights
 from jaxstrat.frames._table.messages import Notes, listing, point_out_twins, quote
 from jaxstrat.frames._table.table import Column
 from jaxstrat.frames._table.text import TRUTH
@@ -23,6 +24,7 @@ _MOST_NUMBERS = 250_000_000
 # The labeled rows' share of empty cells may differ from the pool's by this many standard errors.
 _UNFAIR = 6.0
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_WORD = re.compile(r"\w\w+")
 
 
 class _Features(NamedTuple):
@@ -36,7 +38,7 @@ def by_learning(
     source: LabeledTable,
     names: Sequence[str],
     pool_x: np.ndarray | None,
-    weights: Weights,
+    weights: SamplingWeights,
 ) -> Weighting:
     """Learn from the formula's own columns and from those `names`."""
     pool, labeled = source.pool, source.labeled
@@ -61,7 +63,7 @@ def by_learning(
 def of_every_row(source: LabeledTable, name: str, base: np.ndarray, notes: Notes) -> np.ndarray:
     """The features that a column gives the table's own rows."""
     column = source.table.column(name)
-    features = _code(column, source.labeled, column, Weights(base, None), notes)
+    features = _code(column, source.labeled, column, SamplingWeights(base, None), notes)
     _check_size(features.width, len(source.table))
     return features.of(column, np.ones(len(source.table), bool))
 
@@ -75,7 +77,7 @@ def _check_size(width: int, rows: int) -> None:
 
 
 def _code(
-    own: Column, labeled: np.ndarray, pool: Column, weights: Weights, notes: Notes
+    own: Column, labeled: np.ndarray, pool: Column, weights: SamplingWeights, notes: Notes
 ) -> _Features:
     """No label is used in choosing the features."""
     if _times(own) is not None or (
@@ -146,26 +148,28 @@ def _is_free_text(labeled: pd.Categorical) -> bool:
 
 def _of_text(labeled: pd.Categorical) -> _Features:
     """A mark for each common level. In free text, for each common word."""
-    from sklearn.feature_extraction.text import CountVectorizer
+    is_free_text = _is_free_text(labeled)
+
+    def terms_in(text: str) -> set[str]:
+        return set(_WORD.findall(text.lower())) if is_free_text else {text}
 
     texts = labeled.add_categories([""]).fillna("")
-    split = CountVectorizer().build_analyzer() if _is_free_text(labeled) else lambda text: [text]
-    rows = pd.Series(
-        [term for text in texts for term in set(split(text))], dtype=object
-    ).value_counts()
-    terms = rows[rows > 1].sort_index().nlargest(_MOST_TERMS).index.tolist()
+    counts = Counter(term for text in texts for term in terms_in(text))
+    commonest = sorted(counts, key=lambda term: (-counts[term], term))[:_MOST_TERMS]
+    positions = {term: i for i, term in enumerate(commonest) if counts[term] > 1}
 
     def of(column: Column, rows: np.ndarray) -> np.ndarray:
-        if not terms:
-            return np.zeros((rows.sum(), 0))
         values = column.categories(labeled.categories)[rows].remove_unused_categories()
-        marks = CountVectorizer(analyzer=split, vocabulary=terms, binary=True, dtype=float)
-        return marks.transform([*values.categories, ""])[values.codes].toarray()
+        distinct = [*values.categories, ""]  # an empty cell has the code -1
+        marks = np.zeros((len(distinct), len(positions)), dtype=bool)
+        for row, text in zip(marks, distinct, strict=True):
+            row[[positions[term] for term in terms_in(text) if term in positions]] = True
+        return marks[values.codes].astype(float)
 
-    return _Features(len(terms), of)
+    return _Features(len(positions), of)
 
 
-def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, weights: Weights) -> None:
+def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, weights: SamplingWeights) -> None:
     """A column that was filled in during the labeling would bias the fit."""
     w, q = (
         np.full(len(rows), 1 / len(rows)) if given is None else given / given.sum()

@@ -13,8 +13,8 @@ from jaxstrat.frames._formula.dear import Dear
 from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._formula.outcome import Outcome, outcome_column
 from jaxstrat.frames._formula.parsing import Left
-from jaxstrat.frames._sampling.subgroups import Rows
-from jaxstrat.frames._sampling.weighting import LabeledTable, Weights
+from jaxstrat.frames._sampling.subgroups import Selection
+from jaxstrat.frames._sampling.weighting import LabeledTable, SamplingWeights
 from jaxstrat.frames._table.messages import Notes
 from jaxstrat.frames._table.table import Column, Table
 from jaxstrat.weighting._prediction import prediction_powered, with_what_is_dear
@@ -33,7 +33,7 @@ def by_predictions(
     outcome: Outcome,
     family: Family,
     matrix: Matrix,
-    weights: Weights,
+    weights: SamplingWeights,
 ) -> Weighting:
     """The formula is worked out with the guesses in place, in the labeled rows and in the pool."""
     assert source.pool is not None
@@ -59,8 +59,8 @@ def by_predictions(
             run_checks(checks, rows, throw=True, row_name=table.row)
         return (values[rows],)
 
-    pool = Rows.all_of(dear.guessed(source.pool))
-    own = Rows(
+    pool = Selection.all_of(dear.guessed(source.pool))
+    own = Selection(
         pool.table if source.other_pool is None else dear.guessed(source.table), source.labeled
     )
     *time, both = map(np.concatenate, zip(labels(*own), labels(*pool), strict=True))

@@ -17,8 +17,8 @@ from jaxstrat.frames._formula.outcome import Outcome
 from jaxstrat.frames._formula.parsing import Left
 from jaxstrat.frames._sampling.features import by_learning
 from jaxstrat.frames._sampling.predictions import Matrix, by_predictions
-from jaxstrat.frames._sampling.subgroups import Rows
-from jaxstrat.frames._sampling.survey import Design
+from jaxstrat.frames._sampling.subgroups import Selection
+from jaxstrat.frames._sampling.survey import TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable, by_calibration, by_strata
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.table import Table
@@ -42,7 +42,7 @@ class Sampling:
     marginal: Table | None
     means: Mapping[str, float] | None
     min_count: int | None
-    design: Design
+    design: TableDesign
     known: list[str]  # the columns that the fit reads, and that are not dear
     covariates: Covariates | None
     covariance: str
@@ -63,7 +63,7 @@ class Sampling:
             return self.weighting_without_model()
         assert source.pool is not None
         return by_learning(
-            source, self.learn, family.features(matrix(*Rows.all_of(source.pool))), weights
+            source, self.learn, family.features(matrix(*Selection.all_of(source.pool))), weights
         )
 
     def weighting_without_model(self) -> Weighting | None:
@@ -92,8 +92,9 @@ class Sampling:
         try:
             return fit_for(caller, family.model, x, y, weighting, **options)
         except InputError as error:
-            if (message := str(error)).startswith("`y`"):
-                remedy = f"Correct it, or choose another `model` than {family.name}"
-                remedy += ", or name the `event`." if len(np.unique(y)) == 2 else "."
-                error.args = (f"The outcome {quote(self.outcome.name)}{message[3:]} {remedy}",)
-            raise
+            if error._argument != "y":
+                raise
+            remedy = f"Correct it, or choose another `model` than {family.name}"
+            remedy += ", or name the `event`." if len(np.unique(y)) == 2 else "."
+            outcome = f"The outcome {quote(self.outcome.name)}"
+            raise InputError(f"{outcome} {error._problem} {remedy}") from None

@@ -12,14 +12,14 @@ from jaxstrat.frames._table.messages import listing, quote
 from jaxstrat.frames._table.table import Table
 
 
-class Rows(NamedTuple):
+class Selection(NamedTuple):
     """Some rows of a table, by a boolean mask."""
 
     table: Table
     mask: np.ndarray
 
     @classmethod
-    def all_of(cls, table: Table) -> "Rows":
+    def all_of(cls, table: Table) -> "Selection":
         return cls(table, np.ones(len(table), dtype=bool))
 
     @property
@@ -33,7 +33,7 @@ class Subgroups(NamedTuple):
     keys: pd.DataFrame
 
     @classmethod
-    def among(cls, rows: Rows, names: Sequence[str]) -> "Subgroups":
+    def among(cls, rows: Selection, names: Sequence[str]) -> "Subgroups":
         if not names:
             return cls(pd.DataFrame(index=[0]))
         found = pd.DataFrame({name: _values(rows, name, ()) for name in names}).drop_duplicates()
@@ -51,7 +51,7 @@ class Subgroups(NamedTuple):
             )
         return cls(found.sort_values(list(names)).astype(object).reset_index(drop=True))
 
-    def codes(self, rows: Rows) -> np.ndarray:
+    def codes(self, rows: Selection) -> np.ndarray:
         """Each row's subgroup, or −1 if it is in none of them."""
         if self.keys.empty:
             return np.zeros(rows.size, dtype=int)
@@ -65,7 +65,7 @@ class Subgroups(NamedTuple):
         return [" & ".join(f"{k}={v}" for k, v in row.items()) for row in records]
 
 
-def _values(rows: Rows, name: str, known: Sequence[str]) -> pd.Categorical:
+def _values(rows: Selection, name: str, known: Sequence[str]) -> pd.Categorical:
     column = rows.table.column(name)
     values = column.categories(known)
     remedy = "Every row needs a subgroup: give these one of their own, such as 'unknown'."

@@ -11,8 +11,8 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import run_checks
 from jaxstrat._input.groups import Grouping, read_groups
 from jaxstrat._input.survey import Survey, SurveyArguments, read_survey
-from jaxstrat.frames._sampling.subgroups import Rows
-from jaxstrat.frames._sampling.weighting import LabeledTable, Weights
+from jaxstrat.frames._sampling.subgroups import Selection
+from jaxstrat.frames._sampling.weighting import LabeledTable, SamplingWeights
 from jaxstrat.frames._table.messages import plural, point_out_twins, quote
 from jaxstrat.frames._table.rounds import CHANCE, CHANCE_BEFORE, ROUND, is_planned, planned_chances
 from jaxstrat.frames._table.table import Table
@@ -46,10 +46,10 @@ class Codes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class TargetSample:
     """The `rows` that stand for the target: the pool, or else the table or its labeled rows."""
 
-    rows: Rows
+    rows: Selection
     labels: int
     weights: np.ndarray | None  # of each row
     own_weights: np.ndarray | None  # the labeled rows' among them, if known
@@ -104,11 +104,11 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Design:
+class TableDesign:
     """`options` are those of `fit`."""
 
-    weights: Weights
-    sample: Sample
+    weights: SamplingWeights
+    sample: TargetSample
     options: dict[str, Any]
 
     @property
@@ -117,14 +117,14 @@ class Design:
         return base / base.sum()
 
     @classmethod
-    def read(cls, source: LabeledTable, given: DesignColumns) -> "Design":
-        table, labeled = source.table, Rows(source.table, source.labeled)
+    def read(cls, source: LabeledTable, given: DesignColumns) -> "TableDesign":
+        table, labeled = source.table, Selection(source.table, source.labeled)
         base = _base_weights(source, given)
         # A survey's weights and design are the labeled rows', unless those are a second phase.
         of_labels = given.base_weights, given.design_strata, given.population_size
         two_phase = bool(source.pool is not None or given.pool_weights or given.chances)
         two_phase |= all(part is None for part in of_labels)
-        rows = Rows.all_of(source.pool or table) if two_phase else labeled
+        rows = Selection.all_of(source.pool or table) if two_phase else labeled
         groups = _codes(source, rows, given.groups, "group")
         strata = _codes(source, rows, given.design_strata, "design stratum")
         # A separate pool may lack the design, which is then that of the labeled rows.
@@ -140,7 +140,7 @@ class Design:
             own = _numbers(labeled, name, "weight") if table.matches(name) else None
         elif not two_phase:
             weights = own = base
-        sample = Sample(rows, labeled.size, weights, own, groups, Codes(), None)
+        sample = TargetSample(rows, labeled.size, weights, own, groups, Codes(), None)
         if designed is rows:
             sample = replace(sample, strata=strata, sizes=sizes)
             if weights is None and sizes is not None:
@@ -160,7 +160,7 @@ class Design:
         if two_phase and own is not None:
             own = own if base is None else own * base
         in_pool = None if source.pool is None else weights
-        return cls(Weights(base if own is None else own, in_pool), sample, options)
+        return cls(SamplingWeights(base if own is None else own, in_pool), sample, options)
 
 
 def indicators(codes: np.ndarray, size: int) -> sparse.csr_array:
@@ -169,7 +169,7 @@ def indicators(codes: np.ndarray, size: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape=(len(codes), size))
 
 
-def _numbers(rows: Rows, name: str, what: str) -> np.ndarray:
+def _numbers(rows: Selection, name: str, what: str) -> np.ndarray:
     column = rows.table.column(name)
     values, which = column.numbers(), "row" if rows.mask.all() else "labeled row"
     column.require(values, rows.mask, f"Every {which} needs a {what}.")
@@ -182,7 +182,7 @@ def _numbers(rows: Rows, name: str, what: str) -> np.ndarray:
 
 def _base_weights(source: LabeledTable, given: DesignColumns) -> np.ndarray | None:
     """From a column of those, or of their inverses."""
-    table, labeled, notes = source.table, Rows(source.table, source.labeled), source.notes
+    table, labeled, notes = source.table, Selection(source.table, source.labeled), source.notes
     name = given.chances or given.base_weights
     follows_plan = is_planned(table) and table.matches(given.chances) == table.matches(CHANCE)
     if is_planned(table) and not follows_plan:
@@ -203,7 +203,7 @@ def _base_weights(source: LabeledTable, given: DesignColumns) -> np.ndarray | No
     return 1 / chance[source.labeled]
 
 
-def _codes(source: LabeledTable, sample: Rows, name: str | None, what: str) -> Codes:
+def _codes(source: LabeledTable, sample: Selection, name: str | None, what: str) -> Codes:
     if name is None:
         return Codes()
     remedy = f"Every row needs a {what}."
@@ -224,7 +224,7 @@ def _codes(source: LabeledTable, sample: Rows, name: str | None, what: str) -> C
     return Codes(codes[source.labeled], both.get_indexer(theirs.categories)[theirs.codes])
 
 
-def _describe(source: LabeledTable, given: DesignColumns, sample: Sample) -> None:
+def _describe(source: LabeledTable, given: DesignColumns, sample: TargetSample) -> None:
     remarks = source.notes.remarks
     if (
         given.pool_weights is None

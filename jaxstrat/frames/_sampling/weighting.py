@@ -21,7 +21,7 @@ from jaxstrat.weighting._strata.weighting import post_stratify
 _MOST_FRACTIONAL_STRATA = 20
 
 
-class Weights(NamedTuple):
+class SamplingWeights(NamedTuple):
     """The labeled rows' sampling weights, with their pool weights as a factor, and the pool's."""
 
     base: np.ndarray | None
@@ -56,7 +56,7 @@ def by_strata(
     names: Sequence[str],
     marginal: Table | None,
     min_count: int | None,
-    weights: Weights,
+    weights: SamplingWeights,
 ) -> Weighting:
     """Post-stratify on the combinations of some columns."""
     other = source.other_pool if marginal is None else marginal
@@ -163,7 +163,7 @@ def by_calibration(
     source: LabeledTable,
     names: Sequence[str],
     means: Mapping[str, float] | None,
-    weights: Weights,
+    weights: SamplingWeights,
 ) -> Weighting:
     """Rake on some columns: on the mean of a numeric one, and on every share of a text one."""
     variables = [Variable.infer(Use(name), source.table, source.notes) for name in names]

@@ -8,7 +8,7 @@ are tested again. A rank's interval leaves out the places of those found above a
 from collections.abc import Callable
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 _DRAWS, _STEPS = 4000, 3
 # With fewer draws than this in the tail, Bonferroni's quantile is used.
@@ -35,7 +35,7 @@ def rank_intervals(
     for _ in range(_STEPS):
         noisy = ~above & (se > 0)  # in a census, no pair is
         c = _quantile(draws, noisy / np.where(noisy, se, 1.0), 1 - level) if noisy.any() else 1.0
-        c = c if dof is None else stats.t.isf(stats.norm.sf(c), dof)
+        c = c if dof is None else -special.stdtrit(dof, special.ndtr(-c))
         down, up = np.nan_to_num(guard(c)).T
         margin = np.sqrt((c * se) ** 2 + np.maximum(down[:, None], up).clip(0))
         if not (found := ~above & (value[:, None] - value > margin)).any():
@@ -46,7 +46,7 @@ def rank_intervals(
 
 def _quantile(draws: np.ndarray, weight: np.ndarray, alpha: float) -> float:
     """Of the largest weight[i, j] · (draws[i] − draws[j])."""
-    most = stats.norm.isf(alpha / np.count_nonzero(weight))
+    most = -special.ndtri(alpha / np.count_nonzero(weight))
     if alpha * _DRAWS < _LEAST_IN_TAIL:
         return most
     draws, largest = draws.astype(np.float32), np.zeros(_DRAWS, np.float32)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, argument_error
 from jaxstrat._base.types import Array
 from jaxstrat._input.categories import Categories, categorize, numbering, ordered
 from jaxstrat._input.containers import (
@@ -149,10 +149,13 @@ def _as_indices(strata: Any, name: str) -> Array:
     try:
         values = one_per_row(as_array(strata, name), name)
     except InputError as error:
-        raise InputError(
-            f"{str(error).split('. ')[0].rstrip('.')}. Shares given as an array, and traced "
-            "strata, need strata numbered 0, 1, 2, …. For any others, give `marginal` as a "
-            "mapping from stratum to share."
+        if error._argument is None:
+            raise
+        raise argument_error(
+            name,
+            error._problem,
+            "Shares given as an array, and traced strata, need strata numbered 0, 1, 2, …. For "
+            "any others, give `marginal` as a mapping from stratum to share.",
         ) from None
     codes, fractions = as_codes(values)
     if not is_traced(values) and fractions.any():
