@@ -2,11 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CORPUS := .cache/spam-assassin
-EXPERIMENTS := talk learned shift open_question clusters model_coverage few_disagreements assumptions \
-	planning coverage_study hard_problems any_model two_phase separation designs balance \
-	wrong_guesses choosing ranks
-BENCHMARKS := speed own_models first_fit scale large_file sparse_memory ppi_accuracy cross_ppi \
-	learned_speed equations many_players
+EXPERIMENTS := talk.reconstruction strata.open_question learned.bound \
+	$(addprefix weightings.,assumptions clusters shift) \
+	$(addprefix coverage.,every_weighting every_model few_disagreements plans) \
+	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) \
+	$(addprefix designs.,surveys balance wrong_guesses choosing) leaderboard.ranks
+BENCHMARKS := $(addprefix performance.,first_fit speed own_models scale large_file sparse_memory) \
+	weightings.ppi_accuracy learned.cross_ppi learned.speed any_model.equations leaderboard.many_players
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
@@ -25,7 +27,7 @@ $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 demo: $(VENV)/experiments.installed
-	$(BIN)/python experiments/demo.py
+	$(BIN)/python -m experiments.demo
 
 # tests/compiling.py explains the two runs.
 test: $(VENV)/dev.installed
@@ -42,19 +44,19 @@ lint: $(VENV)/dev.installed
 
 # The leaderboard's data can't be fetched here, so it runs if BATTLES names their folder.
 experiments: $(VENV)/experiments.installed $(CORPUS)
-	@set -e; for name in $(EXPERIMENTS); do echo "== $$name"; $(BIN)/python experiments/$$name.py; done
+	@set -e; for name in $(EXPERIMENTS); do echo "== $$name"; $(BIN)/python -m experiments.$$name; done
 	$(MAKE) text
 	$(if $(BATTLES),$(MAKE) leaderboard,@echo "Left out the leaderboard: set BATTLES, as docs/studies/leaderboard.md says.")
 
 coverage: $(VENV)/experiments.installed
-	$(BIN)/python experiments/coverage_study.py
+	$(BIN)/python -m experiments.coverage.every_weighting
 
 text: $(VENV)/text.installed $(CORPUS)
-	$(BIN)/python experiments/text.py $(CORPUS)
-	$(BIN)/python experiments/text_learned.py $(CORPUS)
+	$(BIN)/python -m experiments.weightings.text $(CORPUS)
+	$(BIN)/python -m experiments.learned.text $(CORPUS)
 
 leaderboard: $(VENV)/experiments.installed
-	$(BIN)/python experiments/leaderboard.py "$(or $(BATTLES),$(error Set BATTLES to the folder of human.json))"
+	$(BIN)/python -m experiments.leaderboard.battles "$(or $(BATTLES),$(error Set BATTLES to the folder of human.json))"
 
 $(CORPUS):
 	mkdir -p $@.part
@@ -63,5 +65,4 @@ $(CORPUS):
 	mv $@.part $@
 
 bench: $(VENV)/peers.installed
-	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; \
-		PYTHONPATH=experiments $(BIN)/python experiments/benchmarks/$$name.py; done
+	@set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m experiments.$$name; done

@@ -1,5 +1,8 @@
 """What every experiment shares: its command line, and where its tables and figures go.
 
+Run one from the root of a clone, as `python -m experiments.FOLDER.SCRIPT`. Each folder is named
+after its page of docs/studies.
+
 A full run rewrites its figures in docs/studies/figures, and each table in its slot in a page of
 docs/studies, between `<!-- table: NAME -->` and `<!-- end -->`. A table with no slot is an error.
 With `--out`, or `--tiny`, the docs are left alone.

@@ -1,6 +1,4 @@
 import json
-import runpy
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -33,21 +31,3 @@ def survey():
     for array in (x, marginal, *columns.values()):
         array.flags.writeable = False
     return SimpleNamespace(x=x, marginal=marginal, r=reference["fits"], **columns)
-
-
-@pytest.fixture
-def run_experiment(tmp_path, monkeypatch):
-    """Run a script of experiments/ at its tiny size, and give the folder that it wrote to."""
-
-    def run(script, *arguments):
-        path, out = ROOT / "experiments" / script, tmp_path / "out"
-        monkeypatch.setenv("MPLBACKEND", "Agg")
-        monkeypatch.syspath_prepend(path.parent)
-        monkeypatch.syspath_prepend(ROOT / "experiments")
-        monkeypatch.setattr(
-            sys, "argv", [script, *map(str, arguments), "--tiny", "--out", str(out)]
-        )
-        runpy.run_path(str(path), run_name="__main__")
-        return out
-
-    return run

@@ -22,8 +22,8 @@ from pathlib import Path
 
 import jax
 import pytest
-from _report import Report
 
+from experiments._report import Report
 from jaxstrat import cli
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -176,7 +176,7 @@ def test_each_measured_table_is_filled_and_stands_once_among_the_studies():
 
 
 def test_an_experiment_rewrites_its_slot_and_fails_without_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("_report.STUDIES", tmp_path)
+    monkeypatch.setattr("experiments._report.STUDIES", tmp_path)
     monkeypatch.setattr(sys, "argv", ["experiment.py"])
     page = tmp_path / "study.md"
     page.write_text("Before\n<!-- table: risk -->\nold\n<!-- end -->\nAfter\n", encoding="utf-8")

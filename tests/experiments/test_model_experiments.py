@@ -18,13 +18,13 @@ def number(cell):
 
 
 def test_clusters_lower_the_excess_risk(run_experiment):
-    (row,) = rows(run_experiment("clusters.py"), "clusters")
+    (row,) = rows(run_experiment("weightings.clusters"), "clusters")
     assert number(row["excess risk ratio"]) < 1
     assert number(row["coverage"]) > 85
 
 
 def test_model_coverage(run_experiment):
-    (row,) = rows(run_experiment("model_coverage.py"), "model-coverage")
+    (row,) = rows(run_experiment("coverage.every_model"), "model-coverage")
     # Three standard errors below 95%, for 40 replicates.
     assert min(number(row["labels alone"]), number(row["stratified"])) > 84
     assert number(row["failed"]) == 0
@@ -32,7 +32,7 @@ def test_model_coverage(run_experiment):
 
 def test_sparse_memory_reaches_the_minimum(run_experiment):
     pytest.importorskip("resource")
-    (row,) = rows(run_experiment("benchmarks/sparse_memory.py"), "sparse-memory")
+    (row,) = rows(run_experiment("performance.sparse_memory"), "sparse-memory")
     assert number(row["largest gradient"]) < 1e-8
 
 
@@ -44,17 +44,17 @@ def test_text_learns_a_synthetic_corpus(run_experiment, tmp_path):
             headers = "Subject: hello\n" + "List-Id: <news>\n" * (i % 2)
             body = " ".join(f"word{word}" for word in rng.choice(words, 15))
             (tmp_path / folder / f"{i:05}.txt").write_text(f"{headers}\n{body}\n")
-    out = run_experiment("text.py", tmp_path)
+    out = run_experiment("weightings.text", tmp_path)
     for name in ("text-random", "text-biased"):
         log_loss, error = rows(out, name)
         assert number(log_loss["no weights"]) < np.log(2) / 2 and number(error["no weights"]) < 10
     assert "true ratio" in error
-    (share,) = rows(run_experiment("text_learned.py", tmp_path), "text-learned")
+    (share,) = rows(run_experiment("learned.text", tmp_path), "text-learned")
     assert share["labels"] == "60" and number(share["words"]) < 1
 
 
 def test_the_learned_weighting_lowers_the_excess_risk(run_experiment):
-    (row,) = rows(run_experiment("learned.py"), "learned")
+    (row,) = rows(run_experiment("learned.bound"), "learned")
     assert number(row["bound"]) == 0.35
     assert number(row["learned"]) < 0.8
     assert number(row["coverage"]) > 85
@@ -71,7 +71,7 @@ def test_leaderboard_gains_from_a_good_but_biased_judge(run_experiment, tmp_path
             for i, (a, b) in enumerate(pairs)
         ]
         (tmp_path / name).write_text("\n".join(battles))
-    out = run_experiment("leaderboard.py", tmp_path)
+    out = run_experiment("leaderboard.battles", tmp_path)
     table = {row["method"]: row for row in rows(out, "leaderboard")}
     assert number(table["prediction-powered"]["squared error ratio"]) < 0.6
     assert number(table["verdicts alone"]["coverage"]) < 50

@@ -1,0 +1,131 @@
+"""Do the default intervals cover, for every weighting and model, right or wrong?"""
+
+from collections import namedtuple
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+import jaxstrat as js
+from experiments._report import Report
+
+MODELS = {
+    "mean": js.models.mean(),
+    "linear": js.models.linear(),
+    "logistic": js.models.logistic(),
+    "poisson": js.models.poisson(),
+    "softmax": js.models.softmax(3),
+}
+WEIGHTINGS = ("none", "importance", "strata", "strata, pool", "clusters", "raking", "predictions")
+SIZES, POOL, SHIFT = (100, 300, 1000), 3000, 0.4
+Rows = namedtuple("Rows", "x y guess stratum")
+
+
+def label(name: str, z: jax.Array, noise: jax.Array, spread: jax.Array) -> jax.Array:
+    """The model's own distribution at the predictor z, as a rising function of normal noise."""
+    if name in ("mean", "linear"):
+        return z + noise * spread
+    u = jax.scipy.special.ndtr(noise)
+    if name == "logistic":
+        return 1.0 * (u > jax.nn.sigmoid(-z))
+    if name == "softmax":
+        return (u > jax.nn.softmax(jnp.stack([-z, 0 * z, z]), axis=0).cumsum(axis=0)[:2]).sum(0)
+    rate = jnp.exp(0.5 * z)
+
+    def count_on(state: tuple) -> tuple:
+        y, k, mass, left = state
+        return y + (left > 1e-12), k + 1, mass * rate / k, left - mass * rate / k
+
+    start = 0 * z, 1, jnp.exp(-rate), u - jnp.exp(-rate)
+    return jax.lax.while_loop(lambda state: (state[3] > 1e-12).any(), count_on, start)[0]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def draw(name: str, size: int, wrong: bool, key: jax.Array, shift: float = 0) -> Rows:
+    """x is 1, a normal and a uniform. The judge sees most of the label's noise, and is biased."""
+    keys = jax.random.split(key)
+    x1, noise, other = jax.random.normal(keys[0], (3, size))
+    x1, x2 = x1 + shift, 2 * jax.random.uniform(keys[1], (size,)) - 1
+    z = 0.8 * x1 - 0.5 * x2 + wrong * (0.6 * jnp.minimum(x1**2, 4) - 0.6 + 0.5 * x1 * x2)
+    spread = 1 + wrong * 0.5 * x2
+    guess = label(name, 0.9 * z + 0.2, 0.9 * noise + 0.19**0.5 * other, spread)
+    stratum = 2 * (1 * (guess >= 0.5) + (guess >= 1.5)) + (x1 > 0)
+    return Rows(jnp.stack([x1**0, x1, x2], axis=-1), label(name, z, noise, spread), guess, stratum)
+
+
+def sample(name: str, wrong: bool, n: int, marginal: jax.Array, key: jax.Array) -> tuple:
+    """The first n rows are labeled. All sizes share a program, through counts of 0."""
+    keys = jax.random.split(key)
+    pool, shifted = draw(name, POOL, wrong, keys[0]), draw(name, SIZES[-1], wrong, keys[1], SHIFT)
+    return pool, shifted, jnp.arange(SIZES[-1]) < n, marginal
+
+
+def features(name: str, x: jax.Array) -> jax.Array | None:
+    return None if name == "mean" else x
+
+
+def phi(rows: Rows) -> jax.Array:
+    return jnp.column_stack([rows.x[:, 1:], rows.guess[:, None] * rows.x])
+
+
+def fit(name: str, kind: str, clusters: js.Clusters, data: tuple) -> js.Fit:
+    pool, shifted, counts, marginal = data
+    rows = shifted if kind == "importance" else Rows(*(column[: SIZES[-1]] for column in pool))
+    weighting = {
+        "none": lambda: None,
+        "importance": lambda: js.importance_weights(jnp.exp(-SHIFT * rows.x[:, 1])),
+        "strata": lambda: js.post_stratify(rows.stratum, marginal=marginal),
+        "strata, pool": lambda: js.post_stratify(rows.stratum, pool=pool.stratum, num_strata=6),
+        "clusters": lambda: js.cluster_stratify(rows.x[:, 1:], pool=clusters),
+        "raking": lambda: js.calibrate(phi(rows), pool=phi(pool)),
+        "predictions": lambda: js.prediction_powered(
+            rows.guess, pool_x=features(name, pool.x), pool_y_pred=pool.guess
+        ),
+    }[kind]()
+    return js.fit(MODELS[name], features(name, rows.x), rows.y, weighting, counts=counts)
+
+
+def studies(name: str, wrong: bool, samples: partial, fits: dict, report: Report) -> list[js.Study]:
+    """One at each size. The target is the model's best fit to a very large sample."""
+    keys, size = jax.random.split(jax.random.key(0)), report.size(4_000_000, 2000)
+    with jax.enable_x64(True):
+        large = jax.device_get(draw(name, size, wrong, keys[0]))
+    truth = js.fit(MODELS[name], features(name, large.x), large.y, covariance=None).coef
+    run = partial(js.study, truth=truth, replicates=report.size(2000, 8), key=keys[1])
+    marginal = np.bincount(large.stratum, minlength=6)
+    return [run(Partial(samples, wrong, n, marginal), fits) for n in report.progress(SIZES, name)]
+
+
+def cell(study: js.Study, kind: str) -> str:
+    found = study[kind]
+    covers = f"{found.coverage.mean() * 100:.1f} ({found.coverage.min() * 100:.1f})"
+    width, error = found.width / study["none"].width, study.mse_ratio(kind, "none")[0]
+    return f"{covers} / {width.mean():.2f} / {error.mean():.2f} / {found.failed * 100:.1f}"
+
+
+def main() -> None:
+    report, rng = Report(__doc__), np.random.default_rng(1)
+    clusters = js.Clusters(np.c_[rng.normal(size=20_000), rng.uniform(-1, 1, 20_000)], 10)
+    names, kinds = report.size((list(MODELS), WEIGHTINGS), (["mean"], ("none", "strata")))
+    table, cells = [], {n: [] for n in SIZES}
+    for name in names:
+        samples, fits = partial(sample, name), {k: partial(fit, name, k, clusters) for k in kinds}
+        for state in ("right", "wrong"):
+            found = studies(name, state == "wrong", samples, fits, report)
+            table += [[name, state, kind, *(cell(each, kind) for each in found)] for kind in kinds]
+            for n, each in zip(SIZES, found, strict=True):
+                cells[n] += [(f.coverage.mean(), f.coverage.min(), f.failed) for f in each.values()]
+    report.table("coverage", ["model", "it is", "weighting", *(f"n = {n}" for n in SIZES)], table)
+    overview = []
+    for n in SIZES:
+        mean, worst, failed = np.array(cells[n]).T
+        span = f"{mean.min():.1%} to {mean.max():.1%}"
+        overview.append([n, len(mean), span, f"{worst.min():.1%}", f"{failed.max():.1%}"])
+    header = ["labels", "cells", "coverage", "worst coefficient", "most failed fits"]
+    report.table("coverage-overview", header, overview)
+
+
+if __name__ == "__main__":
+    main()
