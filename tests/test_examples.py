@@ -10,11 +10,12 @@ from scipy import optimize, special, stats
 
 import jaxstrat as js
 
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
 
 def run(name):
-    """Run an example as a script. Its next fit of 500 stratified rows reuses the compilation."""
-    path = Path(__file__).parent.parent / "examples" / f"{name}.py"
-    example = SimpleNamespace(**runpy.run_path(str(path)))
+    """Run an example as a script. Then fit its model to other rows."""
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
     example.main()
     example.x, example.y = example.draw(np.random.default_rng(1), 500)
     # A pool of just these rows gives equal weights.
@@ -22,6 +23,19 @@ def run(name):
     weighting, penalty = js.post_stratify(strata, pool=strata), getattr(example, "PENALTY", 0)
     example.fit = js.fit(example.model, example.x, example.y, weighting, penalty=penalty)
     return example
+
+
+def test_the_talk_in_plain_jax_equals_fit(x64):
+    talk = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "talk.py")))
+    talk.main()
+    x, y, cell, q = talk.draw(2000)
+    plain = talk.fit(x, y, cell, q)
+    model = js.Model(lambda theta, x, y: -talk.loss(theta, x, y), np.zeros(2))
+    weighting = js.post_stratify(cell, marginal=q, min_count=0)
+    fit = js.fit(model, x, y, weighting, covariance="plugin")
+    np.testing.assert_allclose(fit.coef, plain["theta"], rtol=1e-7)
+    for name in ("J", "H", "I", "cov"):
+        np.testing.assert_allclose(getattr(fit, name), plain[name], rtol=1e-7, err_msg=name)
 
 
 def test_modelled_variance_maximizes_the_normal_likelihood():

@@ -1,19 +1,16 @@
 """How long does the command take for a leaderboard of 500 players, beside statsmodels?
 
-Each time is that of a new process with an empty cache. statsmodels fits the votes alone, as a
+Each time is that of a new process. statsmodels fits the votes alone, as a
 logistic regression on a dense matrix, and gives no ranks.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 
 import numpy as np
 import pandas as pd
 
 from experiments._report import Report
+from experiments.performance._timing import python, timed
 
 PEER = """
 import sys, numpy as np, pandas as pd, statsmodels.api as sm
@@ -39,10 +36,7 @@ def games(players: int) -> pd.DataFrame:
 
 
 def seconds(*arguments: str) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        env, start = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}, time.perf_counter()
-        subprocess.run([sys.executable, *arguments], env=env, stdout=subprocess.PIPE, check=True)
-        return time.perf_counter() - start
+    return timed(lambda: python(*arguments))[0]
 
 
 def main() -> None:

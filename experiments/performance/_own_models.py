@@ -1,4 +1,4 @@
-"""Models as a researcher writes them, each with a way to draw labels and a peer that fits it.
+"""Each model of _log_probs.py with its start, its labels and a peer that fits it.
 
 Every peer takes features with no constant, and gives its results in the order of `fit.coef`.
 """
@@ -7,18 +7,28 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import statsmodels.api as sm
-from jax.scipy.special import gammaln
 from scipy.special import expit
 from statsmodels.base.model import GenericLikelihoodModel
 
 import jaxstrat as js
-
-D = 4
-SLOPES, OTHER = np.array([0.5, -0.5, 0.25, 0.0]), np.array([-0.5, 0.0, 0.5, 0.25])
-Generator = np.random.Generator
+from experiments.performance._log_probs import (
+    OTHER,
+    SLOPES,
+    Generator,
+    classes,
+    counts,
+    lifetimes,
+    line,
+    logistic,
+    mixture,
+    negative_binomial,
+    network,
+    some_class,
+    weibull,
+    zero_inflated,
+)
 
 
 class Case(NamedTuple):
@@ -26,65 +36,6 @@ class Case(NamedTuple):
     labels: Callable[[Generator, np.ndarray], Any]
     peer: str
     theirs: Callable[[np.ndarray, Any], tuple[np.ndarray, np.ndarray]]
-
-
-def line(*shape: int, at: Any = 0.0) -> dict[str, np.ndarray]:
-    return {"b": np.zeros(shape) + at, "w": np.zeros((*shape, D))}
-
-
-def index(params: dict[str, Any], x: Any) -> Any:
-    return params["w"] @ x + params["b"]
-
-
-def logistic(params: Any, x: Any, y: Any) -> Any:
-    z = index(params, x)
-    return y * z - jax.nn.softplus(z)
-
-
-def negative_binomial(params: Any, x: Any, y: Any) -> Any:
-    mean, r = jnp.exp(index(params["mean"], x)), jnp.exp(params["size"])
-    ways = gammaln(y + r) - gammaln(r) - gammaln(y + 1)
-    return ways + r * jnp.log(r / (r + mean)) + y * jnp.log(mean / (r + mean))
-
-
-def classes(params: Any, x: Any, y: Any) -> Any:
-    return jax.nn.log_softmax(jnp.concatenate([jnp.zeros(1), index(params, x)]))[y]
-
-
-def zero_inflated(params: Any, x: Any, y: Any) -> Any:
-    z, gate = index(params["rate"], x), params["gate"]
-    count = jax.nn.log_sigmoid(-gate) + y * z - jnp.exp(z) - gammaln(y + 1)
-    return jnp.where(y == 0, jnp.logaddexp(jax.nn.log_sigmoid(gate), count), count)
-
-
-def weibull(params: Any, x: Any, y: Any, xp: Any = jnp) -> Any:
-    z = xp.exp(params["shape"]) * (xp.log(y[0]) - index(params["scale"], x))
-    return y[1] * (params["shape"] + z) - xp.exp(z)
-
-
-def mixture(params: Any, x: Any, y: Any, xp: Any = jnp) -> Any:
-    high, low = ((y - index(params[k], x)) / xp.exp(params["sd"]) for k in ("high", "low"))
-    both = xp.logaddexp(params["odds"] - high**2 / 2, -(low**2) / 2)
-    return both - xp.logaddexp(0.0, params["odds"]) - params["sd"]
-
-
-def network(params: Any, x: Any, y: Any, xp: Any = jnp) -> Any:
-    hidden = xp.tanh(params["in"] @ x)
-    return -((y - params["out"] @ hidden) ** 2) / 2
-
-
-def counts(rng: Generator, x: np.ndarray) -> np.ndarray:
-    return rng.poisson(rng.gamma(2, np.exp(1 + x @ SLOPES) / 2))
-
-
-def lifetimes(rng: Generator, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    life, end = rng.weibull(1.5, len(x)) * np.exp(x @ SLOPES), rng.exponential(2, len(x))
-    return np.minimum(life, end), 1.0 * (life < end)
-
-
-def some_class(k: int) -> Callable[[Generator, np.ndarray], np.ndarray]:
-    slopes = np.random.default_rng(k).normal(size=(D, k)) / 3
-    return lambda rng, x: (x @ slopes + rng.gumbel(size=(len(x), k))).argmax(1)
 
 
 def with_one(x: np.ndarray) -> np.ndarray:

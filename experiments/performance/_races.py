@@ -1,14 +1,14 @@
 """Time jaxstrat and a peer on the same data, once their answers are seen to agree."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxstrat as js
+from experiments.performance._timing import readable, timed
 
-HEADER = ["work", "jaxstrat", "peer", "times as fast", "compiling", "gap in se"]
+HEADER = ["work", "peer", "first call", "times as fast", "repeated", "times as fast", "gap in se"]
 # A peer's loop takes one in this many of a batch's data sets, and its time is scaled up.
 PEER_SHARE = 16
 
@@ -30,17 +30,6 @@ def numbers(fit: js.Fit) -> tuple:
     return fit.coef, fit.se, fit.conf_int()
 
 
-def timed(f: Callable[[], Any], calls: int = 1) -> tuple[float, Any]:
-    start = time.perf_counter()
-    for _ in range(calls):
-        result = f()
-    return (time.perf_counter() - start) / calls, result
-
-
-def readable(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
-
-
 def run(race: Race, rounds: int) -> list[str]:
     first, (coef, se, _) = timed(race.ours)
     their_first, (their_coef, their_se) = timed(race.theirs)
@@ -58,9 +47,10 @@ def run(race: Race, rounds: int) -> list[str]:
     ours, theirs = np.median(ours), race.peer_share * np.median(theirs)
     return [
         race.work,
-        readable(ours),
         f"{race.peer} {readable(theirs)}",
-        f"**{theirs / ours:.1f}**",
-        f"{first - ours:.1f} s",
+        readable(first),
+        f"**{theirs / first:.3g}**",
+        readable(ours),
+        f"{theirs / ours:.3g}",
         f"{gap:.0e}",
     ]

@@ -1,69 +1,127 @@
-"""How long does a first fit take, beside the first release? That is read from git's history."""
+"""How long is the wait for a first answer, beside bare JAX? Every time is from a new process."""
 
-import subprocess
+import re
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from typing import Any
 
-import large_file
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from experiments._report import Report
-from experiments.performance.scale import python
+import jaxstrat as js
+from experiments._report import ROOT, Report
+from experiments.performance._bare_jax import LABELS, MODELS, edited, pool, time_bare_fits
+from experiments.performance._timing import in_new_process, python, readable, timed
 
-ROOT, RELEASE = Path(__file__).resolve().parents[2], "b1f456a"
-
-SMALL_FIT = """
-import time, jax, numpy as np, jaxstrat as js
-rng = np.random.default_rng(0)
-x, strata = rng.normal(size=(500, 5)), rng.integers(0, 10, 500)
-y = rng.logistic(size=500) < x[:, 0]
-
-def log_prob(params, x, y):
-    z = params["b"] + params["w"] @ x
-    return y * z - jax.nn.softplus(z)
-
-model = {model}
-jax.numpy.zeros(1)
-start = time.perf_counter()
-js.fit(model, x, y, js.post_stratify(strata, marginal=np.ones(10)))
-print(time.perf_counter() - start)
-"""
-MODELS = {
-    "built in": "js.models.logistic()",
-    "dict parameters": 'js.Model(log_prob, {"b": 0.0, "w": np.zeros(5)})',
+WEIGHTINGS = {
+    "strata": lambda x, strata, guess: js.post_stratify(strata[:LABELS], pool=strata),
+    "predictions": lambda x, strata, guess: js.prediction_powered(
+        guess[:LABELS], pool_x=x, pool_y_pred=guess
+    ),
+    "learned": lambda x, strata, guess: js.learned(pool_x=x),
 }
 
 
-def small_fit(model: str, package: str) -> float:
-    return python(SMALL_FIT.format(model=model), PYTHONPATH=package, PYTHONSAFEPATH="1")[0]
+def time_fits(model: str, weighting: str) -> dict[str, Any]:
+    """Each fit's time includes its weighting and its intervals."""
+    (log_prob, init, _), (x, y, strata, guess) = MODELS[model], pool(model)
+
+    def fit(log_prob: Callable) -> js.Fit:
+        weights = WEIGHTINGS[weighting](x, strata, guess)
+        result = js.fit(js.Model(log_prob, init), x[:LABELS], y[:LABELS], weights)
+        result.conf_int()
+        return result
+
+    def curved(params: Any) -> jax.Array:
+        first, *_, last = jax.tree.leaves(params)
+        return jax.nn.sigmoid(jnp.sum(first) + last / 2)
+
+    first, found = timed(lambda: fit(log_prob))
+    estimate, _ = timed(lambda: found.estimate(curved).conf_int())
+    edit, changed = timed(lambda: fit(edited(log_prob)))
+    coef = [*found.coef.tolist(), *changed.coef.tolist()]
+    return {"first": first, "estimate": estimate, "edit": edit, "coef": coef}
 
 
-def command(path: Path, flags: list[str], package: str) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        return large_file.time_command(path, flags, cache, PYTHONPATH=package, PYTHONSAFEPATH="1")
+def least(runs: list[dict[str, Any]], key: str) -> float:
+    return min(run[key] for run in runs)
+
+
+def compare(model: str, weightings: list[str], rounds: int) -> tuple[list[float], list[float]]:
+    """Bare JAX's two times, and jaxstrat's over them. The two sides take turns."""
+    bare, ours = [], {name: [] for name in weightings}
+    for _ in range(rounds):
+        bare.append(in_new_process(time_bare_fits, model))
+        for name, runs in ours.items():
+            runs.append(in_new_process(time_fits, model, name))
+    np.testing.assert_allclose(ours["strata"][0]["coef"], bare[0]["coef"], atol=1e-5)
+    ratios = [
+        least(ours[name], key) / least(bare, key) for name in ours for key in ("first", "edit")
+    ]
+    estimate = max(least(runs, "estimate") for runs in ours.values()) / least(bare, "first")
+    return [least(bare, "first"), least(bare, "edit")], [*ratios, estimate]
+
+
+def first_example(page: str) -> str:
+    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]
+
+
+def time_readme() -> float:
+    """The example's seconds after the imports, which this module has made."""
+    code = first_example("README.md")
+    return timed(lambda: exec(code, {"print": str}))[0]
+
+
+def whole_runs(rounds: int) -> list[list[str]]:
+    def line(work: str, ours: Callable[[], float], peer: str, theirs: Callable[[], float]) -> list:
+        own, other = np.min([(ours(), theirs()) for _ in range(rounds)], axis=0)
+        return [work, readable(own), f"{peer}, {readable(other)}", f"**{own / other:.2f}**"]
+
+    def process(*arguments: str) -> Callable[[], float]:
+        return lambda: timed(lambda: python(*arguments))[0]
+
+    exec(first_example("docs/tutorial.md"), tutorial := {})
+    with tempfile.TemporaryDirectory() as folder:
+        tutorial["answers"].to_csv(path := f"{folder}/answers.csv", index=False)
+        return [
+            line(
+                "the README's example, after the imports",
+                partial(in_new_process, time_readme),
+                "a bare logistic fit",
+                lambda: in_new_process(time_bare_fits, "logistic")["first"],
+            ),
+            line(
+                "the README's example, from starting Python",
+                process("-c", first_example("README.md")),
+                "importing JAX",
+                process("-c", "import jax"),
+            ),
+            line(
+                "the command on the tutorial's table, with `--learn`",
+                process("-m", "jaxstrat", "fit", path, "correct ~ topic", "--learn", "judge"),
+                "importing JAX, pandas and formulaic",
+                process("-c", "import jax, pandas, formulaic"),
+            ),
+        ]
 
 
 def main() -> None:
-    report, lines = Report(__doc__), []
-
-    def compare(work: str, seconds: Callable[[str], float]) -> None:
-        turns = [(seconds(str(ROOT)), seconds(release)) for _ in range(report.size(3, 1))]
-        now, then = np.median(turns, axis=0)
-        lines.append([work, f"{now:.1f} s", f"{then:.1f} s", f"{now / then:.2f}"])
-
-    with tempfile.TemporaryDirectory() as release:
-        commit = report.size(RELEASE, "HEAD")
-        files = subprocess.check_output(["git", "archive", commit, "jaxstrat"], cwd=ROOT)
-        subprocess.run(["tar", "x"], input=files, cwd=release, check=True)
-        for name in report.progress([*MODELS][: report.size(None, 1)], "models"):
-            compare(f"tracing and compiling 500 × 5, {name}", partial(small_fit, MODELS[name]))
-        for name, (share, layout, flags) in report.size(large_file.CASES, {}).items():
-            if not layout:
-                large_file.table(10**6, share).to_csv(path := Path(release) / "t.csv", index=False)
-                compare(f"the command on a million rows, {name}", partial(command, path, flags))
-    report.table("first-fit", ["first run", "jaxstrat", f"release {RELEASE}", "ratio"], lines)
+    report = Report(__doc__)
+    rounds, weightings = report.size(2, 1), report.size(list(WEIGHTINGS), ["strata"])
+    models = report.progress(report.size(list(MODELS), ["logistic"]), "models")
+    found = {model: compare(model, weightings, rounds) for model in models}
+    lines = [
+        [model, ", ".join(map(readable, bare)), *(f"{ratio:.2f}" for ratio in ratios)]
+        for model, (bare, ratios) in found.items()
+    ]
+    worst = np.max([ratios for _, ratios in found.values()], axis=0)
+    lines.append(["**the worst**", "", *(f"**{ratio:.2f}**" for ratio in worst)])
+    columns = [column for name in weightings for column in (f"{name}: first", "edited")]
+    report.table("first-fit", ["model", "bare JAX: first, edited", *columns, "`estimate`"], lines)
+    if not report.tiny:
+        report.table("first-run", ["work", "jaxstrat", "peer", "ratio"], whole_runs(rounds))
 
 
 if __name__ == "__main__":

@@ -4,11 +4,7 @@ The command's time is the whole process, imports included. Pandas's is `read_csv
 """
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +12,7 @@ import pandas as pd
 from scipy.special import expit
 
 from experiments._report import Report
+from experiments.performance._timing import python, timed
 
 FORMULA = "human ~ length + score + C(topic)"
 SLOPE = 0.8
@@ -50,17 +47,13 @@ def table(rows: int, share: float) -> pd.DataFrame:
 
 
 def time_pandas(path: Path, layout: dict[str, str]) -> float:
-    start = time.perf_counter()
-    pd.read_csv(path, **layout)
-    return time.perf_counter() - start
+    return timed(lambda: pd.read_csv(path, **layout))[0]
 
 
-def time_command(path: Path, flags: list[str], cache: str, **variables: str) -> float:
-    command = [sys.executable, "-m", "jaxstrat", "fit", str(path), FORMULA, "--json", *flags]
-    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache} | variables
-    start = time.perf_counter()
-    output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
-    seconds = time.perf_counter() - start
+def time_command(path: Path, flags: list[str]) -> float:
+    seconds, output = timed(
+        lambda: python("-m", "jaxstrat", "fit", str(path), FORMULA, "--json", *flags)
+    )
     slope = json.loads(output)["coefficients"][1]
     assert abs(slope["estimate"] - SLOPE) < 5 * slope["std_error"], slope
     return seconds
@@ -76,13 +69,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "table.csv"
             table(rows, share).to_csv(path, index=False, **layout)
-            for repeat in range(repeats):
-                cache = f"{folder}/cache-{repeat}"
-                runs = [time_command(path, flags, cache) for _ in ("empty cache", "filled")]
-                times.append([time_pandas(path, layout), *runs])
-        read, first, later = np.median(times, axis=0)
-        lines.append([name, *(f"{t:.1f} s" for t in (read, first, later))])
-    header = [f"{rows:,} rows", "pandas reads it", "first run", "later runs"]
+            for _ in range(repeats):
+                times.append([time_pandas(path, layout), time_command(path, flags)])
+        lines.append([name, *(f"{t:.1f} s" for t in np.median(times, axis=0))])
+    header = [f"{rows:,} rows", "pandas reads it", "the command"]
     report.table("large_file", header, lines)
 
 

@@ -12,8 +12,10 @@ from scipy.special import expit
 
 import jaxstrat as js
 from experiments._report import Report
-from experiments.performance._own_models import CASES, Case, D, line, softmax
-from experiments.performance._races import HEADER, PEER_SHARE, Race, numbers, run, timed
+from experiments.performance._log_probs import D, line
+from experiments.performance._own_models import CASES, Case, softmax
+from experiments.performance._races import HEADER, PEER_SHARE, Race, numbers, run
+from experiments.performance._timing import timed
 
 SPELLINGS = {
     "theta @ x": (np.zeros(D + 1), lambda t, x: t @ x),

@@ -1,17 +1,11 @@
-"""How do memory, time and compiling grow? Each measurement runs in a process of its own."""
+"""How do memory and time grow? Each measurement runs in a process of its own."""
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from textwrap import dedent
 from typing import Any
 
-import numpy as np
-
 from experiments._report import Report
+from experiments.performance._timing import python
 
 PRELUDE = """
 import json, resource, sys, time, jax, numpy as np, jaxstrat as js
@@ -46,14 +40,6 @@ def seconds(f):
     return min(times)
 """
 
-FIRST_FIT = """
-import numpy as np, jaxstrat as js
-rng = np.random.default_rng(0)
-x, strata = rng.normal(size=(500, 5)), rng.integers(0, 10, 500)
-y = rng.logistic(size=500) < x[:, 0]
-print(js.fit(js.models.logistic(), x, y, js.post_stratify(strata, marginal=np.ones(10))).se[0])
-"""
-
 # What grows tenfold, its smaller size, the set-up, and the call that is timed.
 GROWTH = {
     "rows": (100_000, "a = data(size, 20, 20)", "fit(*a, 20)"),
@@ -72,44 +58,11 @@ GROWTH = {
 }
 
 
-def python(code: str, **variables: str) -> tuple[Any, float]:
-    """The value that the code prints, and the seconds that its whole process took."""
-    own = {k: v for k, v in os.environ.items() if "_CACHE_" not in k or not k.startswith("JAX")}
-    start = time.perf_counter()
-    output = subprocess.check_output([sys.executable, "-c", code], env=own | variables)
-    return json.loads(output), time.perf_counter() - start
-
-
 def measure(code: str) -> Any:
-    return python(PRELUDE + dedent(code))[0]
+    return json.loads(python("-c", PRELUDE + dedent(code)))
 
 
-def compiling(runs: int) -> list[list[str]]:
-    def median_time(**variables: str) -> float:
-        return float(np.median([python(FIRST_FIT, **variables)[1] for _ in range(runs)]))
-
-    with tempfile.TemporaryDirectory() as folder:
-        cache = {"JAX_COMPILATION_CACHE_DIR": folder}
-        cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        python(FIRST_FIT, **cache)
-        cold, warm = median_time(), median_time(**cache)
-    bare = np.median([python("import jax; print(0)")[1] for _ in range(runs)])
-    return [
-        ["a first fit of 500 × 5, from starting Python", f"{cold:.1f} s"],
-        ["the same, with a filled persistent cache", f"{warm:.1f} s"],
-        ["`import jax` alone", f"{bare:.1f} s"],
-    ]
-
-
-def sizes_and_memory() -> list[list[str]]:
-    programs = measure("""
-        seen = []
-        listen = jax.monitoring.register_event_duration_secs_listener
-        listen(lambda event, *_, **__: seen.append(event))
-        for n in range(100, 10_001, 100):
-            fit(*data(n, 5, 10), 10)
-        print(sum(event.endswith("backend_compile_duration") for event in seen))
-    """)
+def memory() -> list[list[str]]:
     large, of_x = measure("""
         a = data(5_000_000, 50, 20)
         fit(*a, 20)
@@ -117,7 +70,6 @@ def sizes_and_memory() -> list[list[str]]:
     """)
     many = measure("js.replicate(from_key, keys(1_000_000)); print(peak() / 1e9)")
     return [
-        ["programs compiled for n = 100, 200, …, 10,000", f"{programs}"],
         [
             "peak memory of a fit of 5,000,000 × 50, over its data (over x alone)",
             f"{large:.2f} ({of_x:.2f})",
@@ -140,9 +92,9 @@ def growth(name: str) -> list[str]:
 
 def main() -> None:
     report = Report(__doc__)
-    rows = compiling(report.size(5, 1))
-    if not report.tiny:
-        rows += sizes_and_memory() + [growth(name) for name in report.progress(GROWTH, "growth")]
+    names = report.size(list(GROWTH), ["pool rows, as strata"])
+    rows = [] if report.tiny else memory()
+    rows += [growth(name) for name in report.progress(names, "growth")]
     report.table("scale", ["measure", "found"], rows)
 
 

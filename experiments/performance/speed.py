@@ -1,5 +1,9 @@
-"""How fast is the default call, beside a peer on the same data in the same run?"""
+"""How fast is the default call, beside a peer on the same data in the same run?
 
+Each race has a new process, so that its first call includes all the compiling.
+"""
+
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,25 +12,18 @@ import statsmodels.api as sm
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments.performance._bare_jax import bare_fit
 from experiments.performance._races import HEADER, PEER_SHARE, Race, numbers, run
+from experiments.performance._timing import in_new_process, readable, timed
 
 
-def log_prob(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+def logistic(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     z = theta @ x
     return y * z - jax.nn.softplus(z)
 
 
-def other_log_prob(params: dict[str, jax.Array], x: jax.Array, y: jax.Array) -> jax.Array:
-    z = params["intercept"] + (params["slopes"] * x[1:]).sum()
-    return y * z - jax.nn.softplus(z)
-
-
-def models(p: int) -> dict[str, js.Model]:
-    return {
-        "user-written": js.Model(log_prob, np.zeros(p)),
-        "built in": js.models.logistic(),
-        "dict parameters": js.Model(other_log_prob, {"intercept": 0.0, "slopes": np.zeros(p - 1)}),
-    }
+def probit(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    return jax.scipy.special.log_ndtr((2 * y - 1) * (theta @ x))
 
 
 def data(shape: tuple[int, ...], p: int, strata: int) -> tuple[np.ndarray, ...]:
@@ -53,88 +50,110 @@ def by_jaxstrat(model: js.Model, x: Any, y: Any, strata: Any, q: np.ndarray) -> 
     return js.fit(model, x, y, js.post_stratify(strata, marginal=q))
 
 
-def many_small(size: int) -> list[Race]:
+def plain_batch(log_prob: Any, peer: Any, size: int) -> Race:
+    x, y, _, _ = data((size, 500), 5, 1)
+    one = partial(js.fit, js.Model(log_prob, np.zeros(5)))
+
+    def loop() -> tuple:
+        few = (a[: size // PEER_SHARE] for a in (y, x))
+        fits = [peer(*a).fit(disp=0, cov_type="HC0") for a in zip(*few, strict=True)]
+        coef, se, _ = zip(*[(fit.params, fit.bse, fit.conf_int()) for fit in fits], strict=True)
+        return np.stack(coef), np.stack(se)
+
+    def ours() -> tuple:
+        return numbers(js.replicate(one, x, y))
+
+    work = f"{size:,} {log_prob.__name__} fits of 500 × 5"
+    return Race(work, peer.__name__, ours, loop, peer_share=PEER_SHARE)
+
+
+def stratified_batch(size: int) -> Race:
     x, y, strata, q = data((size, 500), 5, 10)
+    one = partial(by_jaxstrat, js.Model(logistic, np.zeros(5)), q=q)
 
     def loop() -> tuple:
         few = (a[: size // PEER_SHARE] for a in (x, y, strata))
         return tuple(np.stack([by_statsmodels(*a, q) for a in zip(*few, strict=True)], 1))
 
-    def race(name: str, model: js.Model) -> Race:
-        def one(x: jax.Array, y: jax.Array, strata: jax.Array) -> js.Fit:
-            return by_jaxstrat(model, x, y, strata, q)
+    def ours() -> tuple:
+        return numbers(js.replicate(one, x, y, strata))
 
-        def ours() -> tuple:
-            return numbers(js.replicate(one, x, y, strata))
-
-        work = f"{size:,} data sets of 500 × 5, {name}"
-        return Race(work, "statsmodels", ours, loop, peer_share=PEER_SHARE)
-
-    return [race(*item) for item in models(5).items()]
+    work = f"{size:,} logistic fits of 500 × 5, 10 strata"
+    return Race(work, "GLM", ours, loop, peer_share=PEER_SHARE)
 
 
-def one_large(n: int) -> list[Race]:
+def one_large(n: int) -> Race:
     from glum import GeneralizedLinearRegressor
 
     x, y, strata, q = data((n,), 50, 20)
+    model = js.Model(logistic, np.zeros(50))
 
     def glum() -> tuple:
         w = weights(strata, q)
-        model = GeneralizedLinearRegressor(family="binomial", alpha=0, fit_intercept=False)
-        cov = model.fit(x, y, sample_weight=w).covariance_matrix(x, y, sample_weight=w, robust=True)
-        return model.coef_, np.sqrt(np.diag(cov))
-
-    def race(name: str, model: js.Model) -> Race:
-        def ours() -> tuple:
-            return numbers(by_jaxstrat(model, x, y, strata, q))
-
-        # glum runs at its default tolerance, which is looser than ours.
-        return Race(f"one fit of {n:,} × 50, {name}", "glum", ours, glum, agree=0.05)
-
-    return [race(*item) for item in models(50).items()]
-
-
-def one_small(calls: int) -> list[Race]:
-    given = data((500,), 5, 10)
-
-    def race(name: str, model: js.Model) -> Race:
-        def ours() -> tuple:
-            return numbers(by_jaxstrat(model, *given))
-
-        work = f"one ordinary call, 500 × 5, {name}"
-        return Race(work, "statsmodels", ours, lambda: by_statsmodels(*given), calls)
-
-    return [race(*item) for item in list(models(5).items())[:2]]
-
-
-def predictions(calls: int) -> list[Race]:
-    from ppi_py import ppi_logistic_ci
-
-    x, y, _, _ = data((5000,), 5, 2)
-    guess = np.abs(y - (np.random.default_rng(1).random(5000) < 0.1))
+        peer = GeneralizedLinearRegressor(family="binomial", alpha=0, fit_intercept=False)
+        cov = peer.fit(x, y, sample_weight=w).covariance_matrix(x, y, sample_weight=w, robust=True)
+        return peer.coef_, np.sqrt(np.diag(cov))
 
     def ours() -> tuple:
-        weighting = js.prediction_powered(guess[:500], pool_x=x, pool_y_pred=guess)
-        return numbers(js.fit(js.models.logistic(), x[:500], y[:500], weighting))
+        return numbers(by_jaxstrat(model, x, y, strata, q))
 
-    def ppi() -> tuple:
-        low, high = ppi_logistic_ci(x[:500], y[:500], guess[:500], x[500:], guess[500:], alpha=0.05)
-        return (low + high) / 2, (high - low) / 2 / 1.96
+    # glum runs at its default tolerance, which is looser than ours.
+    return Race(f"one fit of {n:,} × 50, 20 strata", "glum", ours, glum, agree=0.05)
 
-    # The two estimators differ, so they agree only to a fraction of a standard error.
-    work = "`prediction_powered`, 500 labels, pool of 5,000"
-    return [Race(work, "ppi_py", ours, ppi, calls, agree=1.0)]
+
+def one_small(calls: int) -> Race:
+    given, model = data((500,), 5, 10), js.Model(logistic, np.zeros(5))
+
+    def ours() -> tuple:
+        return numbers(by_jaxstrat(model, *given))
+
+    return Race("one fit of 500 × 5, 10 strata", "GLM", ours, lambda: by_statsmodels(*given), calls)
+
+
+RACES = {
+    "logistic": partial(plain_batch, logistic, sm.Logit, 4096),
+    "probit": partial(plain_batch, probit, sm.Probit, 4096),
+    "strata": partial(stratified_batch, 4096),
+    "large": partial(one_large, 500_000),
+    "small": partial(one_small, 100),
+}
+
+
+def race(name: str, rounds: int) -> list[str]:
+    return run(RACES[name](), rounds)
+
+
+def compiling(kind: str, size: int) -> float:
+    """The extra seconds of the first call of a batch, with 500 labels in each pool of 5,000."""
+    x, y, _, _ = data((size, 5000), 5, 1)
+    model = js.Model(logistic, np.zeros(5))
+
+    def learned(x: jax.Array, y: jax.Array) -> js.Fit:
+        return js.fit(model, x[:500], y[:500], js.learned(pool_x=x))
+
+    @jax.jit
+    @jax.vmap
+    def bare(x: jax.Array, y: jax.Array) -> tuple:
+        return bare_fit(logistic, np.zeros(5), x[:500], y[:500], np.full(500, 1 / 500))
+
+    def call() -> Any:
+        if kind == "learned":
+            return numbers(js.replicate(learned, x, y))
+        with jax.enable_x64(True):
+            return jax.block_until_ready(bare(x, y))
+
+    return timed(call)[0] - timed(call)[0]
 
 
 def main() -> None:
     report = Report(__doc__)
-    makers = [(many_small, 4096), (one_large, 500_000), (one_small, 300), (predictions, 20)]
-    rows = [
-        run(race, report.size(5, 1))
-        for make, size in report.progress(report.size(makers, [(one_small, 1)]), "speed")
-        for race in make(size)
-    ]
-    report.table("speed", HEADER, rows)
+    names = report.progress(report.size(list(RACES), ["small"]), "speed")
+    report.table("speed", HEADER, [in_new_process(race, name, report.size(5, 1)) for name in names])
+    if not report.tiny:
+        ours, bare = (in_new_process(compiling, kind, 64) for kind in ("learned", "bare"))
+        header = ["compiling 64 learned fits", "64 bare JAX fits, unweighted", "ratio"]
+        line = [readable(ours), readable(bare), f"{ours / bare:.1f}"]
+        report.table("speed-learned", header, [line])
 
 
 if __name__ == "__main__":
