@@ -28,7 +28,7 @@ from jaxstrat import cli
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 
 BLOCK = re.compile(r"^```(?P<language>\w*)\n(?P<body>.*?)^```$", re.DOTALL | re.MULTILINE)
 DECIMAL = re.compile(r"(-?\d+\.\d+)")
@@ -194,7 +194,7 @@ def test_every_flag_of_the_command_is_documented(capsys, command):
         cli.main([command, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
     assert "--strata" in flags
-    pages = text(DOCS / "formulas.md") + text(DOCS / "planning.md") * (command == "plan")
+    pages = text(DOCS / "command.md") + text(DOCS / "planning.md") * (command == "plan")
     assert flags <= set(re.findall(r"--[a-z-]+", pages))
 
 
