@@ -100,9 +100,13 @@ def studies(name: str, wrong: bool, samples: partial, fits: dict, report: Report
 
 def cell(study: js.Study, kind: str) -> str:
     found = study[kind]
-    covers = f"{found.coverage.mean() * 100:.1f} ({found.coverage.min() * 100:.1f})"
-    width, error = found.width / study["none"].width, study.mse_ratio(kind, "none")[0]
-    return f"{covers} / {width.mean():.2f} / {error.mean():.2f} / {found.failed * 100:.1f}"
+    text = f"{found.coverage.mean() * 100:.1f}"
+    if len(found.coverage) > 1:
+        text += f" ({found.coverage.min() * 100:.1f})"
+    if kind != "none":
+        width, error = found.width / study["none"].width, study.mse_ratio(kind, "none")[0]
+        text += f", {width.mean():.2f}, {error.mean():.2f}"
+    return text + (f", {found.failed:.1%} failed" if found.failed >= 0.0005 else "")
 
 
 def main() -> None:
