@@ -22,13 +22,13 @@ from pathlib import Path
 
 import jax
 import pytest
-from _report import Report
 
+from experiments._report import Report
 from jaxstrat import cli
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 
 BLOCK = re.compile(r"^```(?P<language>\w*)\n(?P<body>.*?)^```$", re.DOTALL | re.MULTILINE)
 DECIMAL = re.compile(r"(-?\d+\.\d+)")
@@ -176,7 +176,7 @@ def test_each_measured_table_is_filled_and_stands_once_among_the_studies():
 
 
 def test_an_experiment_rewrites_its_slot_and_fails_without_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("_report.STUDIES", tmp_path)
+    monkeypatch.setattr("experiments._report.STUDIES", tmp_path)
     monkeypatch.setattr(sys, "argv", ["experiment.py"])
     page = tmp_path / "study.md"
     page.write_text("Before\n<!-- table: risk -->\nold\n<!-- end -->\nAfter\n", encoding="utf-8")
@@ -194,7 +194,7 @@ def test_every_flag_of_the_command_is_documented(capsys, command):
         cli.main([command, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
     assert "--strata" in flags
-    pages = text(DOCS / "formulas.md") + text(DOCS / "planning.md") * (command == "plan")
+    pages = text(DOCS / "command.md") + text(DOCS / "planning.md") * (command == "plan")
     assert flags <= set(re.findall(r"--[a-z-]+", pages))
 
 

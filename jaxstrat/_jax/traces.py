@@ -18,7 +18,7 @@ from jaxstrat._jax.jaxprs import type_of
 
 @dataclass(frozen=True)
 class Body:
-    """All of a trace but its constants. Its inputs are the function's leaves, then its arguments."""
+    """A trace without its constants. It takes the function's own leaves, then its arguments."""
 
     fingerprint: Hashable
     result: Any  # the structure of the pytree that it returns
