@@ -5,20 +5,17 @@ long as any traced program holds it, at whatever precision is in force by then. 
 a fit and the user's own 32-bit code read would reach one of them in the other's precision.
 
 A function can reach an array by any route, so the only place to mend this is the conversion itself.
-That is done only while a call of jaxstrat's runs. This file can go when JAX's own memory of a
-conversion holds the precision too, which tests/fitting/test_precision.py would show.
+That is done at the first call that needs 64 bits, and only if JAX has the fault. This file can go
+when tests/fitting/test_precision.py passes without it on the oldest JAX that is supported.
 """
 
-import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax.interpreters.xla import canonicalize_dtype_handlers
+from jax.interpreters import xla
 
 
 class _Converter:
@@ -27,10 +24,8 @@ class _Converter:
     It must be remembered, since JAX knows a constant that a program uses twice by its identity.
     """
 
-    def __init__(self) -> None:
-        self.own = canonicalize_dtype_handlers[np.ndarray]
-        self.calls = 0  # that are running, in all threads
-        self._converted_type = type(self.own(np.zeros(1)))
+    def __init__(self, converted_type: type) -> None:
+        self._converted_type = converted_type
         self._known: dict[tuple[int, bool], tuple[weakref.ref, weakref.ref]] = {}
 
     def __call__(self, array: np.ndarray) -> Any:
@@ -46,20 +41,15 @@ class _Converter:
         return converted
 
 
-_converter, _lock = cache(_Converter), threading.Lock()
-
-
-@contextmanager
-def separate_precisions() -> Iterator[None]:
-    """Stand in for JAX's conversion until the last call that needs it has ended."""
-    with _lock:
-        converter = _converter()
-        converter.calls += 1
-        canonicalize_dtype_handlers[np.ndarray] = converter
-    try:
-        yield
-    finally:
-        with _lock:
-            converter.calls -= 1
-            if not converter.calls:
-                canonicalize_dtype_handlers[np.ndarray] = converter.own
+@cache
+def separate_precisions() -> None:
+    """Replace JAX's conversion, unless this release of JAX keeps the two apart by itself."""
+    if (handlers := getattr(xla, "canonicalize_dtype_handlers", None)) is None:
+        return
+    convert, array = handlers[np.ndarray], np.zeros(1)
+    with jax.enable_x64(False):
+        narrow = convert(array)
+    with jax.enable_x64(True):
+        wide = convert(array)
+    if wide is narrow:
+        handlers[np.ndarray] = _Converter(type(narrow))

@@ -35,5 +35,6 @@ def float64() -> Iterator[None]:
             'jax.config.update("jax_enable_x64", True) first, or put the outer call in '
             "`with jax.enable_x64(True):`, or use js.replicate, which does so itself."
         )
-    with jax.enable_x64(True), separate_precisions():
+    separate_precisions()
+    with jax.enable_x64(True):
         yield

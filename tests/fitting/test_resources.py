@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 
 import jaxstrat as js
 from jaxstrat._base import programs
-from jaxstrat._fitting import compiling
 from jaxstrat.weighting._regressions import Indicators, SparseRefits
 
 Y = np.arange(5.0)
