@@ -2,7 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from inspect import currentframe
 
 import numpy as np
@@ -46,8 +48,27 @@ def argument_error(argument: str, problem: str, remedy: str = "") -> InputError:
     return error
 
 
+_silent: ContextVar[bool] = ContextVar("silent", default=False)
+
+
+@contextmanager
+def silently() -> Iterator[None]:
+    """Ordinary fits then end as traced ones do: in a status and flags, not errors and warnings."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
+def is_silent() -> bool:
+    return _silent.get()
+
+
 def warn(message: str) -> None:
     """Give a `JaxstratWarning` that points at the first caller outside the package."""
+    if is_silent():
+        return
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):

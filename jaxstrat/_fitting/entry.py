@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.errors import InputError, is_silent, warn
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import PyTree
 from jaxstrat._fitting.arguments import Caller, Options, Prepared, prepare
@@ -119,6 +119,7 @@ def _options(given: dict[str, Any]) -> Options:
 def _run(
     model: Model, x: Any, y: Any, weighting: Weighting | None, options: Options, caller: Caller
 ) -> Fit:
+    options = options._replace(throw=options.throw and not is_silent())
     with float64():
         prepared = prepare(model, x, y, weighting, options, caller)
         result, evidence = run(prepared.arrays, prepared.settings)

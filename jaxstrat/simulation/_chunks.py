@@ -1,13 +1,24 @@
-"""What one replicate's program needs, and how many replicates to run at a time."""
+"""Run the program of one replicate on many, in chunks whose size suits what it needs."""
 
 import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
-from jax.extend.core import Jaxpr
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_mesh
 
+from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import PyTree
+from jaxstrat._jax.compiler_options import suited_to
 from jaxstrat._jax.jaxprs import equations, uses
+from jaxstrat._jax.programs import KEPT, Compiled
+from jaxstrat._jax.traces import Body, Traced
 from jaxstrat._numerics.blocks import fast_memory
+from jaxstrat._numerics.threads import cores, one_blas_thread
+from jaxstrat.simulation._workers import run_all
 
 _TURNS = 16
 _LAPACK = ("cholesky", "eigh", "lu", "svd", "triangular_solve")
@@ -36,20 +47,92 @@ class Needs(NamedTuple):
 
 
 # Reading a fit's program takes as long as running it several hundred times.
-_known: WeakKeyDictionary[Jaxpr, Needs] = WeakKeyDictionary()
+@lru_cache(KEPT)
+def _needs_of(body: Body) -> Needs:
+    inputs = {v.aval for equation in equations(body.jaxpr) for v in equation.invars}
+    outputs = {v.aval for equation in equations(body.jaxpr) for v in equation.outvars}
+    return Needs(
+        max((math.prod(getattr(a, "shape", ())) for a in outputs), default=1),
+        any(map(is_unbatchable, outputs)),
+        uses(body.jaxpr, *_LAPACK),
+        any(hasattr(a, "sharding") and not a.sharding.mesh.empty for a in inputs),
+    )
 
 
-def needs_of(program: Jaxpr) -> Needs:
-    if program not in _known:
-        inputs = {v.aval for equation in equations(program) for v in equation.invars}
-        outputs = {v.aval for equation in equations(program) for v in equation.outvars}
-        _known[program] = Needs(
-            max((math.prod(getattr(a, "shape", ())) for a in outputs), default=1),
-            any(map(is_unbatchable, outputs)),
-            uses(program, *_LAPACK),
-            any(hasattr(a, "sharding") and not a.sharding.mesh.empty for a in inputs),
+def run_chunks(
+    f: Traced,
+    inputs: list[np.ndarray],
+    rows: np.ndarray,
+    places: np.ndarray,
+    outputs: list[np.ndarray],
+    worth_going_on: Callable[[int], bool] = lambda done: True,
+) -> None:
+    """At each of the `places`, put in the `outputs` what f gives for that one of the `rows`."""
+    needs = _needs_of(f.body)
+    context, devices = _devices(needs)
+    threads = _threads(devices)
+    lanes, turns = needs.sizes(-(-len(rows) // (threads * len(devices))))
+    chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
+    if context is None:  # the constants are copied to the devices once, and not for each chunk
+        with jax.set_mesh(None):
+            f = jax.device_put(
+                f, NamedSharding(mesh, PartitionSpec()) if mesh.size > 1 else devices[0]
+            )
+    types = [jax.ShapeDtypeStruct((chunk, *a.shape[1:]), a.dtype) for a in inputs]
+    with jax.set_mesh(context):
+        program = _many.tuned(suited_to(needs.largest)).executable(f, types, lanes=lanes, mesh=mesh)
+
+    def run(start: int) -> int:
+        at = places[start : start + chunk]
+        # The last chunk repeats a replicate, so that one program serves for all.
+        picked: Any = rows[at].take(np.arange(chunk), mode="clip")
+        if (np.diff(picked) == 1).all():
+            picked = slice(picked[0], picked[-1] + 1)  # which copies nothing
+        with jax.enable_x64(True), jax.set_mesh(context):
+            found = program(f, [array[picked] for array in inputs])
+        for output, values in zip(outputs, jax.tree.leaves(found), strict=True):
+            output[at] = np.asarray(values)[: len(at)]
+        return len(at)
+
+    with one_blas_thread() if needs.lapack and len(places) > chunk else nullcontext():
+        run_all(run, range(0, len(places), chunk), threads, len(places), worth_going_on)
+
+
+@Compiled
+def _many(f: Traced, arrays: list[jax.Array], *, lanes: int, mesh: Mesh) -> PyTree:
+    def on_a_device(f: Traced, arrays: list[jax.Array]) -> PyTree:
+        return jax.lax.map(f, arrays, batch_size=lanes if lanes > 1 else None)
+
+    if mesh.size == 1:
+        return on_a_device(f, arrays)
+    # With check_vma, the gradient in a start that all devices share would be summed over them.
+    split = PartitionSpec("replicates")
+    sharded = jax.shard_map(
+        on_a_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
+    )
+    return sharded(f, arrays)
+
+
+def _devices(needs: Needs) -> tuple[Mesh | None, list[Any]]:
+    """The mesh to run under, and the devices to split the replicates over.
+
+    A program that reads an array of the user's mesh can run only there, and is not split.
+    """
+    if not needs.mesh:
+        return None, jax.local_devices()
+    if get_mesh().empty or jax.process_count() > 1:
+        raise InputError(
+            "`f` reads an array that lies on a mesh of devices, but js.replicate lays out its own "
+            "work. Convert that array with np.asarray."
         )
-    return _known[program]
+    return get_mesh(), jax.local_devices()[:1]
+
+
+def _threads(devices: list[Any]) -> int:
+    """XLA hardly spreads small problems over cores, so threads do. A second one feeds a GPU."""
+    if devices[0].platform != "cpu":
+        return 2
+    return max(1, cores() // len(devices))
 
 
 def is_unbatchable(value: Any) -> bool:

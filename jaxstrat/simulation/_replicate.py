@@ -1,32 +1,38 @@
-"""`vmap` in chunks that fit a cache, on every core and device."""
+"""`vmap` in chunks that fit a cache, on every core and device.
+
+The common case is compiled first: a lean program, which only marks the replicates that need rare
+work. A few of those are redone by ordinary calls, and many by the whole program.
+"""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec, get_mesh
 
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, silently
 from jaxstrat._base.types import PyTree
 from jaxstrat._input.containers import num_rows
-from jaxstrat._jax.compiler_options import suited_to
-from jaxstrat._jax.programs import Compiled, check_memory
+from jaxstrat._jax.programs import check_memory
+from jaxstrat._jax.traces import Traced, trace
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import to_host
-from jaxstrat._numerics.threads import cores, one_blas_thread
+from jaxstrat._numerics.branches import lean
 from jaxstrat.models._model import as_pytree
-from jaxstrat.simulation._chunks import Needs, is_unbatchable, needs_of
-from jaxstrat.simulation._workers import run_all
+from jaxstrat.simulation._chunks import is_unbatchable, run_chunks
+
+# This many ordinary calls take less time than compiling the whole program.
+_FEW = 64
+# How far the two routes may differ by rounding, relative to the largest entry of a result.
+_ROUNDING = 1e-9
 
 
 def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
     """`jax.vmap(f)(*batched)`, in chunks of bounded memory, on all cores, devices and processes.
 
     `f` runs with 64-bit types, and the result holds NumPy arrays. A batch of random keys lets `f`
-    draw its own data. Chunks and devices don't change the results beyond rounding. As under `jit`,
-    `f` is compiled once, and a global that it reads is frozen then.
+    draw its own data. Chunks and devices don't change the results beyond rounding. `f` is traced on
+    every call, and compiled only if it does something new.
 
     After `jax.distributed.initialize`, every process makes the same call and gets all the results.
     """
@@ -40,49 +46,87 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
         return jax.vmap(f)(*batched)
 
 
-def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: "_Form") -> PyTree:
-    with jax.set_mesh(None):
-        traced = _one.trace(f, _shapes(inputs), form=form)
-    size, needs, result = len(inputs[0]), needs_of(traced.jaxpr.jaxpr), traced.out_info
-    shapes = jax.tree.leaves(result)
-    if any(map(_is_key, shapes)):
-        raise InputError("`f` returns a random key. Return jax.random.key_data(key) instead.")
-    each = sum(a.size * a.dtype.itemsize for a in shapes)
-    check_memory(size * each, f"Return less from each of the {size:,} replicates.")
-
-    context, devices = _devices(needs)
-    # Every process takes an equal part, so the last ones may run past the end.
-    part, threads = -(-size // jax.process_count()), _threads(devices)
-    lanes, turns = needs.sizes(-(-part // (threads * len(devices))))
-    chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
-    with jax.set_mesh(context):
-        many = _many.tuned(suited_to(needs.largest))
-        program = many.executable(f, _shapes(inputs, chunk), form=form, lanes=lanes, mesh=mesh)
-
-    results = jax.tree.map(lambda a: np.zeros((part, *a.shape), a.dtype), result)
-    offset, outputs = part * jax.process_index(), jax.tree.leaves(results)
-
-    def run(start: int) -> int:
-        first, done = offset + start, min(chunk, part - start)
-        # The last chunk repeats a replicate, so that one program serves for all.
-        rows = np.minimum(np.arange(first, first + chunk), size - 1)
-        picked = slice(first, first + chunk) if first + chunk <= size else rows
-        with jax.enable_x64(True), jax.set_mesh(context):
-            found = program(f, [array[picked] for array in inputs])
-        for output, values in zip(outputs, jax.tree.leaves(found), strict=True):
-            output[start : start + done] = np.asarray(values)[:done]
-        return done
-
-    with one_blas_thread() if needs.lapack and part > chunk else nullcontext():
-        run_all(run, range(0, part, chunk), threads, part)
-    return results if jax.process_count() == 1 else _gathered(results, size)
-
-
 class _Form(NamedTuple):
     """How to rebuild the arguments from plain arrays: their pytree, and which are random keys."""
 
     structure: Any
     keys: tuple[Any, ...]
+
+    def call(self, f: Callable[..., PyTree], arrays: list[jax.Array]) -> PyTree:
+        leaves = [
+            array if impl is None else jax.random.wrap_key_data(array, impl=impl)
+            for array, impl in zip(arrays, self.keys, strict=True)
+        ]
+        result = f(*jax.tree.unflatten(self.structure, leaves))
+        if any(map(_is_key, jax.tree.leaves(result))):
+            raise InputError("`f` returns a random key. Return jax.random.key_data(key) instead.")
+        return result
+
+
+def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: _Form) -> PyTree:
+    def traced(apply: Callable[..., PyTree]) -> Traced:
+        with jax.set_mesh(None):
+            return trace(apply, f, [jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in inputs])
+
+    common = traced(lambda f, arrays: lean(lambda: form.call(f, arrays)))
+    *types, _ = (v.aval for v in common.body.jaxpr.outvars)
+    size, each = len(inputs[0]), sum(a.size * a.dtype.itemsize for a in types)  # type: ignore[attr-defined]
+    check_memory(size * each, f"Return less from each of the {size:,} replicates.")
+
+    # Every process takes an equal part, so the last ones may run past the end.
+    part = -(-size // jax.process_count())
+    rows = np.minimum(part * jax.process_index() + np.arange(part), size - 1)
+    outputs = [np.zeros((part, *a.shape), a.dtype) for a in types]  # type: ignore[attr-defined]
+    lacking = np.ones(part, bool)  # until the lean program has run
+    results, _ = common.body.result.unflatten([*outputs, lacking])
+
+    def worth_going_on(done: int) -> bool:
+        """Not if most replicates need care. The first few thousand settle that."""
+        return done > _FEW**2 or done - (part - np.count_nonzero(lacking)) <= max(_FEW, done / 2)
+
+    run_chunks(common, inputs, rows, np.arange(part), [*outputs, lacking], worth_going_on)
+    left = np.flatnonzero(lacking)
+
+    def ordinary(at: int) -> PyTree:
+        return form.call(f, [jax.device_put(array[rows[at]]) for array in inputs])
+
+    if len(left) and not (len(left) <= _FEW and _redone(ordinary, lacking, results)):
+        run_chunks(traced(form.call), inputs, rows, left, outputs)
+    return results if jax.process_count() == 1 else _gathered(results, size)
+
+
+def _redone(ordinary: Callable[[int], PyTree], lacking: np.ndarray, results: PyTree) -> bool:
+    """Fill in the replicates that are `lacking` by ordinary calls, if `f` means the same in those.
+
+    It may not: it could draw from NumPy, or use what only a tracer has. So it must first give the
+    same as the lean program on a replicate that needed no care.
+    """
+    outputs, structure = jax.tree.flatten(results)
+
+    def leaves_of(at: int) -> list[np.ndarray]:
+        with silently():
+            leaves = structure.flatten_up_to(ordinary(at))
+        pairs = zip(leaves, outputs, strict=True)
+        return [np.asarray(leaf, output.dtype).reshape(output.shape[1:]) for leaf, output in pairs]
+
+    control = int(lacking.argmin())
+    try:
+        if lacking[control] or not all(
+            map(_agree, leaves_of(control), (a[control] for a in outputs))
+        ):
+            return False
+        for at in np.flatnonzero(lacking).tolist():
+            for output, values in zip(outputs, leaves_of(at), strict=True):
+                output[at] = values
+    except Exception:  # what is wrong under tracing too, the whole program will raise
+        return False
+    return True
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    first, second = first.astype(complex), second.astype(complex)
+    scale = np.abs(second).max(initial=1.0, where=np.isfinite(second))
+    return np.allclose(first, second, 0.0, _ROUNDING * scale, equal_nan=True)
 
 
 def _read(batched: tuple[PyTree, ...]) -> tuple[list[np.ndarray], _Form]:
@@ -99,10 +143,6 @@ def _read(batched: tuple[PyTree, ...]) -> tuple[list[np.ndarray], _Form]:
     return inputs, _Form(structure, keys)
 
 
-def _shapes(inputs: list[np.ndarray], *batch: int) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct((*batch, *a.shape[1:]), a.dtype) for a in inputs]
-
-
 def _is_key(value: Any) -> bool:
     return hasattr(value, "sharding") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
@@ -111,55 +151,6 @@ def _is_list_of_numbers(node: Any) -> bool:
     return (
         type(node) is list and bool(node) and (np.isscalar(node[0]) or _is_list_of_numbers(node[0]))
     )
-
-
-@Compiled
-def _one(f: Callable[..., PyTree], arrays: list[jax.Array], *, form: _Form) -> PyTree:
-    leaves = [
-        array if impl is None else jax.random.wrap_key_data(array, impl=impl)
-        for array, impl in zip(arrays, form.keys, strict=True)
-    ]
-    return f(*jax.tree.unflatten(form.structure, leaves))
-
-
-@Compiled
-def _many(
-    f: Callable[..., PyTree], arrays: list[jax.Array], *, form: _Form, lanes: int, mesh: Mesh
-) -> PyTree:
-    def on_a_device(f: Callable[..., PyTree], arrays: list[jax.Array]) -> PyTree:
-        batch = lanes if lanes > 1 else None
-        return jax.lax.map(lambda arrays: _one(f, arrays, form=form), arrays, batch_size=batch)
-
-    if mesh.size == 1:
-        return on_a_device(f, arrays)
-    # With check_vma, the gradient in a start that all devices share would be summed over them.
-    split = PartitionSpec("replicates")
-    sharded = jax.shard_map(
-        on_a_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
-    )
-    return sharded(f, arrays)
-
-
-def _devices(needs: Needs) -> tuple[Mesh | None, list[Any]]:
-    """The mesh to run under, and the devices to split the replicates over.
-
-    A program that reads an array of the user's mesh can run only there, and is not split.
-    """
-    if not needs.mesh:
-        return None, jax.local_devices()
-    if get_mesh().empty or jax.process_count() > 1:
-        raise InputError(
-            "`f` reads an array that lies on a mesh of devices, but js.replicate lays out its own "
-            "work. Convert that array with np.asarray."
-        )
-    return get_mesh(), jax.local_devices()[:1]
-
-
-def _threads(devices: list[Any]) -> int:
-    """XLA hardly spreads small problems over cores, so threads do. A second one feeds a GPU."""
-    if devices[0].platform != "cpu":
-        return 2
-    return max(1, cores() // len(devices))
 
 
 def _gathered(results: PyTree, size: int) -> PyTree:

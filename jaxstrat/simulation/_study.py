@@ -95,8 +95,8 @@ def study(
 ) -> Study:
     """Apply every estimator to the same simulated data sets, and measure how each one does.
 
-    The functions run on `replicate`, with 64-bit types. They are compiled once, so bind what
-    changes between studies with `jax.tree_util.Partial`, whose arguments are traced.
+    The functions run on `replicate`, with 64-bit types. A number that they read is
+    compiled in, unless it is an argument of a `jax.tree_util.Partial`.
 
     Args:
         draw: `draw(key)` makes one data set, in any form.

@@ -9,13 +9,21 @@ from typing import Any
 import jax
 
 
-def run_all(run: Callable[[int], int], starts: range, threads: int, total: int) -> None:
+def run_all(
+    run: Callable[[int], int],
+    starts: range,
+    threads: int,
+    total: int,
+    worth_going_on: Callable[[int], bool],
+) -> None:
     """Each thread takes the next chunk until none is left, or an error or Ctrl-C stops them all."""
     pending, stop, done = iter(starts), threading.Event(), [0] * threads
 
     def work(worker: int) -> None:
         while not stop.is_set() and (start := next(pending, None)) is not None:
             done[worker] += run(start)
+            if not worth_going_on(sum(done)):
+                stop.set()
 
     bar = progress_bar(total)
     with ThreadPoolExecutor(threads) as pool:
