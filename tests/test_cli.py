@@ -2,6 +2,7 @@ import io
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -159,7 +160,7 @@ def test_an_error_is_one_line(run, arguments, expected, message):
 def test_help_and_version(run):
     assert run("--version") == (0, f"jaxstrat {js.__version__}\n", "")
     flags = set(re.findall(r"--[a-z-]+", run("fit", "--help")[1]))
-    assert flags <= set(re.findall(r"--[a-z-]+", (DOCS / "formulas.md").read_text()))
+    assert flags <= set(re.findall(r"--[a-z-]+", (DOCS / "command.md").read_text()))
     assert {"--strata", "--json"} <= flags
 
 
@@ -183,7 +184,7 @@ print(status, [name for name in {unused} if name in sys.modules])
     assert output.splitlines()[-1] == "0 []"
 
 
-def test_the_large_file_benchmark_runs(run_experiment, run, monkeypatch):
+def test_the_large_file_benchmark_runs(run, monkeypatch):
     in_a_new_process = subprocess.run
 
     def in_this_process(command, **options):
@@ -194,5 +195,6 @@ def test_the_large_file_benchmark_runs(run_experiment, run, monkeypatch):
         return subprocess.CompletedProcess(command, status, out)
 
     monkeypatch.setattr(subprocess, "run", in_this_process)
-    out = run_experiment("benchmarks/large_file.py")
-    assert "1% labeled, strata" in (out / "large_file.md").read_text()
+    monkeypatch.setattr(sys, "argv", ["large_file", "--tiny", "--out", "out"])
+    runpy.run_module("experiments.performance.large_file", run_name="__main__")
+    assert "1% labeled, strata" in Path("out/large_file.md").read_text()

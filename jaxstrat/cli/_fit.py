@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxstrat.cli._flags import add_file_flags, add_fit_flags, comma_list, fraction
 from jaxstrat.cli._loading import column_list, load_arguments
-from jaxstrat.cli._terminal import printable
+from jaxstrat.cli._terminal import escaped
 
 EXAMPLE = 'jaxstrat fit reviews.csv "human ~ length + C(topic)" --model logistic --strata judge'
 _NEEDS = {
@@ -71,8 +71,7 @@ def _run(options: dict[str, Any]) -> str:
     if as_json:
         stored = fit.to_dict(level) | requests.as_dict(fit, level)
         return json.dumps(stored, indent=2, allow_nan=False)
-    text = "\n\n".join([fit.summary(level), *requests.as_text(fit, level)])
-    return "\n".join(map(printable, text.splitlines()))
+    return escaped("\n\n".join([fit.summary(level), *requests.as_text(fit, level)]))
 
 
 def _values(text: str) -> tuple[str, list[str]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxstrat.cli._flags import add_file_flags, add_fit_flags, fraction
 from jaxstrat.cli._loading import column_list, load_arguments
-from jaxstrat.cli._terminal import one_line, printable
+from jaxstrat.cli._terminal import escaped, with_flags
 
 EXAMPLE = 'jaxstrat plan reviews.csv "human ~ 1" --predictions judge --features topic --budget 300'
 
@@ -56,7 +56,7 @@ def _run(options: dict[str, Any]) -> str:
     from jaxstrat.frames._files.writing import check_destination
     from jaxstrat.planning._choose import choose
 
-    flags, source = dict(options), Path(options["file"])
+    flags, source = list(options), Path(options["file"])
     out, overwrite = options.pop("out"), options.pop("overwrite")
     if out is not None:
         check_destination(out, overwrite)
@@ -65,15 +65,12 @@ def _run(options: dict[str, Any]) -> str:
     widths = dict(options["width"] or [])
     options["width"] = widths.get("", widths or None)
     choice = choose(**options)
-    lines = choice.summary().splitlines()
+    text = choice.summary()
     if choice.rows.any():
         out = out or _next_name(source, choice.round)
         choice.write(out, overwrite=overwrite)
-        lines[0] = f"Wrote {out}. {lines[0]}"
-    # A note's second line is indented, and the table's columns are aligned, by spaces.
-    return "\n".join(
-        re.sub(r"`\w+`", lambda word: one_line(word[0], flags), printable(line)) for line in lines
-    )
+        text = f"Wrote {out}. {text}"
+    return escaped(with_flags(text, flags))
 
 
 def _next_name(source: Path, number: int) -> Path:

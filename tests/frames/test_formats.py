@@ -76,7 +76,7 @@ def test_gives_the_arrays_built_by_hand(save, unfitted, content):
         np.testing.assert_array_equal(fit.y, y)
 
 
-def test_the_pool_the_marginal_new_rows_and_the_command_take_them(save, capsys, monkeypatch):
+def test_the_pool_the_marginal_new_rows_and_the_command_take_them(save, capsys):
     data = save(stata(TABLE.dropna()), "labels.dta")
     pool = save(SAME["gzip lines"], "pool.gz")
     fit = js.fit_formula(FORMULA, data, strata="judge", pool=pool)
@@ -85,7 +85,6 @@ def test_the_pool_the_marginal_new_rows_and_the_command_take_them(save, capsys, 
     assert fit.predict(save(lines(RECORDS[:1]))).estimate.to_dict() == pytest.approx({1: expected})
 
     counts = save(TABLE.judge.value_counts().reset_index().to_json(), "counts.json")
-    monkeypatch.setattr("jaxstrat.cli._loading._use_compilation_cache", lambda: None)
     cli.main(["fit", str(data), FORMULA, "--strata=judge", f"--marginal={counts}", "--json"])
     found = [row["estimate"] for row in json.loads(capsys.readouterr().out)["coefficients"]]
     np.testing.assert_allclose(found, clean_fit().coef, rtol=1e-7)

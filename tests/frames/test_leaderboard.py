@@ -105,8 +105,7 @@ def test_equal_players_are_told_apart_at_tukeys_range():
     assert [best_rank_of_second(tukey * factor) for factor in (0.98, 1.02)] == [1, 2]
 
 
-def test_the_command_prints_and_stores_the_leaderboard(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("jaxstrat.cli._loading._use_compilation_cache", lambda: None)
+def test_the_command_prints_and_stores_the_leaderboard(tmp_path, capsys):
     games("one", "tie", "two").to_json(path := tmp_path / "g.jsonl", orient="records", lines=True)
     assert cli.main(["fit", str(path), FORMULA, "--predictions", "judge", "--json"]) == 0
     report = js.FormulaFit.from_dict(json.loads(capsys.readouterr().out))

@@ -33,7 +33,6 @@ def choice():
 @pytest.fixture
 def plan(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxstrat.cli._loading._use_compilation_cache", lambda: None)
     return lambda *arguments: (cli.main(["plan", *arguments]), "".join(capsys.readouterr()))
 
 
