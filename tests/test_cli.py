@@ -192,7 +192,7 @@ def test_the_large_file_benchmark_runs(run, monkeypatch):
             return in_a_new_process(command, **options)
         status, out, err = run(*command[3:])
         assert status == 0, err
-        return subprocess.CompletedProcess(command, status, out)
+        return subprocess.CompletedProcess(command, status, out.encode())
 
     monkeypatch.setattr(subprocess, "run", in_this_process)
     monkeypatch.setattr(sys, "argv", ["large_file", "--tiny", "--out", "out"])
