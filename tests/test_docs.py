@@ -20,7 +20,6 @@ import shlex
 import sys
 from pathlib import Path
 
-import jax
 import pytest
 
 from experiments._report import Report
@@ -99,15 +98,10 @@ def outputs(page):
 
 @pytest.fixture
 def empty_folder(tmp_path, monkeypatch):
-    """Keep the examples' files, and the command's settings, from outliving the test."""
+    """Keep the examples' files from outliving the test."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     monkeypatch.setattr(sys, "path", list(sys.path))
-    # With this variable set, the command leaves the user's own cache folder alone.
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", os.getenv("JAX_COMPILATION_CACHE_DIR", ""))
-    threshold = jax.config.jax_persistent_cache_min_compile_time_secs
-    yield
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", threshold)
 
 
 @pytest.mark.usefixtures("empty_folder")
