@@ -2,12 +2,10 @@
 
 import gc
 
-from jaxstrat._jax.compiler_options import expect_one_run
 from jaxstrat.cli import main
 
 
 def command() -> int:
-    expect_one_run()
     # Imports and tracing make millions of objects that stay, so searching them for garbage, now or
     # when Python exits, is wasted.
     gc.set_threshold(100_000)

@@ -126,13 +126,16 @@ def prepare(
         throw=throw,
     )
 
-    function = as_pytree(model.log_prob)
+    function: Any = as_pytree(model.log_prob)
     if not structure.built_in:
         loss = make_loss(function, structure, start, (x, y), np.ones(n))
         bad |= run_checks(
             [index_check(loss, start, (x, y))], active, throw=throw, row_name=row_name
         )
-        function = known_by(loss.traced(rows_last((x, y))), function) if one_program else function
+        if one_program:
+            function = known_by(loss.traced(rows_last((x, y))), function)
+        elif isinstance(loss, RowLoss):
+            function = loss
 
     # What is compiled for all the rows at once serves calls of a similar size too. But a user's
     # joint loss may count the rows that it is given.

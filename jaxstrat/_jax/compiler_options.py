@@ -1,4 +1,8 @@
-"""Options for XLA's CPU compiler that suit a program's size. None changes what it computes."""
+"""Options for XLA's CPU compiler that suit a small program. None changes what it computes.
+
+They are not public, so each is tried first. They can go with support for JAX 0.10, where they halve
+the time that a batch takes to compile.
+"""
 
 from functools import cache
 from typing import Any
@@ -7,30 +11,19 @@ import jax
 
 Options = tuple[tuple[str, Any], ...]
 
-# The older code generator takes half the time to compile, but its scatters are slower.
-_OLDER = ("xla_cpu_use_fusion_emitters", False)
-# Up to this many numbers, that doesn't matter. Nor do the dearer optimizations, and handing a
-# kernel to a thread isn't worth it.
+# Up to this many numbers, the dearer optimizations don't pay, nor does handing a kernel to a
+# thread. Nor does it matter that the older code generator has slower scatters.
 _SMALL = 2**16
-_IN_TURN = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
-_LEVEL = "xla_backend_optimization_level"
-# Up to this many, one run gains less time from optimized code than optimizing takes.
-_ONE_RUN = 2**21
-
-_each_runs_once = False
-
-
-def expect_one_run() -> None:
-    """Say that this process will run each of its programs only once, as the command does."""
-    global _each_runs_once
-    _each_runs_once = True
+_FOR_SMALL = (
+    ("xla_backend_optimization_level", 1),
+    ("xla_cpu_use_fusion_emitters", False),
+    ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+)
 
 
 def suited_to(size: int) -> Options:
-    """For a program whose arrays hold about `size` numbers."""
-    if _each_runs_once:
-        return _OLDER, (_LEVEL, int(size > _ONE_RUN))
-    return (_OLDER, _IN_TURN, (_LEVEL, 1)) if size <= _SMALL else ()
+    """For a batch's program, whose arrays hold about `size` numbers for each replicate."""
+    return _FOR_SMALL if size <= _SMALL else ()
 
 
 @cache

@@ -108,6 +108,10 @@ def whiten(matrix: Array, basis: Array | None = None) -> Array:
     """
     size, rows = len(matrix), xp.arange(len(matrix))[:, None]
     least = _LEAST_PIVOT * xp.diagonal(matrix)
+    if size <= _SMALL and not tracing():  # LAPACK gives the same, if no pivot needs its floor
+        root = inverse_root(matrix)
+        if (root.diagonal() ** 2 * least < 1).all():
+            return root.T if basis is None else basis @ root.T
     if size > _SMALL:
         root = inverse_root(matrix)
         failed = ~xp.isfinite(root).all()

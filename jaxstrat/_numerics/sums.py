@@ -70,8 +70,10 @@ def look_up(table: Array, codes: Array) -> Array:
 
 
 def look_up_columns(table: Array, codes: Array) -> Array:
-    """`table[codes].T`, with the row axis last in memory too."""
-    return look_up(table, codes).T if tracing() else table.T.take(codes, -1, mode="clip")
+    """`table[codes].T`. NumPy gets a few columns with the row axis last in memory too."""
+    if tracing() or table[0].size > _SMALL:
+        return look_up(table, codes).T
+    return table.T.take(codes, -1, mode="clip")
 
 
 def take(table: Array, codes: np.ndarray) -> Array:

@@ -1,6 +1,5 @@
 """The estimator for a model."""
 
-from collections.abc import Callable
 from typing import Any
 
 from jaxstrat._base.types import Array, Block, PyTree
@@ -20,8 +19,11 @@ ESTIMATORS: dict[str, type[Estimator]] = {
 
 
 def make_loss(
-    function: Callable[..., Any], structure: Structure, like: PyTree, data: Block, count: Array
+    function: Any, structure: Structure, like: PyTree, data: Block, count: Array
 ) -> RowLoss | JointLoss:
+    """An ordinary call has made the loss already, to check it, and doesn't trace it again."""
+    if isinstance(function, RowLoss):
+        return function
     if structure.form == "joint":
         return JointLoss(function, structure, like, data, count / count.sum())
     return (Scores if structure.form == "equations" else RowLoss)(function, structure, like)

@@ -17,6 +17,7 @@ from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import unflattener
 from jaxstrat._numerics.blocks import SHORT_BLOCK, Rows
 from jaxstrat.models._expansions import ByIndex, ByRow, Expansion, OnDemand
+from jaxstrat.models._indices.columns import Slopes
 from jaxstrat.models._indices.indexed import Indexed, LaidOut
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._kernel.kernel import Kernel
@@ -72,6 +73,7 @@ class RowLoss(Loss):
             (sum(a.size for a in jax.tree.leaves(like)),), np.float64
         )
         self._kernels: dict[Hashable, Kernel] = {}
+        self._last: tuple[Array, Block | None, Any] = None, None, None
 
     def of_row(self, function: Callable[..., Any], theta: jax.Array, row: Block) -> jax.Array:
         return -_scalar(evaluate(function, self._unflatten(theta), *row), row)
@@ -93,33 +95,46 @@ class RowLoss(Loss):
 
     def prepared(self, block: Block) -> PyTree:
         """XLA doesn't lift all constant work out of a loop."""
-        kernel = self.kernel(block)
-        indexed = kernel.analysis.indexed
-        return indexed.laid_out(block, kernel.constants) if indexed and tracing() else block
+        return self.kernel(block).laid_out(block) if tracing() and self.indexed(block) else block
 
     def at(self, theta: Array, block: Block | LaidOut, order: int) -> Expansion:
         if isinstance(block, LaidOut):
             return ByIndex(block.columns, *block.at(theta, order), block.indexed.columns_read_label)
-        kernel = self.kernel(block)
+        if not tracing():
+            return self._by_kernel(theta, block, order)
+        if self.indexed(block):
+            return self.at(theta, self.prepared(block), order)
+        return self.as_written(theta, block, order)
+
+    def _by_kernel(self, theta: Array, block: Block, order: int) -> Expansion:
+        last_theta, last_block, found = self._last
+        if theta is last_theta and block is last_block:  # a fit looks at its estimate several times
+            return found
+        kernel, rows = self.kernel(block), num_in_block(block)
         indexed = kernel.analysis.indexed
-        if tracing():
-            return (
-                self.at(theta, self.prepared(block), order)
-                if indexed
-                else self.as_written(theta, block, order)
-            )
-        size, rows = indexed.size if indexed else len(theta), num_in_block(block)
+        size = indexed.size if indexed else len(theta)
         # Compiling another kernel takes longer than working out a few Hessians for nothing.
         all_orders = size == 1 or (size <= _SMALL_HESSIAN and block_length(rows) == SHORT_BLOCK)
         if indexed:
             order = 2 if all_orders else order
             length = block_length(rows, max(size**order, indexed.width))
-            arrays, found = on_rows(_BY_INDEX[order], (kernel, theta), (block,), length)
-            return ByIndex(indexed.columns(arrays), *found, indexed.columns_read_label)
-        if all_orders:
+            if indexed.plain_columns is None:
+                arrays, parts = on_rows(_WITH_COLUMNS[order], (kernel, theta), (block,), length)
+                columns = indexed.columns(arrays)
+            else:
+                columns = indexed.columns([read(block) for read in indexed.plain_columns])
+                parts = on_rows(
+                    _AT_INDICES[order], (kernel,), (block, columns.indices(theta)), length
+                )
+            found = ByIndex(columns, *parts, indexed.columns_read_label)
+        elif all_orders:
             values, g, h = on_rows(Kernel.each_row, (kernel, theta), (block,), block_length(rows))
-            return ByRow(values, g, h, kernel.analysis.is_loss)
-        return self.as_written(theta, block, order)
+            found = ByRow(values, g, h, kernel.analysis.is_loss)
+        else:
+            return self.as_written(theta, block, order)
+        if all_orders:
+            self._last = theta, block, found
+        return found
 
     def as_written(self, theta: Array, block: Block, order: int) -> Expansion:
         return OnDemand(
@@ -137,15 +152,20 @@ class RowLoss(Loss):
         )
 
 
-def _by_index(order: int, kernel: Kernel, theta: jax.Array, block: Block) -> tuple[PyTree, PyTree]:
-    """The arrays that make the columns, and all the derivatives up to this order."""
-    assert kernel.analysis.indexed is not None
-    laid_out = kernel.analysis.indexed.laid_out(block, kernel.constants)
-    _, s, h = laid_out.at(theta, order)
-    return laid_out.arrays, (laid_out.at(theta, 0)[0], s, h)
+def _at_indices(order: int, kernel: Kernel, block: Block, indices: Slopes) -> PyTree:
+    """The values, and the derivatives in the indices up to this order."""
+    laid_out = kernel.laid_out(block)
+    return laid_out.at_indices(indices, 0)[0], *laid_out.at_indices(indices, order)[1:]
 
 
-_BY_INDEX = [partial(_by_index, order) for order in range(3)]
+def _with_columns(order: int, kernel: Kernel, theta: jax.Array, block: Block) -> PyTree:
+    """The arrays that make the columns, and the same."""
+    laid_out = kernel.laid_out(block)
+    return laid_out.arrays, _at_indices(order, kernel, block, laid_out.columns.indices(theta))
+
+
+_AT_INDICES = [partial(_at_indices, order) for order in range(3)]
+_WITH_COLUMNS = [partial(_with_columns, order) for order in range(3)]
 
 
 def _one_row(block: Block) -> Block:

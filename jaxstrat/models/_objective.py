@@ -131,12 +131,10 @@ class Objective:
 
 
 def _through_J(f: Partial, kernel: Kernel, arguments: PyTree, block: Block, mass: Array) -> PyTree:
-    indexed = kernel.analysis.indexed
-
     def J(theta: Array) -> Array:
-        if indexed is None:
+        if kernel.analysis.indexed is None:
             return kernel.derivatives(theta, block, mass).J
-        laid_out = indexed.laid_out(block, kernel.constants)
+        laid_out = kernel.laid_out(block)
         return laid_out.columns.gram(laid_out.at(theta, 2)[2], mass)
 
     return f(J, *arguments)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxstrat._base.types import Array
 from jaxstrat._jax.fusion import once
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import symmetric
 from jaxstrat._numerics.sums import gram, look_up, row_dot, sum_by, take
@@ -166,6 +167,8 @@ Columns = Dense | Sparse
 def _product(coefficients: Array, x: Array) -> Array:
     if len(x) == 1:
         return coefficients * x
+    if not tracing() and not x.flags.c_contiguous:  # NumPy is slow on a mix of the two orders
+        return (x.T @ coefficients.T).T
     return (coefficients[0] @ x)[None] if len(coefficients) == 1 else coefficients @ x
 
 

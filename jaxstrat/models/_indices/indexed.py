@@ -20,6 +20,7 @@ from jaxstrat.models._indices.columns import Columns, Curvatures, Dense, Slopes,
 from jaxstrat.models._indices.cut import narrowest_cut
 from jaxstrat.models._indices.forms import Form, TooWideError, by_forms
 from jaxstrat.models._indices.parts import is_sparse, parts_of
+from jaxstrat.models._indices.plain_columns import plain_columns
 from jaxstrat.models._kernel.special import faster
 from jaxstrat.models._kernel.unrolling import SHORT, entries, unrolled
 
@@ -38,8 +39,11 @@ class LaidOut(NamedTuple):
     constants: PyTree
 
     def at(self, theta: jax.Array, order: int) -> tuple[Array, Array, Array]:
+        return self.at_indices(self.columns.indices(theta), order)
+
+    def at_indices(self, indices: Slopes, order: int) -> tuple[Array, Array, Array]:
         """Values, slopes and curvatures. Order 0 gives the first, 1 the second, 2 the last two."""
-        pairs = zip(self.columns.indices(theta), self.offsets, strict=True)
+        pairs = zip(indices, self.offsets, strict=True)
         u = [u if offset is None else u + offset for u, offset in pairs]
         point = Point(u, self.rest, self.constants)
         if order == 0:
@@ -108,6 +112,12 @@ class Indexed:
         self._places = [names.index(id(v)) for v in of_columns]
         self.columns_read_label = any(isinstance(v, Var) and v in by_label for v in of_columns)
 
+        wanted = [of_columns[i] for i in self._distinct]
+        self.plain_columns = (
+            None
+            if self.sparse_width
+            else plain_columns(self._layout, layout.invars[:leaves], wanted)
+        )
         # Each is traced once.
         self._f = jax.jit(partial(differentiable, self._after_cut))
         self._arrays = jax.jit(

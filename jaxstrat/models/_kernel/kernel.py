@@ -20,7 +20,7 @@ from jaxstrat._jax.programs import KEPT
 from jaxstrat._jax.traces import Body, Traced
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.linalg import symmetric
-from jaxstrat.models._indices.indexed import Indexed, find_indices
+from jaxstrat.models._indices.indexed import Indexed, LaidOut, find_indices
 from jaxstrat.models._kernel.closures import summed_lengths
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._kernel.lookups import looks_up, misreads
@@ -132,6 +132,11 @@ class Kernel:
 
         h, (values, g) = self._over_rows(jax.jacfwd(score, has_aux=True), theta, block)
         return values, g, h
+
+    def laid_out(self, block: Block) -> LaidOut:
+        """For a loss that has linear indices."""
+        assert self.analysis.indexed is not None
+        return self.analysis.indexed.laid_out(block, self.constants)
 
     def misreads(self, theta: jax.Array, block: Block) -> jax.Array:
         """For each row, whether an index out of range bears on the result."""
