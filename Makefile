@@ -12,10 +12,7 @@ BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions sc
 	any_model.equations leaderboard.many_players
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
-# Here the workers share what they compile.
-SHARING := JAX_COMPILATION_CACHE_DIR="$(CURDIR)/.cache/jax" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-	$(PYTEST) --dist loadgroup --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-long lint experiments text leaderboard coverage bench
 
@@ -30,13 +27,11 @@ $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 demo: $(VENV)/experiments.installed
 	$(BIN)/python -m experiments.demo
 
-# tests/compiling.py explains the two runs.
 test: $(VENV)/dev.installed
-	$(SHARING) -m "not long"
-	$(PYTEST) --optimized
+	$(PYTEST) -m "not long"
 
 test-long: $(VENV)/dev.installed
-	$(SHARING) -m long
+	$(PYTEST) -m long
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

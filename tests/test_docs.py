@@ -107,10 +107,7 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("empty_folder")
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=pytest.mark.long if page.is_relative_to(DOCS) else [])
-        for page in filter(has_examples, PAGES)
-    ],
+    list(filter(has_examples, PAGES)),
     ids=name,
 )
 def test_examples_print_what_is_shown(page):

@@ -12,7 +12,7 @@ from jaxstrat._numerics.sums import gram
 from jaxstrat.models._kernel import special
 
 # Algebra that the compiler does could undo what keeps their digits.
-pytestmark = pytest.mark.optimized
+pytestmark = pytest.mark.usefixtures("optimized")
 
 POSITIVE = np.r_[np.logspace(-150, 150, 601), np.linspace(0.01, 20, 2000)]
 # Nearer to a pole, SciPy's reflection loses digits.

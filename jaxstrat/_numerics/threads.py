@@ -9,7 +9,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from jaxstrat._numerics.backend import arithmetic
+
+_LARGE_ARRAY = 4_000_000
 
 
 def cores() -> int:
@@ -23,6 +27,9 @@ def on_threads(f: Callable[[Any], Any], inputs: Iterable[Any]) -> Iterator[Any]:
         with arithmetic():
             return f(one)
 
+    # glibc hands freed memory back to the system, only to fault it in again for the next input. It
+    # keeps more once it has seen a large array go, and this one is never touched.
+    np.empty(_LARGE_ARRAY)
     running: deque[Future[Any]] = deque()
     with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
         for one in inputs:

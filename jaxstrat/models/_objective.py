@@ -90,7 +90,15 @@ class Objective:
         """The gradient, and J·v."""
         if tracing():
             return jax.jvp(self.gradient, (theta,), (v,))
-        return self.gradient(theta), self.times_J(theta, v)
+        if type(self) is not Objective:  # it is more than a sum over the rows
+            return self.gradient(theta), self.times_J(theta, v)
+
+        def both(block: Block, mass: Array) -> tuple[Array, Array]:
+            here = self.at(theta, block, 2)
+            return here.gradient(mass), here.times_J(v, mass)
+
+        gradient, product = self.rows.sum(both, self.mass)
+        return gradient + self.penalty * theta, product + self.penalty * v
 
     def through_J(self, f: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
         """`f(J, *arguments)`, where J is the function θ → Σ w∇²ℓ. `f` is JAX's, and linear in J."""

@@ -29,7 +29,7 @@ def first_number(cell):
     return float(match[0].replace(",", "")) if match else cell
 
 
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 def test_a_large_sample_reaches_the_limits():
     for name, run in simulate(n=200_000, key=jax.random.key(0)).items():
         limit = REFERENCE["expected"][f"excess_risk_{name}"]
@@ -37,7 +37,7 @@ def test_a_large_sample_reaches_the_limits():
 
 
 @pytest.mark.parametrize("n", [500, 1000, 5000])
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 def test_the_defaults_gain_and_cover_at_moderate_sizes(n):
     supervised, stratified = simulate(n=n, key=jax.random.key(n)).values()
     assert stratified.failed <= 0.05
@@ -59,7 +59,7 @@ def test_talk(run_experiment):
     assert (out / "talk.png").stat().st_size
 
 
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 def test_shift(run_experiment):
     out = run_experiment("weightings.shift")
     none, ratio, strata = (row[3:] for row in read_table(out, "shift-cells")[-3:])
@@ -72,7 +72,7 @@ def test_shift(run_experiment):
     assert (out / "shift.png").stat().st_size
 
 
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 def test_open_question(run_experiment):
     out = run_experiment("strata.open_question")
     right, wrong = (row[2:] for row in read_table(out, "advice-gain"))

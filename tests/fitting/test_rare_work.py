@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxstrat._numerics.branches import hoping, loop, only_if, rarely
+from jaxstrat._numerics.branches import lean, loop_with_rare_work, only_if, rarely
 
 
 def halved_if_large(value):
@@ -14,7 +14,7 @@ def halved_if_large(value):
 
 
 def in_a_loop(value):
-    return loop(lambda v: v < 20, lambda v: halved_if_large(v) * 3, value)
+    return loop_with_rare_work(lambda v: v < 20, lambda v: halved_if_large(v) * 3, value)
 
 
 def in_a_scan(value):
@@ -34,7 +34,7 @@ def in_a_scan(value):
     ],
 )
 def test_a_result_is_right_or_says_what_it_lacks(f, start, right, lacking):
-    found, lacks = jax.jit(lambda v: hoping(lambda: f(v)))(start)
+    found, lacks = jax.jit(lambda v: lean(lambda: f(v)))(start)
     assert lacks == lacking
     assert (found == right) != lacking
     assert jax.jit(f)(start) == right

@@ -18,7 +18,7 @@ def agrees_with_r(fit, expected, units):
 
 
 @pytest.mark.parametrize(
-    "outcome", [pytest.param("binary", marks=pytest.mark.optimized), "real", "count"]
+    "outcome", [pytest.param("binary", marks=pytest.mark.usefixtures("optimized")), "real", "count"]
 )
 @pytest.mark.parametrize("written", [False, True])
 def test_post_stratified(survey, outcome, written):
@@ -130,7 +130,7 @@ def test_delta_method_and_wald_test(survey):
     assert_allclose(plugin.wald_test(lambda theta: theta[::2]).p_value, theirs.pvalue)
 
 
-@pytest.mark.optimized
+@pytest.mark.usefixtures("optimized")
 def test_many_blocks_and_a_warm_start_change_nothing():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200_001, 9))

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import jaxstrat as js
 from jaxstrat._base import programs
+from jaxstrat.models._kernel import running
 from jaxstrat.weighting._regressions import Indicators, SparseRefits
 
 Y = np.arange(5.0)
@@ -21,9 +22,8 @@ def live_programs():
     return len(jax.devices()[0].client.live_executables())
 
 
-def test_the_program_of_an_old_model_is_freed(monkeypatch):
-    monkeypatch.setattr(programs, "KEPT", 1)
-    monkeypatch.setattr(compiling, "_estimate", programs.Compiled(compiling._estimate._f))
+def test_the_kernel_of_an_old_model_is_freed(monkeypatch):
+    monkeypatch.setattr(running, "_compiled", programs.Compiled(running._kernel, kept=1))
 
     def fit(shift):
         model = js.Model(lambda theta, _, y: -((y - shift - theta) ** 2), 0.0)

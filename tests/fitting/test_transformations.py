@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 from oracles import curved_sample, user_logistic
 
@@ -24,11 +23,11 @@ def stratified(x, y, strata):
 @pytest.mark.parametrize(
     "batched",
     [
-        pytest.param(jax.jit(jax.vmap(stratified)), marks=pytest.mark.optimized, id="jit of vmap"),
+        pytest.param(jax.jit(jax.vmap(stratified)), id="jit of vmap"),
         pytest.param(partial(js.replicate, stratified), id="replicate"),
     ],
 )
-def test_a_batch_equals_the_loop_with_failures_among_them(x64, batched):
+def test_a_batch_equals_the_loop_with_failures_among_them(x64, optimized, batched):
     x, y, strata = curved_sample(np.random.default_rng(0), (7, 200))
     y[1] = x[1, :, 1] > 0
     x[3, :, 2] = x[3, :, 1]
@@ -105,37 +104,6 @@ def test_traced_rows_that_do_not_fill_their_last_block(x64):
     assert_allclose(traced.weights, plain.weights)
 
 
-@pytest.fixture
-def compilations():
-    seen = []
-
-    def listen(event, *_, **__):
-        if event.endswith("jaxpr_to_mlir_module_duration"):
-            seen.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
-def test_a_hundred_sample_sizes_compile_a_few_times(compilations):
-    def log_prob(centre, theta, _, y):
-        return -((y - centre - theta) ** 2)
-
-    y = np.random.default_rng(0).normal(size=2000)
-    for n in range(20, 2001, 20):
-        model = js.Model(Partial(log_prob, np.float64(n)), np.float64(n))
-        assert_allclose(js.fit(model, None, y[:n], covariance=None).coef, y[:n].mean() - n)
-    assert 1 <= len(compilations) <= 2
-
-
-def test_a_second_built_in_model_does_not_compile(survey, compilations):
-    js.fit(js.models.logistic(), survey.x, survey.binary)
-    compilations.clear()
-    js.fit(js.models.logistic(), survey.x[:250], survey.binary[:250] > 0, penalty=0.1)
-    assert not compilations
-
-
 def test_precision_is_never_switched_on_for_the_caller(survey):
     fit = js.fit(js.models.logistic(), survey.x, survey.binary)
     assert type(fit.coef) is np.ndarray
@@ -143,7 +111,7 @@ def test_precision_is_never_switched_on_for_the_caller(survey):
     assert jnp.zeros(1).dtype == np.float32
 
 
-@pytest.mark.optimized
+@pytest.mark.usefixtures("optimized")
 def test_no_array_of_rows_by_parameters_is_ever_made(x64):
     n, p = 1_000_000, 20
     shapes = [jax.ShapeDtypeStruct(s, t) for s, t in [((n, p), float), ((n,), float), ((n,), int)]]

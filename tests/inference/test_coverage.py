@@ -81,7 +81,7 @@ def coverage_of_a_rate(cells, n, sources):
 
 
 @pytest.mark.parametrize("n", [100, 300])
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 def test_a_rate_under_every_judge(n):
     tables = [few_disagreements.table_of(*judge) for judge in few_disagreements.JUDGES]
     symmetric, default = np.array([coverage_of_a_rate(c, n, np.tile(c, (2, 1))) for c in tables]).T

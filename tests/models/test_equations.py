@@ -71,7 +71,7 @@ def test_the_jackknife_leaves_out_each_group():
 
 
 @pytest.mark.long
-def test_predictions_gain_and_cover_in_a_batch(many_replicates):
+def test_predictions_gain_and_cover_in_a_batch(optimized):
     rng, draws = np.random.default_rng(2), 300
     batch = jax.tree.map(lambda *a: np.stack(a), *(IV.draw(rng, 1000) for _ in range(draws)))
 

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 
 import jaxstrat as js
-from jaxstrat.models._loss import Loss
+from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Structure
 
 RNG, N, P = np.random.default_rng(0), 7, 40
@@ -61,6 +61,9 @@ BENT = {
         * jnp.sin(t[14:38].reshape(8, 3) @ x["v"][:3]).sum()
     ),
     "choices": lambda t, x, y: jax.nn.logsumexp(x["v"][:12].reshape(3, 4) @ t[:4]),
+    "mapped": lambda t, x, y: jax.vmap(jnp.logaddexp, (0, 1))(
+        t[:4].reshape(2, 2), t[4:8].reshape(2, 2)
+    )[0, 1],
     "own rule": lambda t, x, y: logaddexp(t[:2] @ x["v"][:2], 0.0),
 }
 JOINS = {
@@ -84,7 +87,7 @@ logaddexp.defjvps(lambda change, _, a, b: change * jnp.cos(a), None)
 
 def indices_of(log_prob):
     """Check all that the fit asks of a loss against JAX's own derivatives."""
-    loss = Loss(log_prob, Structure(), THETA)
+    loss = RowLoss(Partial(log_prob), Structure(), THETA)
 
     def of_row(row):
         def one(theta):
@@ -92,23 +95,21 @@ def indices_of(log_prob):
 
         return one(THETA), jax.grad(one)(THETA), jax.hessian(one)(THETA)
 
+    def ours(theta, block):
+        times = loss.hessian_times(theta, block, DIRECTIONS)
+        found = loss.values(theta, block), loss.scores(theta, block), times
+        return *found, *loss.derivatives(theta, block, MASS)
+
     @jax.jit
     def both(theta, block):
         value, g, H = jax.vmap(of_row, -1, -1)(block)
         plain = value, g, (H * DIRECTIONS).sum(1), g @ MASS, H @ MASS, g**2 @ MASS
-        times = loss.hessian_times(theta, block, jnp.asarray(DIRECTIONS))
-        indexed = loss.indexed(block)
-        ours = (
-            indexed.values(indexed.design(block).at(theta))
-            if indexed
-            else loss.values(theta, block)
-        )
-        found = ours, loss.scores(theta, block), times
-        return (*found, *loss.derivatives(theta, block, MASS)), plain
+        return ours(theta, block), plain
 
-    for found, plain in zip(*both(THETA, BLOCK), strict=True):
+    for on_numpy, found, plain in zip(ours(THETA, BLOCK), *both(THETA, BLOCK), strict=True):
         assert np.isfinite(plain).all()
         assert_allclose(found, plain, rtol=1e-9, atol=1e-12)
+        assert_allclose(on_numpy, plain, rtol=1e-9, atol=1e-12)
     return getattr(loss.indexed(BLOCK), "size", None)
 
 

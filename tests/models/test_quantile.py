@@ -37,7 +37,7 @@ def test_tied_labels_are_flagged():
 
 
 @pytest.mark.long
-def test_intervals_cover_a_skewed_quantile_with_100_labels(many_replicates):
+def test_intervals_cover_a_skewed_quantile_with_100_labels(optimized):
     tau = np.repeat([0.25, 0.5, 0.9], 400)
     y = np.random.default_rng(0).lognormal(size=(1200, 100))
     fits = js.replicate(lambda tau, y: js.fit(js.models.quantile(tau), None, y), tau, y)

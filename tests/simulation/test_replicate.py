@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 
 import jaxstrat as js
+from jaxstrat.simulation import _replicate
 
 
 def draw(key, scale):
@@ -84,3 +85,34 @@ def test_ctrl_c_stops_a_run_that_would_take_hours():
             assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]
         finally:
             process.kill()
+
+
+def separable(x, y):
+    fit = js.fit(js.models.logistic(), x, y, covariance="plugin")
+    return fit.coef, fit.se, fit.status, fit.flags
+
+
+@pytest.mark.parametrize(("separated", "programs"), [(0, 1), (3, 1), (90, 2)])
+def test_replicates_that_need_care_get_what_an_ordinary_call_gives(
+    monkeypatch, separated, programs
+):
+    rng, runs, run_chunks = np.random.default_rng(0), [], _replicate.run_chunks
+    monkeypatch.setattr(_replicate, "run_chunks", lambda *a: runs.append(run_chunks(*a)))
+    x = rng.normal(size=(100, 80, 2))
+    y = x[..., 0] > rng.logistic(size=(100, 80)) * (np.arange(100) < 100 - separated)[:, None]
+    coef, se, status, _ = js.replicate(separable, x, y)
+    assert len(runs) == programs
+    assert list(status) == [js.Status.OK] * (100 - separated) + [js.Status.SEPARATED] * separated
+    for i in 0, 99:
+        expected = js.fit(js.models.logistic(), x[i], y[i], covariance="plugin", throw=False)
+        assert_allclose([coef[i], se[i]], [expected.coef, expected.se], rtol=1e-9)
+
+
+def test_a_function_that_means_something_else_untraced_is_never_run_so():
+    x = np.random.default_rng(0).normal(size=(100, 80, 2))
+    y = x[..., 0] > np.roll(x[..., 0], 1, 1) * 3 * (np.arange(100) > 0)[:, None]
+    status, traced = js.replicate(
+        lambda x, y: (separable(x, y)[2], isinstance(x, jax.core.Tracer)), x, y
+    )
+    assert status[0] == js.Status.SEPARATED
+    assert traced.all()

@@ -23,7 +23,7 @@ def assert_mean(values, expected):
     [{}, {"labeled_marginal": tilted(1)}, {"labeled_marginal": tilted(1), "strata": bins(3)}],
     ids=["plain", "shifted", "shifted-coarse"],
 )
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 @pytest.mark.long
 def test_estimates_scatter_as_the_theory_says(options):
     n, exact = 10**8, js.asymptotics(LOGISTIC, CURVED, **options)

@@ -49,7 +49,7 @@ def assert_gains_and_covers(alone, found, truth):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_users_model_of_any_label(name, many_replicates):
+def test_a_users_model_of_any_label(name, optimized):
     model, y = CASES[name]
 
     def one(data, rows):
@@ -63,7 +63,7 @@ def test_a_users_model_of_any_label(name, many_replicates):
     assert_gains_and_covers(*fits, js.fit(model, X, y, covariance=None).coef)
 
 
-def test_counts_in_groups_that_were_labeled_unevenly(many_replicates):
+def test_counts_in_groups_that_were_labeled_unevenly(optimized):
     """Every second group of the pool has a large feature, and is labeled three times as often."""
     groups = np.arange(N) // 5
     rows = np.flatnonzero(np.where(groups % 2, groups < 90, groups < 30))

@@ -57,7 +57,7 @@ def with_and_without(x, y, guess, base):
 
 
 @pytest.mark.parametrize(("error", "most"), [(0.05, 0.7), (0.5, 1.03)])
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 @pytest.mark.long
 def test_it_gains_from_a_good_predictor_and_loses_little_to_a_useless_one(error, most):
     rng, truth = np.random.default_rng(0), curved_truth()
@@ -68,7 +68,7 @@ def test_it_gains_from_a_good_predictor_and_loses_little_to_a_useless_one(error,
     assert 0.93 <= coverage(intervals, truth).mean() <= 0.98
 
 
-@pytest.mark.usefixtures("many_replicates")
+@pytest.mark.usefixtures("optimized")
 @pytest.mark.long
 def test_base_weights_undo_uneven_labeling():
     """Flagged rows are labeled three times as often."""
