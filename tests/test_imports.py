@@ -12,7 +12,7 @@ from pathlib import Path
 import jaxstrat as js
 
 PACKAGE = Path(js.__file__).parent
-LAYERS = """_version _base _jax _numerics _input models solvers _problems weighting inference
+LAYERS = """_version _base _jax _numerics _input models solvers weighting inference _problems
 _results _fitting simulation tables plot frames planning cli __main__ __init__""".split()  # noqa: SIM905
 FRAMES = ["_table", "_files", "_formula", "_sampling", "_answers"]
 HEAVY = ("pandas", "sklearn", "matplotlib", "formulaic")

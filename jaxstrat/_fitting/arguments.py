@@ -4,26 +4,25 @@ from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._base.types import Block, PyTree
+from jaxstrat._fitting.records import Arrays, Settings
 from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.rows import Sampled, read_rows
-from jaxstrat._fitting.steps import Arrays, Settings
 from jaxstrat._input.checks import Check, RowName, bad_weights, plain_row, run_checks, same_length
 from jaxstrat._input.containers import as_vector, column_names
+from jaxstrat._input.design import DesignArguments
 from jaxstrat._input.padding import Padding
 from jaxstrat._input.sharding import shard_rows
-from jaxstrat._input.survey import SurveyArguments
 from jaxstrat._jax.traces import known_by
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import flatten, is_traced
 from jaxstrat._numerics.backend import stop_gradient
 from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.branches import is_lean
-from jaxstrat._problems.choose import make_loss
+from jaxstrat._problems.choose import PROBLEMS
 from jaxstrat._problems.joint import JointLoss
 from jaxstrat._results.record import Description
 from jaxstrat.inference._covariance.covariances import read_covariance
@@ -41,7 +40,8 @@ from jaxstrat.models._arguments import (
     repeat_checks,
 )
 from jaxstrat.models._loss import RowLoss
-from jaxstrat.models._model import Model, Structure, as_pytree
+from jaxstrat.models._model import Model, as_pytree
+from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solver
 from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import pad_fields
@@ -49,20 +49,21 @@ from jaxstrat.weighting._protocol import Examples, Weighting
 
 # About 16 matrices of p × p are alive at once, which at this size take 8 GB.
 MAX_PARAMETERS = 8_000
+NEWTON = Newton()
 
 
 class Options(NamedTuple):
-    penalty: PyTree
-    covariance: str | Covariance | None
-    counts: Any
-    groups: Any
-    pool_groups: Any
-    influence: bool
-    throw: bool
-    init: PyTree
-    solver: Solver
-    names: Sequence[str] | None
-    design: SurveyArguments
+    """The keywords of `fit`. `fit_at` doesn't `solve`."""
+
+    design: DesignArguments = DesignArguments()
+    counts: Any = None
+    penalty: PyTree = 0.0
+    covariance: str | Covariance | None = "jackknife"
+    influence: bool = False
+    throw: bool = True
+    names: Sequence[str] | None = None
+    init: PyTree = None
+    solver: Solver = NEWTON
     solve: bool = True
 
 
@@ -70,7 +71,6 @@ class Caller(NamedTuple):
     """What a caller that has a table knows beyond the arguments."""
 
     row_name: RowName = plain_row
-    own_shares: Array | None = None  # each labeled row's weight in the pool, over the pool's total
     covariates: Covariates | None = None  # in place of the weighting's own
 
 
@@ -96,17 +96,17 @@ def prepare(
     bad_counts = bad_weights(counts, "counts", None)
 
     structure, row_name = model._structure, caller.row_name
+    kind = PROBLEMS[structure.form]
     checks: list[Iterable[Check]] = [example_checks(model, x, y), repeat_checks(structure, counts)]
     throw = options.throw and not tracing()
     bad = run_checks(bad_counts, None, throw=throw, row_name=row_name)
-    sampled = read_rows(n, weighting, counts, (options.groups, options.pool_groups), options.design)
-    weighting, counts, pool_rows, groups, survey, more_checks = sampled
+    sampled, more_checks = read_rows(n, weighting, counts, options.design)
+    weighting, counts, N, design = sampled
     active = None if counts is None else counts > 0
-    all_checks = chain(*checks, *more_checks, groups.checks)
-    bad |= run_checks(all_checks, active, throw=throw, row_name=row_name)
+    bad |= run_checks(chain(*checks, *more_checks), active, throw=throw, row_name=row_name)
     bare = covariates = None
     if weighting is not None:
-        given = Examples(model, x, y, columns, counts, groups.labeled, groups.pool, bad)
+        given = Examples(model, x, y, columns, counts, design.groups, design.pool_groups, bad)
         bare, own_checks = weighting.prepare(given)
         bad |= run_checks(own_checks, active, throw=throw, row_name=row_name)
         covariates = caller.covariates or weighting._covariates(given)
@@ -118,7 +118,7 @@ def prepare(
     start = read_params(model, options.init, start_name, *examples)
     p = num_params(start)
     firth = is_firth(options.penalty, structure, p)
-    hessian = _needs_hessian(p, options, weighting, structure)
+    hessian = _needs_hessian(p, options, weighting, kind.tuned_by_J)
     penalty = read_penalty(0.0 if firth else options.penalty, start)
     bad |= run_checks(
         [nonfinite_params(start, start_name), *penalty_checks(penalty, structure)],
@@ -128,26 +128,19 @@ def prepare(
 
     function = as_pytree(model.log_prob)
     if not structure.built_in:
-        loss = make_loss(function, structure, start, (x, y), np.ones(n))
+        loss = kind.make_loss(function, structure, start, (x, y), np.ones(n))
         bad |= run_checks(
             [index_check(loss, start, (x, y))], active, throw=throw, row_name=row_name
         )
         function = known_by(loss.traced(rows_last((x, y))), function) if one_program else function
 
-    # What is compiled for all the rows at once serves calls of a similar size too. But a user's
-    # joint loss may count the rows that it is given.
-    pads = structure.built_in if structure.form == "joint" else one_program
-    padding = (
-        Padding.of(n, p if hessian else 256, active, (x, y)) if pads else Padding(n, n, active)
-    )
-    N = pool_rows or 0
-    pad_pool = Padding.of(N, width=32) if one_program and N else Padding(N, N)
+    padding, pad_pool = Padding(n, n, active), Padding(N, N)
+    if kind.pads(structure, one_program):
+        padding = Padding.of(n, p if hessian else 256, active, (x, y))
+    if one_program and N:
+        pad_pool = Padding.of(N, width=32)
     (x, y), shards = shard_rows(padding((x, y)))
-    whole_pool = groups.pool is not None or (survey is not None and survey.pool_strata is not None)
-    if survey is not None:
-        # If the weighting has no pool, it is enough that the sample's rows have been counted.
-        pool_strata = jax.tree.map(pad_pool if pool_rows else lambda a: a[:0], survey.pool_strata)
-        survey = survey._replace(strata=padding(survey.strata), pool_strata=pool_strata)
+    padded = None if bare is None else pad_fields(bare, padding, pad_pool, design.needs_whole_pool)
     arrays = Arrays(
         log_prob=function,
         start=start,
@@ -156,31 +149,23 @@ def prepare(
         count=padding.counts(counts),
         rows=np.int64(n),
         penalty=penalty,
-        weighting=None if bare is None else pad_fields(bare, padding, pad_pool, whole_pool),
-        groups=padding(groups.labeled),
-        pool_groups=pad_pool(groups.pool) if pool_rows else None,
-        survey=survey,
-        own_shares=padding(caller.own_shares),
+        weighting=padded,
+        design=design.padded(padding, pad_pool, None if padded is None else padded.pool_count),
         bad_input=bad,
-        crossed_groups=groups.crossed and covariance is not None,
     )
     settings = Settings(
-        structure,
-        options.solver,
-        options.solve,
-        firth,
-        covariance,
-        bool(options.influence),
-        one_program,
-        tracing() and not is_lean(),
-        shards,
-        groups.size,
-        groups.pool_size,
-        sampled.pool_weights is not None,
+        structure=structure,
+        solver=options.solver,
+        solve=options.solve,
+        firth=firth,
+        covariance=covariance,
+        influence=bool(options.influence),
+        one_program=one_program,
+        differentiable=tracing() and not is_lean(),
+        shards=shards,
     )
-    kind = None if weighting is None else weighting.name
     names = read_names(options.names, p) or (columns if structure.by_column else None)
-    description = Description(names, kind, None if covariance is None else covariance.name)
+    description = Description(names, *(getattr(a, "name", None) for a in (weighting, covariance)))
     return Prepared(arrays, settings, description, n, sampled, covariates)
 
 
@@ -209,13 +194,10 @@ def _check_options(options: Options) -> None:
             raise InputError(f"Put @dataclass(frozen=True) above {type(given).__name__}.")
 
 
-def _needs_hessian(
-    p: int, options: Options, weighting: Weighting | None, structure: Structure
-) -> bool:
+def _needs_hessian(p: int, options: Options, weighting: Weighting | None, tuned: bool) -> bool:
     """Whether the fit forms J. If so, it must be small enough to hold."""
     pilot = weighting is not None and weighting.needs_pilot
     solver = options.solve and options.solver.needs_hessian
-    tuned = structure.form in ("equations", "quantile")
     needed = pilot or solver or tuned or options.covariance is not None
     if needed and p > MAX_PARAMETERS:
         raise InputError(

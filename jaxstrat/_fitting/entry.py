@@ -1,4 +1,4 @@
-"""The entry points: check, run the compiled program, then raise or warn."""
+"""The entry points: check, take the four steps, then raise or warn."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,23 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import InputError, is_silent, warn
-from jaxstrat._base.status import Flag, Status
+from jaxstrat._base.status import Flag, Status, when
 from jaxstrat._base.types import PyTree
-from jaxstrat._fitting.arguments import Caller, Options, Prepared, prepare
+from jaxstrat._fitting.arguments import NEWTON, Caller, Options, Prepared, prepare
 from jaxstrat._fitting.failures import explain
 from jaxstrat._fitting.routes import run
-from jaxstrat._input.survey import SurveyArguments
+from jaxstrat._input.design import DesignArguments
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import returned
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.notes import caveats
 from jaxstrat.inference._covariance.protocol import Covariance
 from jaxstrat.models._model import Model
-from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solver
 from jaxstrat.weighting._protocol import Weighting
-
-_NEWTON = Newton()
 
 
 def fit(
@@ -42,7 +39,7 @@ def fit(
     influence: bool = False,
     throw: bool = True,
     init: PyTree = None,
-    solver: Solver = _NEWTON,
+    solver: Solver = NEWTON,
     names: Sequence[str] | None = None,
     design_strata: Any = None,
     pool_design_strata: Any = None,
@@ -75,7 +72,11 @@ def fit(
             that finite one. With `design_strata`, it is the size of each row's stratum, for the
             pool's rows if they have strata. It then gives the sampling weights, if there are none.
     """
-    return _run(model, x, y, weighting, _options(locals()), Caller())
+    design = DesignArguments(
+        groups, pool_groups, design_strata, pool_design_strata, population_size
+    )
+    options = Options(design, counts, penalty, covariance, influence, throw, names, init, solver)
+    return _run(model, x, y, weighting, options, Caller())
 
 
 def fit_at(
@@ -100,20 +101,18 @@ def fit_at(
     """J, H, I and the covariance at given `params`, with no solve. The rest is as in `fit`."""
     if params is None:
         raise InputError("`params` is None. Give the parameters to evaluate at, or call js.fit.")
-    options = _options(locals() | {"init": params, "solver": _NEWTON})
+    design = DesignArguments(
+        groups, pool_groups, design_strata, pool_design_strata, population_size
+    )
+    options = Options(design, counts, penalty, covariance, influence, throw, names, init=params)
     return _run(model, x, y, weighting, options._replace(solve=False), Caller())
 
 
 def fit_for(
     caller: Caller, model: Model, x: Any, y: Any, weighting: Weighting | None, **options: Any
 ) -> Fit:
-    """`fit`, for a caller that knows more of its rows."""
-    return _run(model, x, y, weighting, _options((fit.__kwdefaults__ or {}) | options), caller)
-
-
-def _options(given: dict[str, Any]) -> Options:
-    design = SurveyArguments(*(given[name] for name in SurveyArguments._fields))
-    return Options(**{key: given[key] for key in Options._fields if key in given}, design=design)
+    """`fit`, for a caller that knows more of its rows. The `options` are those of `Options`."""
+    return _run(model, x, y, weighting, Options(**options), caller)
 
 
 def _run(
@@ -128,8 +127,7 @@ def _run(
             return result
         result = replace(result, status=Status(int(result.status)), flags=Flag(int(result.flags)))
         if not result.ok and options.throw:
-            weighting = prepared.sampled.weighting
-            raise explain(result, returned(evidence), prepared, weighting, caller.row_name)
+            raise explain(result, returned(evidence), prepared, caller.row_name)
     if result.ok:
         for message in caveats(result, caller.row_name):
             warn(message)
@@ -156,5 +154,5 @@ def _with_balance(result: Fit, prepared: Prepared) -> Fit:
         balance = returned(prepared.sampled.balance(prepared.covariates, result.weights))
     balance = jax.lax.stop_gradient(balance) if tracing() else balance
     unfair = result.ok & (abs(balance.z) > balance.limit).any()
-    flags = result.flags | unfair.astype(np.int32) * int(Flag.UNBALANCED)
+    flags = result.flags | when(unfair, Flag.UNBALANCED)
     return replace(result, balance=balance, flags=flags)

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._fitting.steps import Arrays, Evidence, Settings, estimate
+from jaxstrat._fitting.records import Arrays, Evidence, Settings
+from jaxstrat._fitting.steps import estimate
 from jaxstrat._jax.programs import Compiled
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import stays_on_device

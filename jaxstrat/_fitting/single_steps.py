@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxstrat._base.errors import InputError, UnfittableInputError, warn
 from jaxstrat._base.status import Status
-from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.arguments import index_check
 from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.steps import weigh
@@ -18,12 +18,9 @@ from jaxstrat._jax.programs import Compiled
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import flatten, returned, to_host
 from jaxstrat._numerics.backend import arithmetic, xp
-from jaxstrat._numerics.blocks import Rows
-from jaxstrat._problems.choose import make_loss
-from jaxstrat._problems.joint import JointLoss
+from jaxstrat._problems.choose import PROBLEMS
 from jaxstrat._results.notes import weighting_caveats
 from jaxstrat.models._arguments import example_checks, nonfinite_params, read_examples, read_params
-from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Model, as_pytree
 from jaxstrat.weighting._fields import Padded, count_rows, field_checks, pad_fields, read_fields
 from jaxstrat.weighting._protocol import Weighting, Weights
@@ -48,10 +45,11 @@ def weighted_scores(model: Model, params: PyTree, x: Any, y: Any, weights: Array
         params = read_params(model, params, "params", x, y)
         bad = bad | run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
         data, mass = jax.tree.map(to_host, (x, y)), np.ones(n) if weights is None else weights
-        loss = make_loss(as_pytree(model.log_prob), model._structure, params, data, mass)
+        kind = PROBLEMS[model._structure.form]
+        loss = kind.make_loss(as_pytree(model.log_prob), model._structure, params, data, mass)
         with arithmetic():
             bad |= run_checks([index_check(loss, params, data)], None, throw=not tracing())
-            g = xp.where(bad, np.nan, _scores(loss, flatten(params), data).T)
+            g = xp.where(bad, np.nan, kind.own_scores(loss, flatten(params), data).T)
     if not tracing():
         run_checks([Check(any_per_row(~np.isfinite(g)), _no_score)], None, throw=True)
     return g
@@ -92,18 +90,6 @@ def _no_score(_: int, row: str) -> str:
         f"The model's function or its gradient is not finite at `params` in {row}. Give "
         "parameters at which every row is possible."
     )
-
-
-def _scores(loss: RowLoss | JointLoss, theta: Array, data: Block) -> Array:
-    if isinstance(loss, JointLoss):
-        return loss.own_derivatives(theta)[2]
-
-    def of_block(block: Block) -> Array:
-        # The logarithm of a negative number is NaN, but its derivative isn't.
-        possible = loss.structure.built_in or xp.isfinite(loss.values(theta, block))
-        return xp.where(possible, loss.scores(theta, block), np.nan)
-
-    return Rows(data, len(theta)).map(of_block)
 
 
 def _weights(padded: Padded, count: Array, bad: Array, *, differentiable: bool) -> Weights:

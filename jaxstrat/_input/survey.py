@@ -14,14 +14,6 @@ from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.arrays import namespace
 
 
-class SurveyArguments(NamedTuple):
-    """As `fit` takes them."""
-
-    design_strata: Any = None
-    pool_design_strata: Any = None
-    population_size: Any = None
-
-
 class Survey(NamedTuple):
     """The *sample* is the pool if the labeled rows were picked from it, and otherwise those rows.
 
@@ -52,19 +44,25 @@ class Survey(NamedTuple):
         return self.factor * (self.units > 1) / namespace(self).maximum(self.units, 1)
 
     @property
+    def dof(self) -> Array:
+        """The labeled units, less what the strata's means use up."""
+        xp = namespace(self)
+        return xp.round(self.labeled_units @ xp.where(self.units > 1, 1 - 1 / self.units, 1.0))
+
+    @property
     def weights(self) -> Array:
         return self.population / namespace(self).maximum(self.units, 1)
 
 
 def read_survey(
-    given: SurveyArguments, groups: Grouping, count: Array, pool_count: Array | None
+    labeled: Any, pool: Any, sizes: Any, groups: Grouping, count: Array, pool_count: Array | None
 ) -> tuple[Survey, Grouping]:
-    """The design, and the groups as they lie within its strata, with all the checks on both.
+    """From the strata of the `labeled` rows and of the `pool`, and the population's `sizes`.
 
-    `pool_count` marks the rows of the weighting's pool that count, if it has one.
+    The groups come back as they lie within the strata, with all the checks on both.
     """
-    strata = _read_strata(given, groups, len(count), pool_count)
-    if groups.labeled is not None and given.design_strata is not None:
+    strata = _read_strata(labeled, pool, groups, len(count), pool_count)
+    if groups.labeled is not None and labeled is not None:
         groups = _nested(groups, strata)
     size, labeled_units = max(strata.size, strata.pool_size), None
     codes, unit, counted = strata.labeled, groups.labeled, count
@@ -76,8 +74,8 @@ def read_survey(
     units = _count_units(codes, size, unit, max(groups.size, groups.pool_size), counted)
     checks = [*groups.checks, *strata.checks, _unsampled(units[strata.labeled])]
     population = np.full(size, np.inf)
-    if given.population_size is not None:
-        sizes = _read_sizes(given, len(codes), strata.pool is not None)
+    if sizes is not None:
+        sizes = _read_sizes(sizes, len(codes), labeled is not None, strata.pool is not None)
         xp = namespace(sizes, counted, codes)
         total = _sum_by(codes, xp.where(counted > 0, sizes, 0.0) * counted, size)
         population = xp.where(rows > 0, total / xp.where(rows > 0, rows, 1.0), 1.0)
@@ -90,9 +88,8 @@ def read_survey(
 
 
 def _read_strata(
-    given: SurveyArguments, groups: Grouping, n: int, pool_count: Array | None
+    labeled: Any, pool: Any, groups: Grouping, n: int, pool_count: Array | None
 ) -> Grouping:
-    labeled, pool, _ = given
     N = None if pool_count is None else len(pool_count)
     if labeled is None:
         if pool is not None:
@@ -146,9 +143,9 @@ def _unsampled(units: Array) -> Check:
     )
 
 
-def _read_sizes(given: SurveyArguments, rows: int, of_pool: bool) -> Array:
-    sizes = as_floats(given.population_size, "population_size")
-    if given.design_strata is not None:
+def _read_sizes(given: Any, rows: int, by_stratum: bool, of_pool: bool) -> Array:
+    sizes = as_floats(given, "population_size")
+    if by_stratum:
         if not sizes.ndim:
             raise InputError(
                 "With `design_strata`, `population_size` must give each row the size of its own "

@@ -1,3 +1,3 @@
-"""Problems other than a smooth sum over the rows, each reduced to what the one solver and the one
-sandwich take. `solvers/_estimator.py` has the interface.
+"""The kinds of problem, one a file. Each is reduced to what the one solver and the one sandwich
+take, and brings its own variance, profile, checks and words. `plain.py` has the interface.
 """

@@ -13,20 +13,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import FitError, InputError, UnfittableInputError
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.meshes import check_not_varying
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import invert_any, symmetric, where_positive, whiten
 from jaxstrat._numerics.sums import gram
+from jaxstrat._problems.plain import Problem
+from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.inference._diagnostics.culprits import diverging, flat_along
+from jaxstrat.inference._diagnostics.optimum import one_standard_error
 from jaxstrat.models._expansions import Expansion
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._kernel.kernel import Kernel
 from jaxstrat.models._kernel.running import block_length, over_rows
 from jaxstrat.models._loss import Loss, RowLoss, evaluate
+from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._estimator import Estimator, Local
+from jaxstrat.solvers._estimator import Local
 from jaxstrat.solvers._protocol import Solution
 
 # R is chosen anew at each root that is found, until the solver has only to confirm it.
@@ -34,6 +39,9 @@ _MOST_ROUNDS, _CONFIRMED = 4, 2
 # An equation with no noise leaves some combination of the parameters without any. This share of
 # each one's own variance keeps R finite there.
 _RIDGE = 1e-3
+# Equations jump if their change moves a coefficient by this many standard errors more than their
+# Jacobians account for.
+_JUMP = 0.15
 
 
 class Scores(RowLoss):
@@ -131,10 +139,17 @@ class _Distance(Objective):
 
 
 @dataclass(frozen=True)
-class RootFinder(Estimator):
+class RootFinder(Problem):
     """Its tuning is R, with the steps that were taken before."""
 
     loss: Scores
+    has_loss, tuned_by_J = False, True
+
+    @staticmethod
+    def make_loss(
+        function: Callable[..., Any], structure: Structure, like: PyTree, data: Block, count: Array
+    ) -> Scores:
+        return Scores(function, structure, like)
 
     def objective(self, weights: Array, tuning: PyTree = None) -> _Distance:
         R = xp.eye(len(self.start)) if tuning is None else tuning[0]
@@ -155,7 +170,46 @@ class RootFinder(Estimator):
         R, A = tuning[0], self._sum_of(self.loss, weights).derivatives(theta).J
         mixing = (R @ A).T @ R
         by_row = self._sum_of(_Mixed(self.loss, mixing), weights)
-        return Local(by_row, by_row, self.loss, mixing, A)
+        return Local(by_row, by_row, self.loss, mixing, A, symmetric_rows=False)
+
+    def as_stated(self, sandwich: Sandwich) -> tuple[Array, ...]:
+        """Those of ψ, and not of its mixture."""
+        A, limits = sandwich.local.jacobian, (sandwich.supervised, sandwich.semi_supervised)
+        return A, *(symmetric(A @ cov @ A.T) for cov in limits)
+
+    def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
+        """An indicator in ψ has no derivative, and may move its equation either way."""
+        (gradient, J, _), step = sandwich.derivatives, one_standard_error(cov)
+        end, slope = sandwich.objective.along(sandwich.theta + step, step)
+        left = xp.abs(sandwich.J_inverse @ (end - gradient - (slope + J @ step) / 2))
+        bend = xp.abs(sandwich.J_inverse @ (slope - J @ step))
+        return (left > bend + _JUMP * xp.sqrt(where_positive(xp.diagonal(cov), np.inf))).any()
+
+    def held_by_penalty(self, sandwich: Sandwich) -> Array:
+        return xp.zeros(len(self.start), bool)
+
+    @staticmethod
+    def explain(status: Status, solution: Solution, names: tuple[str, ...]) -> FitError | None:
+        if status == Status.SEPARATED and solution.last_step is not None:
+            return FitError(
+                f"The equations have no root: their sum only fades as {diverging(solution, names)}"
+                ", as under separation. Merge rare levels, or label more rows.",
+                status,
+            )
+        if status == Status.SINGULAR and solution.derivatives is not None:
+            return UnfittableInputError(
+                "J is singular where the solver stopped: the equations don't determine "
+                f"{flat_along(solution.derivatives, names)}. Columns or equations may be "
+                "collinear, an instrument unrelated to its variable, or `psi` a step function, as "
+                "for a quantile. Otherwise there is no root here: try another `init`.",
+                status,
+            )
+        return FitError(
+            f"The solver found no root of the equations in {solution.steps} steps. Try an `init` "
+            "nearer to the answer, or a higher `max_steps`. They may also have no root, or not be "
+            "continuous.",
+            status,
+        )
 
 
 def _undoing(A: Array, M: Array) -> Array:

@@ -8,7 +8,7 @@ K = Σ w²∇²ℓ, the penalty's gradient is then −½ tr(J⁻¹KJ⁻¹ ∂J),
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -20,15 +20,22 @@ from jaxstrat._numerics.conditioning import hessian_root
 from jaxstrat._numerics.control import in_turn, vmap
 from jaxstrat._numerics.linalg import change_in_root, eigen, symmetric, where_positive, whiten
 from jaxstrat._numerics.sums import gram
+from jaxstrat._problems.plain import Problem
+from jaxstrat.inference._covariance.assessment import Assessment
+from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.inference._diagnostics.optimum import slope_jumps
+from jaxstrat.inference._intervals.profile import by_rise
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._estimator import Estimator, Local
+from jaxstrat.solvers._estimator import Local
 from jaxstrat.solvers._protocol import Solution
 
 # The directions have settled when a round moves the estimate by under this many standard errors.
 _SETTLED, _MOST_ROUNDS = 1e-4, 20
 # A whitened variance of less than this is what rounding has made of 0.
 _WHITENED = 1e-3
+
+REMEDY = 'With a likelihood, penalty="firth" gives finite estimates and honest intervals.'
 
 
 class Strength(NamedTuple):
@@ -136,10 +143,10 @@ class Penalized(Objective):
 
 
 @dataclass(frozen=True)
-class Firth(Estimator):
+class Firth(Problem):
     """Its tuning is a `Strength`. Unless the fit is `weighted`, that needs no directions."""
 
-    plain: Estimator
+    plain: Problem
     weighted: bool
 
     def objective(self, weights: Array, tuning: PyTree = None) -> Penalized:
@@ -182,6 +189,25 @@ class Firth(Estimator):
     def local(self, weights: Array, theta: Array, tuning: PyTree) -> Local:
         whole = self.objective(weights, tuning)
         return self.plain.local(weights, theta, None)._replace(whole=whole, pull=whole.pull(theta))
+
+    def completed(self, sandwich: Sandwich, assessed: Assessment) -> Assessment:
+        """The labels that the penalty stands for have a variance too."""
+        found, no_scores, no_interval = assessed
+        whole, theta = cast(Penalized, sandwich.local.whole), sandwich.theta
+        implied, floor = whole.implied_labels(theta, sandwich.root)
+        added = sandwich.around(implied)
+        cov, guard, none_added = found.cov + added, found.guard, xp.diagonal(added) == 0
+        if guard is not None:
+            guard = guard.with_profile(by_rise(whole, theta, sandwich.J_inverse, cov, floor))
+        found = found._replace(cov=cov, alone=found.alone + xp.diagonal(added), guard=guard)
+        return Assessment(found, no_scores & none_added, no_interval & none_added)
+
+    def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
+        gradient = sandwich.derivatives.gradient - sandwich.local.pull
+        return slope_jumps(cast(Penalized, sandwich.local.whole).plain, sandwich, gradient, cov)
+
+    def held_by_penalty(self, sandwich: Sandwich) -> Array:
+        return xp.zeros(len(self.start), bool)
 
 
 def _slopes(J: Callable[[Array], Array], theta: Array) -> Array:

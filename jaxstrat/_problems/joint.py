@@ -12,7 +12,6 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.status import Flag, when
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.forward_mode import with_forward_mode
 from jaxstrat._jax.programs import Compiled
@@ -23,6 +22,7 @@ from jaxstrat._numerics.blocks import Rows
 from jaxstrat._numerics.control import in_turn
 from jaxstrat._numerics.linalg import invert, symmetric, where_positive
 from jaxstrat._numerics.sums import gram, row_dot
+from jaxstrat._problems.plain import COUPLED_ROWS, Problem
 from jaxstrat.models._arguments import num_params
 from jaxstrat.models._expansions import Expansion, OnDemand
 from jaxstrat.models._kernel.derivatives import Derivatives
@@ -31,7 +31,7 @@ from jaxstrat.models._kernel.running import block_length, num_in_block, on_all
 from jaxstrat.models._loss import Loss, evaluate
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._estimator import Estimator, Local
+from jaxstrat.solvers._estimator import Local
 
 # A row of weight 0 still plays a part if changing it moves the gradient by this share of a score.
 _PLAYS_A_PART = 1e-6
@@ -200,8 +200,32 @@ class _Whole(Objective):
 
 
 @dataclass(frozen=True)
-class JointEstimator(Estimator):
+class JointEstimator(Problem):
     loss: JointLoss
+
+    @staticmethod
+    def make_loss(
+        function: Callable[..., Any], structure: Structure, like: PyTree, data: Block, count: Array
+    ) -> JointLoss:
+        return JointLoss(function, structure, like, data, count / count.sum())
+
+    @staticmethod
+    def pads(structure: Structure, one_program: bool) -> bool:
+        """Its kernel is always for all the rows. But a user's loss may count them."""
+        return structure.built_in
+
+    @staticmethod
+    def own_scores(loss: JointLoss, theta: Array, data: Block) -> Array:
+        return loss.own_derivatives(theta)[2]
+
+    @staticmethod
+    def why_unused(structure: Structure) -> str:
+        if not structure.built_in:
+            return Problem.why_unused(structure)
+        return (
+            "Either there are no events, or that column is constant. A Cox model has no intercept: "
+            "remove it."
+        )
 
     def objective(self, weights: Array, tuning: PyTree = None) -> _Whole:
         mass = weights * self.count
@@ -227,7 +251,7 @@ class JointEstimator(Estimator):
             quadratic, Rows(((g.T, curvature), None), len(theta)), mass, self.penalty
         )
         coupled = not loss.structure.built_in and _ignores_weights(loss.own, theta, g)
-        return Local(by_row, whole, loss, flags=when(coupled, Flag.COUPLED_ROWS))
+        return Local(by_row, whole, loss, flags=COUPLED_ROWS.when(coupled))
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,22 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxstrat._base.status import Flag, Status, when
+from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
 from jaxstrat._numerics.sums import gram
+from jaxstrat._problems.plain import Problem
+from jaxstrat.inference._covariance.assessment import Assessment
+from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.inference._diagnostics.caveat import Caveat
+from jaxstrat.inference._intervals.profile import by_slope
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._objective import Objective
 from jaxstrat.models._quantile import features
 from jaxstrat.models._regression import softplus
-from jaxstrat.solvers._estimator import Estimator, Local
+from jaxstrat.solvers._estimator import Local
 from jaxstrat.solvers._protocol import Solution
 
 # The scales of the kernel, in bandwidths, for the estimate and for J.
@@ -35,6 +40,13 @@ _SETTLED, _MOST_ROUNDS = 0.05, 40
 _ATOM = 1e6
 # Labels that differ by less than this share of their size are tied.
 _ROUNDING = 1e-7
+
+TIED_LABELS = Caveat(
+    Flag.TIED_LABELS,
+    "Many labels are tied at this quantile. The estimate sticks to their value, and its "
+    "interval says nothing of whether the next value might be the true one. Estimate the "
+    "share of labels up to each value instead, or use js.models.ordinal.",
+)
 
 
 class Bandwidth(NamedTuple):
@@ -48,8 +60,10 @@ class Bandwidth(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Smoother(Estimator):
+class Smoother(Problem):
     """Its tuning is a `Bandwidth`."""
+
+    tuned_by_J = True
 
     def objective(self, weights: Array, tuning: PyTree = None) -> Objective:
         return self._summed(Partial(_narrow, self._tau, tuning), weights)
@@ -73,8 +87,17 @@ class Smoother(Estimator):
             Partial(_narrow_score_wide_curvature, self._tau, tuning, theta), weights
         )
         _, change, atom = self._next(weights, tuning, theta)
-        flags = when(atom | (change.min() < -_SETTLED), Flag.TIED_LABELS)
+        flags = TIED_LABELS.when(atom | (change.min() < -_SETTLED))
         return Local(by_row, self.objective(weights, tuning), by_row.loss, flags=flags)
+
+    def completed(self, sandwich: Sandwich, assessed: Assessment) -> Assessment:
+        found = assessed.uncertainty
+        if (guard := found.guard) is None:
+            return assessed
+        # However far a label moves, its score only changes sign, so none can be missed.
+        guard = guard._replace(variance=0 * guard.variance, reach=0 * guard.reach)
+        profile = by_slope(sandwich.local.whole, sandwich.theta, sandwich.J_inverse, found.cov)
+        return assessed._replace(uncertainty=found._replace(guard=guard.with_profile(profile)))
 
     @property
     def _tau(self) -> Array:

@@ -1,6 +1,7 @@
 """A fit's caveats and remarks, in words."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,13 +11,36 @@ from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import Array
 from jaxstrat._input.checks import RowName, plain_row
 from jaxstrat._numerics.arrays import is_traced
+from jaxstrat._problems.plain import COUPLED_ROWS
+from jaxstrat._problems.smoothed import TIED_LABELS
 from jaxstrat._results.record import FitRecord
-from jaxstrat.inference._intervals.guard import Guard
+from jaxstrat.inference._covariance.covariances import SINGLE_LABEL
+from jaxstrat.inference._covariance.pool import WILD_POOL
+from jaxstrat.inference._diagnostics import optimum, penalty, sample, support
 from jaxstrat.weighting._protocol import Report
 
 # A variance that rests on fewer rows than this is marked.
 FEW_ROWS = 10
 
+# In the order in which they are told.
+_CAVEATS = (
+    sample.LONE_UNIT,
+    sample.UNGROUPED_POOL,
+    sample.CROSSED_GROUPS,
+    WILD_POOL,
+    SINGLE_LABEL,
+    support.HIGH_LEVERAGE,
+    support.THIN_DESIGN,
+    support.LONG_TAIL,
+    support.NO_INTERVAL,
+    optimum.KINKED,
+    COUPLED_ROWS,
+    TIED_LABELS,
+    sample.FEW_GROUPS,
+    sample.FEW_LABELS,
+    penalty.HELD_BY_PENALTY,
+    optimum.NOT_OPTIMUM,
+)
 _FAILURES = {
     Status.BAD_INPUT: "an argument holds a value that isn't allowed",
     Status.NONFINITE_START: "the loss or its derivatives are not finite at the start",
@@ -44,112 +68,36 @@ def list_notes(fit: FitRecord) -> list[str]:
 
 def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
     """One message for each flag."""
-    flags, diagnostics = int(fit.flags), fit._diagnostics
-    yield from weighting_caveats(flags, fit.report, diagnostics.pool_size, fit.n)
+    flags = int(fit.flags)
+    yield from weighting_caveats(flags, fit.report, fit._diagnostics.pool_size, fit.n)
     if flags & Flag.UNBALANCED and fit.balance is not None:
         yield from fit.balance.caveats()
-    if flags & Flag.LONE_UNIT:
-        yield (
-            f"Some design stratum has only one {'row' if fit.dof is None else 'group'}, which "
-            "shows no variance. It was measured from the mean of all the strata, so the intervals "
-            "may be too wide. Merge it with a stratum that is like it."
-        )
-    if flags & Flag.UNGROUPED_POOL:
-        yield (
-            "The labeled rows have `groups`, but the pool's rows were taken as independent, which "
-            "may make the intervals too narrow. Pass `pool_groups`."
-        )
-    if flags & Flag.CROSSED_GROUPS:
-        yield (
-            "`groups` has several columns, and only rows that agree on all of them were taken as "
-            "one group. That is not two-way clustering: if rows that share just one column are "
-            "alike too, the intervals are too narrow. Pass one column, as a rule the coarsest, or "
-            "one that names the combinations if those are the groups."
-        )
-    if flags & Flag.WILD_POOL:
-        yield (
-            "Some rows of the pool have predictions or features far beyond those of most labeled "
-            "rows, so the labels can't tell whether to believe them. Correct them if they are "
-            "mistakes. If they are real, label some and use them as a stratum."
-        )
-    if flags & Flag.SINGLE_LABEL:
-        unit = "one label" if fit.dof is None else "labels from one group"
-        yield (
-            f"Some stratum has only {unit}, and the plug-in covariance sees no variance in it, so "
-            "the standard errors are too small. Use the default `min_count`, or "
-            'covariance="jackknife".'
-        )
-    if flags & Flag.HIGH_LEVERAGE and (row := diagnostics.lever_row) is not None:
-        yield (
-            f"One row alone fixes a parameter: {row_name(int(row))}. Its noise can't be "
-            "estimated, so intervals that depend on it are unreliable. Label more rows like it."
-        )
-    if fit._guard is not None:
-        yield from _guard_caveats(fit, fit._guard)
-    if flags & Flag.NO_INTERVAL:
-        yield (
-            f"There is no interval for {listed(fit.names, np.isnan(fit.se))}: the scores that bear "
-            "on it are all zero, as in a level where every label is the same. Its standard error "
-            "is NaN. Label more such rows."
-        )
-    if flags & Flag.KINKED:
-        yield (
-            "The loss seems to have kinks: over one standard error its gradient changes more than "
-            "J accounts for. The intervals need a smooth loss, such as Huber's."
-        )
-    if flags & Flag.COUPLED_ROWS:
-        yield (
-            "The model seems to sum over all the rows without their weights, as a risk set made "
-            "from a closure does. A row's score then misses its effect on the other rows, so the "
-            "standard errors are wrong. Write it as a js.JointModel in which every sum over the "
-            "rows is weighted, or use js.models.cox()."
-        )
-    if flags & Flag.TIED_LABELS:
-        yield (
-            "Many labels are tied at this quantile. The estimate sticks to their value, and its "
-            "interval says nothing of whether the next value might be the true one. Estimate the "
-            "share of labels up to each value instead, or use js.models.ordinal."
-        )
-    if flags & Flag.FEW_GROUPS:
-        strata = " in their design strata" * int(fit._design is not None and fit._design.strata > 1)
-        yield (
-            f"There are only {fit._num_groups} groups{strata}, for {len(fit.coef)} parameters. "
-            "With so few groups the intervals are unreliable."
-        )
-    if flags & Flag.FEW_LABELS:
-        yield (
-            f"There are only {fit.n:g} labels for {len(fit.coef)} parameters, so the intervals are "
-            "unreliable."
-        )
-    if flags & Flag.HELD_BY_PENALTY and diagnostics.held is not None:
-        yield (
-            f"Separation: only a tiny penalty keeps {listed(fit.names, diagnostics.held)} from "
-            "diverging, so the size of the estimate comes from the penalty and not from the "
-            "labels. Merge rare levels, label more rows, or choose a penalty that you mean, such "
-            f"as 1/n = {1 / fit.n:.2g} for standardized columns."
-        )
-    if flags & Flag.NOT_OPTIMUM:
-        yield (
-            f"`params` is about {diagnostics.distance:.3g} standard errors from the optimum, so "
-            "intervals around it won't cover as stated. js.fit finds the optimum by default."
-        )
+    if raised := [caveat for caveat in _CAVEATS if flags & caveat.flag]:
+        words = {} if fit.cov is None else _particulars(fit, row_name)
+        yield from (caveat.message.format_map(words) for caveat in raised)
 
 
-def _guard_caveats(fit: FitRecord, guard: Guard) -> Iterator[str]:
-    units, known = "rows" if fit.dof is None else "groups", np.isfinite(fit.se)
-    if int(fit.flags) & Flag.THIN_DESIGN:
-        yield (
-            f"Three {units} or fewer decide {listed(fit.names, guard.thin & known)}, as in a "
-            "rare level, or under very uneven weights. Their noise can hardly be estimated, so "
-            f"the standard errors are unreliable. Label more such {units}."
-        )
-    if int(fit.flags) & Flag.LONG_TAIL:
-        yield (
-            f"A few extreme {units} dominate {listed(fit.names, guard.long_tailed & known)}. The "
-            "intervals were widened on that side, but may still cover too rarely. Check those "
-            f"{units}, which `influence=True` shows. If they are right, model the label on a log "
-            "scale, or stratify on what predicts them."
-        )
+def _particulars(fit: FitRecord, row_name: RowName) -> dict[str, Any]:
+    """What the messages quote. A fit has those that its flags need."""
+    facts, guard, grouped = fit._diagnostics, fit._guard, fit.dof is not None
+    words = {
+        "n": fit.n,
+        "p": len(fit.coef),
+        "one_label": 1 / fit.n,
+        "distance": facts.distance,
+        "unit": "group" if grouped else "row",
+        "one_source": "labels from one group" if grouped else "one label",
+    }
+    if grouped:
+        in_strata = fit._design is not None and fit._design.strata > 1
+        words["groups"] = f"{fit._num_groups} groups" + " in their design strata" * int(in_strata)
+    if facts.lever_row is not None:
+        words["lever_row"] = row_name(int(facts.lever_row))
+    coefficients = {"without_interval": np.isnan(fit.se), "held": facts.held}
+    if guard is not None and guard.design_dof is not None:
+        known = np.isfinite(fit.se)
+        coefficients |= {"thin": guard.thin & known, "long_tailed": guard.long_tailed & known}
+    return words | {k: listed(fit.names, v) for k, v in coefficients.items() if v is not None}
 
 
 def weighting_caveats(
@@ -158,10 +106,7 @@ def weighting_caveats(
     if report is not None:
         yield from report.caveats(flags)
     if flags & Flag.SMALL_POOL:
-        yield (
-            f"The pool ({pool_size:g} rows) is smaller than the labeled set ({n:g}), so it adds "
-            "noise. Include the labeled rows in the pool."
-        )
+        yield sample.SMALL_POOL.message.format(N=pool_size, n=n)
 
 
 def thinly_supported(fit: FitRecord) -> Array:

@@ -33,6 +33,7 @@ class Local(NamedTuple):
     jacobian: Array = None  # for equations: J as the user knows it
     pull: Array = 0.0  # the gradient of a penalty that isn't a ridge
     flags: Array = 0
+    symmetric_rows: bool = True  # whether each row's part in J is symmetric, as the sum is
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _population(sampling: Sampling) -> tuple[float, bool, str]:
     if sampling.marginal is not None or sampling.means is not None:
         size = 0.0
         if sample.sizes is not None and sample.groups.labeled is None:
-            size = float(sample.design[0].population @ (sample.design[0].units > 0))
+            size = float(sample.survey.population @ (sample.survey.units > 0))
         elif sampling.marginal is not None:
             size = marginal_total(sampling.marginal, sampling.strata)
             size *= not np.isclose(size, 100, atol=1)  # percentages

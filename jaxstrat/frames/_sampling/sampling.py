@@ -79,16 +79,12 @@ class Sampling:
     ) -> Fit:
         """Its messages name the table's rows and columns."""
         table, rows = self.source.table, np.flatnonzero(self.source.labeled)
-        options |= self.design.options | {"covariance": self.covariance}
         has_pool = weighting is not None and count_rows(weighting, labeled=False)[0] is not None
-        if not has_pool and options["design_strata"] is None and options["population_size"] is None:
-            options["pool_groups"] = None
-        sample = self.design.sample
-        caller = Caller(
-            lambda i: table.row(rows[i]),
-            None if sample.weights is None else sample.own_shares,
-            self.covariates if has_pool else None,
-        )
+        design = self.design.arguments
+        if not has_pool and not design.is_survey:
+            design = design._replace(pool_groups=None)
+        options |= {"design": design, "covariance": self.covariance}
+        caller = Caller(lambda i: table.row(rows[i]), self.covariates if has_pool else None)
         try:
             return fit_for(caller, family.model, x, y, weighting, **options)
         except InputError as error:

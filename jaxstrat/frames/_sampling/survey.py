@@ -9,13 +9,14 @@ from scipy import sparse
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import run_checks
-from jaxstrat._input.groups import Grouping, read_groups
-from jaxstrat._input.survey import Survey, SurveyArguments, read_survey
+from jaxstrat._input.design import Design, DesignArguments
+from jaxstrat._input.survey import Survey
 from jaxstrat.frames._sampling.subgroups import Selection
 from jaxstrat.frames._sampling.weighting import LabeledTable, SamplingWeights
 from jaxstrat.frames._table.messages import plural, point_out_twins, quote
 from jaxstrat.frames._table.rounds import CHANCE, CHANCE_BEFORE, ROUND, is_planned, planned_chances
 from jaxstrat.frames._table.table import Table
+from jaxstrat.inference._covariance.variance import EffectTable, variance
 
 
 class DesignColumns(NamedTuple):
@@ -45,6 +46,16 @@ class Codes(NamedTuple):
     sample: np.ndarray | None = None
 
 
+class _SparseTable(EffectTable):
+    """A row of a large sample bears on the average of just its own subgroup."""
+
+    def squares(self, factor: np.ndarray) -> np.ndarray:
+        return (self.d.T @ (self.d * (factor[self.stratum] * self.times)[:, None])).toarray()
+
+    def totals(self, strata: int) -> np.ndarray:
+        return (indicators(self.stratum, strata).T * self.times @ self.d).toarray()
+
+
 @dataclass(frozen=True)
 class TargetSample:
     """The `rows` that stand for the target: the pool, or else the table or its labeled rows."""
@@ -69,47 +80,46 @@ class TargetSample:
         return None if self.own_weights is None else self.own_weights / self.weights.sum()
 
     @cached_property
-    def design(self) -> tuple[Survey, Grouping]:
+    def design(self) -> Design:
+        """With these rows as the pool. Without a survey, they are all in one stratum."""
         groups = Codes() if self.groups.sample is None else self.groups
-        given = SurveyArguments(*self.strata, self.sizes)
-        grouping = read_groups(*groups, self.labels, self.rows.size)
-        counts = np.ones(self.labels), 1.0 * (self.shares > 0)
-        survey, grouping = read_survey(given, grouping, *counts)
-        run_checks(grouping.checks, None, throw=True)
-        return survey, grouping
+        given = DesignArguments(*groups, *self.strata, self.sizes)
+        design, checks = given.read(np.ones(self.labels), 1.0 * (self.shares > 0), as_survey=True)
+        run_checks(checks, None, throw=True)
+        return design
+
+    @property
+    def survey(self) -> Survey:
+        assert self.design.survey is not None
+        return self.design.survey
 
     def covariances(
         self, z: sparse.csr_array, labeled_z: sparse.csr_array, t: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The variance of Σ shares · z, and its covariance with Σ t over the labeled rows."""
-        (survey, groups), own = self.design, self.own_shares
-        factor, strata = survey.factor, np.asarray(survey.pool_strata)
-        if self.strata.labeled is None and self.sizes is None:
-            factor = np.ones(1)  # as in a fit without a design
-        effects = sparse.csr_array(z * self.shares[:, None])
-        totals = (indicators(strata, len(factor)).T @ effects).toarray()
-        means = totals * ((survey.units > 1) / np.maximum(survey.units, 1))[:, None]
-        labeled = labeled_z * (self.shares @ self.shares if own is None else own[:, None])
-        if groups.pool is not None:
-            effects = sparse.csr_array(indicators(groups.pool, groups.pool_size).T @ effects)
-            labeled, of_rows, strata = (
-                effects[groups.labeled],
-                strata,
-                np.zeros(groups.pool_size, int),
-            )
-            strata[groups.pool] = of_rows
-        own_cov = (effects.T @ (effects * factor[strata, None])).toarray()
-        t = t * factor[survey.strata, None]
-        return own_cov - totals.T * factor @ means, t.T @ labeled - t.T @ means[survey.strata]
+        design, survey, q = self.design, self.survey, self.own_shares
+        d = sparse.csr_array(z * self.shares[:, None])
+        # `own` is the effect of the unit that each labeled row is in.
+        if design.pool_groups is None:
+            units = _SparseTable(d, survey.pool_strata, np.ones(self.rows.size))
+            own = labeled_z * (self.shares @ self.shares if q is None else q[:, None])
+        else:
+            d = sparse.csr_array(indicators(design.pool_groups, design.num_pool_groups).T @ d)
+            units, own = _SparseTable.of_groups(d, design), d[design.groups]
+        h, totals = survey.strata, units.totals(len(survey.units))
+        shared = t.T * survey.factor[h] @ own - t.T * survey.centring[h] @ totals[h]
+        # A fit without a design has no factor m/(m − 1).
+        scale = survey.factor[0] if self.strata.labeled is None and self.sizes is None else 1.0
+        return variance([units], survey) / scale, shared / scale
 
 
 @dataclass(frozen=True)
 class TableDesign:
-    """`options` are those of `fit`."""
+    """What a weighting takes, the rows that it aims at, and what `fit` takes."""
 
     weights: SamplingWeights
     sample: TargetSample
-    options: dict[str, Any]
+    arguments: DesignArguments
 
     @property
     def labeled_shares(self) -> np.ndarray:
@@ -144,23 +154,21 @@ class TableDesign:
         if designed is rows:
             sample = replace(sample, strata=strata, sizes=sizes)
             if weights is None and sizes is not None:
-                survey = sample.design[0]
+                survey = sample.survey
                 weights, own = (survey.weights[s] for s in (survey.pool_strata, survey.strata))
                 sample = replace(sample, weights=weights, own_weights=own)
         _describe(source, given, sample)
 
-        options: dict[str, Any] = {"groups": groups.labeled, "design_strata": strata.labeled}
-        options["population_size"] = sizes
-        if two_phase and (
-            source.pool is not None or strata.labeled is not None or sizes is not None
-        ):
-            options |= {"pool_groups": groups.sample, "pool_design_strata": strata.sample}
+        shares = None if sample.weights is None else sample.own_shares
+        arguments = DesignArguments(*groups, *strata, sizes, shares)
+        if not two_phase or (source.pool is None and not arguments.is_survey):
+            arguments = arguments._replace(pool_groups=None, pool_design_strata=None)
         if given.pool_weights is None and strata.labeled is None and own is not base:
             weights = own = None  # the population's size gives every row the same
         if two_phase and own is not None:
             own = own if base is None else own * base
         in_pool = None if source.pool is None else weights
-        return cls(SamplingWeights(base if own is None else own, in_pool), sample, options)
+        return cls(SamplingWeights(base if own is None else own, in_pool), sample, arguments)
 
 
 def indicators(codes: np.ndarray, size: int) -> sparse.csr_array:
@@ -242,7 +250,7 @@ def _describe(source: LabeledTable, given: DesignColumns, sample: TargetSample) 
         remarks.append(f"{quote(given.pool_weights)} weights the pool only: the table lacks it.")
     groups, strata = sample.groups.sample, sample.strata.sample
     if groups is not None and strata is not None:
-        nested, named = int(sample.design[0].units.sum()), len(np.unique(groups))
+        nested, named = int(sample.survey.units.sum()), len(np.unique(groups))
         if nested > named:
             remarks.append(
                 f"The {named:,} values of {quote(given.groups)} recur in several design strata, "

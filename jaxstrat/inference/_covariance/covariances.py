@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.status import Flag, when
+from jaxstrat._base.status import Flag
 from jaxstrat._base.types import Array
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics import tolerances
@@ -16,10 +16,17 @@ from jaxstrat.inference._covariance.groups import Grouped
 from jaxstrat.inference._covariance.protocol import Covariance, Groups, Uncertainty
 from jaxstrat.inference._covariance.rows import RowSums, RowTerms, sum_over_rows
 from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.inference._diagnostics.caveat import Caveat
 from jaxstrat.inference._intervals.guard import Guard
 
 # A row whose guess is this nearly its own score is alone in its stratum.
 _ALONE = 1e-5
+
+SINGLE_LABEL = Caveat(
+    Flag.SINGLE_LABEL,
+    "Some stratum has only {one_source}, and the plug-in covariance sees no variance in it, so "
+    'the standard errors are too small. Use the default `min_count`, or covariance="jackknife".',
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Plugin(Covariance):
 
     def of_rows(self, sandwich: Sandwich) -> Uncertainty:
         a = sandwich.guess.own_share
-        flags = when(a is not None and (a > 1 - _ALONE).any(), Flag.SINGLE_LABEL)
+        flags = SINGLE_LABEL.when(a is not None and (a > 1 - _ALONE).any())
         return sum_over_rows(sandwich, lambda terms: terms).uncertainty()._replace(flags=flags)
 
     def of_groups(self, sandwich: Sandwich, groups: Groups) -> Uncertainty:
@@ -38,7 +45,7 @@ class Plugin(Covariance):
         rows = sum_over_rows(sandwich, lambda terms: terms)
         d, alone = grouped.plain_effects()
         found = rows._replace(moments=grouped.moments(d, alone)).uncertainty()
-        flags = when(grouped.lone.any(), Flag.SINGLE_LABEL)
+        flags = SINGLE_LABEL.when(grouped.lone.any())
         return found._replace(dof=grouped.dof, flags=flags, group_effects=grouped.with_pool(d))
 
 
@@ -73,6 +80,11 @@ def read_covariance(covariance: Any) -> Covariance | None:
     return found
 
 
+def floor(supervised: Array, n: Array) -> Array:
+    """What the jackknife adds under fitted weights, for strata whose labels happen to agree."""
+    return 2 * supervised / n**2
+
+
 def _leave_out_rows(sandwich: Sandwich) -> RowSums:
     def adjust(terms: RowTerms) -> RowTerms:
         psi, w, centred, _, h, a = terms
@@ -101,8 +113,7 @@ def _inflation(h: Array) -> Array:
 def _guarded(sandwich: Sandwich, sums: RowSums, units: Array) -> Uncertainty:
     found, moments = sums.uncertainty(), sums.moments
     if sandwich.guess.fitted:
-        # A floor, for strata whose labels happen to agree.
-        found = found._replace(cov=found.cov + 2 * sandwich.supervised / sandwich.count.sum() ** 2)
+        found = found._replace(cov=found.cov + floor(sandwich.supervised, sandwich.count.sum()))
     guard = Guard(
         variance=moments.second,
         third=moments.third,

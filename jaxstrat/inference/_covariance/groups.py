@@ -12,7 +12,7 @@ from jaxstrat._numerics.control import in_turn, vmap
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import sum_by
 from jaxstrat.inference._covariance.protocol import Groups
-from jaxstrat.inference._covariance.rows import Design, Moments
+from jaxstrat.inference._covariance.rows import DesignSums, Moments
 from jaxstrat.inference._covariance.sandwich import Sandwich
 
 # Conjugate gradients are exact after p steps. With more parameters than this, one group's part
@@ -62,12 +62,12 @@ class Grouped:
         _, size, pool = self._groups
         return d if pool is None else pool + xp.concatenate([d, xp.zeros_like(pool[size:])])
 
-    def design(self) -> Design:
+    def design(self) -> DesignSums:
         """As if the rows were independent, which is Bell and McCaffrey's working model."""
         sandwich, base = self._sandwich, self._sandwich.guess.base
         objective, w = sandwich.objective, sandwich.weights if base is None else base
 
-        def of_coefficient(u: Array) -> Design:
+        def of_coefficient(u: Array) -> DesignSums:
             def times_u(block: Block, mass: Array) -> Array:
                 each = xp.broadcast_to(u[:, None], (len(u), len(mass)))
                 return objective.loss.hessian_times(sandwich.theta, block, each) * mass
@@ -79,7 +79,7 @@ class Grouped:
             h = h * (1 - sandwich.guess.pool_curvature)
             inflated = s / (1 - xp.minimum(h, _MOST_LEVERAGE))
             # A group that fixes a direction by itself shows none of its noise there.
-            return Design(s.sum(), inflated @ (h < _MOST_LEVERAGE), s @ inflated)
+            return DesignSums(s.sum(), inflated @ (h < _MOST_LEVERAGE), s @ inflated)
 
         sums = in_turn(of_coefficient, sandwich.J_inverse)
         return sums._replace(inflated=sums.inflated * self.dof / (self.dof + 1))
@@ -118,7 +118,7 @@ class Grouped:
             tolerance=tolerances.SUM,
             flat=tolerances.FULL_LEVERAGE,
             # Equations are symmetric only in their sum, so p steps don't make the solve exact.
-            max_steps=min(p, _MOST_STEPS) if sandwich.local.mixing is None else _MOST_STEPS,
+            max_steps=min(p, _MOST_STEPS) if sandwich.local.symmetric_rows else _MOST_STEPS,
             differentiable=True,
         )
         return vmap(solve)(sums @ R) @ R.T

@@ -3,55 +3,72 @@
 from typing import NamedTuple
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.status import Flag
 from jaxstrat._base.types import Array, Block, PyTree
-from jaxstrat._input.survey import Survey
+from jaxstrat._input.design import Design
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
-from jaxstrat._numerics.sums import gram, sum_by
+from jaxstrat._numerics.sums import gram
 from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.inference._diagnostics.caveat import Caveat
 from jaxstrat.weighting._guess import Known
 
+# A fit is flagged if guesses that no label has tested move it by over √2 standard errors.
+_UNTESTED = 2.0
 
-class PoolShares(NamedTuple):
-    """How much each row counts in the pool. Everything is None if no pool was kept."""
-
-    mass: Array | None
-    weighted: bool
-    groups: Array | None
-    own: Array | None  # each labeled row's share q of the pool, if the caller knows it
-
-    def of_labeled(self, sandwich: Sandwich, survey: Survey | None = None) -> Array:
-        """Each labeled row's q. Failing better, all are taken to have had one chance of a label."""
-        N: Array = sandwich.pool_size if survey is None else survey.rows.sum()
-        if self.own is not None:
-            return self.own
-        if sandwich.pool_size is not None and not self.weighted:
-            return xp.ones_like(sandwich.weights) / N
-        base = sandwich.weights if sandwich.guess.base is None else sandwich.guess.base
-        return base * sandwich.count.sum() / N
+WILD_POOL = Caveat(
+    Flag.WILD_POOL,
+    "Some rows of the pool have predictions or features far beyond those of most labeled "
+    "rows, so the labels can't tell whether to believe them. Correct them if they are "
+    "mistakes. If they are real, label some and use them as a stratum.",
+)
 
 
-class PoolNoise(NamedTuple):
-    """The covariance that a pool of independent rows adds, in two parts, and a possible bias."""
+class PoolPart(NamedTuple):
+    """What the pool adds to the labeled rows' covariance."""
 
-    own: Array  # V(f) / N
-    shared: Array  # 2 Cov(e, f) / N, since the labeled rows are in the pool
-    # How far the estimate was moved by guesses beyond any that a label has put to the test.
-    untested: Array
+    noise: Array
+    untested: Array  # uuᵀ, where u is the move by guesses beyond any that a label has tested
     third: Array  # the third moment of its effect on each coefficient
+    flags: Array
 
 
-def pool_noise(sandwich: Sandwich, pool: PoolShares) -> PoolNoise:
+def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bool) -> PoolPart:
+    """A pool that comes in groups has no noise here, since that is in the groups' effects."""
+    if sandwich.pool_size is None:
+        return PoolPart(0.0, 0.0, 0.0, 0)
+    own, shared, u, third = _of_independent_rows(sandwich, design)
+    if design.pool_groups is None:
+        # Only a pool too small to hold the labeled rows can make the sum indefinite.
+        noise = own + ~sandwich.is_indefinite(of_labels + own + shared) * shared
+    else:
+        noise = third = 0.0
+    wild = (u**2 > _UNTESTED * xp.abs(xp.diagonal(of_labels + noise))).any()
+    return PoolPart(noise, cautious * xp.outer(u, u), third, WILD_POOL.when(wild))
+
+
+def labeled_shares(sandwich: Sandwich, design: Design, N: Array) -> Array:
+    """Each labeled row's q. Failing better, all are taken to have had one chance of a label."""
+    if design.own_shares is not None:
+        return design.own_shares
+    if sandwich.pool_size is not None and not design.weighted_pool:
+        return xp.ones_like(sandwich.weights) / N
+    base = sandwich.weights if sandwich.guess.base is None else sandwich.guess.base
+    return base * sandwich.count.sum() / N
+
+
+def _of_independent_rows(sandwich: Sandwich, design: Design) -> tuple[Array, Array, Array, Array]:
+    """V(f) / N; 2 Cov(e, f) / N, since the labeled rows are in the pool; u; the third moment."""
     N, guess, J_inverse = sandwich.pool_size, sandwich.guess, sandwich.J_inverse
     assert N is not None
     on_labels = (sandwich.supervised - sandwich.semi_supervised) / N
     mass, f = sandwich.objective.mass, -labeled_effects(sandwich, 0.0).T
     centre = (f @ mass)[:, None]
-    if guess.pool is None or guess.on_pool is None or pool.mass is None:
+    if guess.pool is None or guess.on_pool is None or design.pool_count is None:
         # Strata keep no pool, since their weights give the labeled rows just its guesses.
         third = -((f - centre) ** 3) @ mass / N**2
-        return PoolNoise(on_labels, 0 * on_labels, 0 * third, third)
-    on_pool, share = guess.on_pool, pool.mass / pool.mass.sum()
+        return on_labels, 0 * on_labels, 0 * third, third
+    on_pool, share = guess.on_pool, design.pool_count / design.pool_count.sum()
 
     def sums(block: PyTree, q: Array) -> tuple[Array, ...]:
         u, tested = (
@@ -65,11 +82,11 @@ def pool_noise(sandwich: Sandwich, pool: PoolShares) -> PoolNoise:
     own = square - half - half.T
     third = (3 * mean * xp.diagonal(square) - 2 * mean**3 * (share @ share)) * (share @ share)
     shared = on_labels - gram(f - centre, mass) / N
-    if pool.weighted:
+    if design.weighted_pool:
         e = J_inverse @ sandwich.residuals()[0].T
-        half = xp.inner(e * mass * pool.of_labeled(sandwich), f - centre)
+        half = xp.inner(e * mass * labeled_shares(sandwich, design, N), f - centre)
         shared = half + half.T
-    return PoolNoise(own, shared, untested, third - cube)
+    return own, shared, untested, third - cube
 
 
 def labeled_effects(sandwich: Sandwich, mean: Array) -> Array:
@@ -92,8 +109,3 @@ def pool_row_effects(sandwich: Sandwich, count: Array) -> tuple[Array, Array]:
     share = count / count.sum()
     mean = (f @ share)[:, None]
     return ((mean - f) * share).T @ sandwich.J_inverse, mean
-
-
-def pool_effects(sandwich: Sandwich, count: Array, group: Array, size: int) -> Array:
-    """Their sums, for a pool that comes in groups."""
-    return sum_by(group, pool_row_effects(sandwich, count)[0], size)

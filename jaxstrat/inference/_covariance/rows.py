@@ -31,7 +31,7 @@ class Moments(NamedTuple):
     third: Array
 
 
-class Design(NamedTuple):
+class DesignSums(NamedTuple):
     """Sums over the units of s, a unit's expected part in a coefficient's variance. Its leverage is
     h. These depend on the design and not on the residuals, which a few units can hide.
     """
@@ -63,7 +63,7 @@ class RowTerms(NamedTuple):
 
 class RowSums(NamedTuple):
     moments: Moments
-    design: Design
+    design: DesignSums
     flips: Flips | None
     leverage: Array
     influence: Array
@@ -116,7 +116,7 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
             (expected**2, count * b * b * b * c),
         )
         flips = None if moves is None else Flips.of(moves, b, count)
-        return (moments, Design(*design), flips), (
+        return (moments, DesignSums(*design), flips), (
             h,
             psi * c if sandwich.keeps_influence else None,
             c,

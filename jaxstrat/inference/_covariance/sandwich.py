@@ -14,7 +14,7 @@ import jax
 
 from jaxstrat._base.types import Array, Block
 from jaxstrat._numerics.conditioning import hessian_root
-from jaxstrat._numerics.linalg import symmetric
+from jaxstrat._numerics.linalg import is_indefinite, symmetric
 from jaxstrat._numerics.sums import gram
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._objective import Objective
@@ -54,11 +54,10 @@ class Sandwich:
         """J⁻¹HJ⁻¹."""
         return self.around(self.H)
 
-    def as_stated(self) -> tuple[Array, ...]:
-        """J, I and H. Those of estimating equations are of ψ, and not of its mixture."""
-        if (A := self.local.jacobian) is None:
-            return self.J, self.I, self.H
-        return A, *(symmetric(A @ cov @ A.T) for cov in (self.supervised, self.semi_supervised))
+    def is_indefinite(self, cov: Array) -> Array:
+        """Judged in a basis in which collinear columns can't make it seem so."""
+        basis = self.J @ self.root
+        return is_indefinite(basis.T @ cov @ basis)
 
     def around(self, middle: Array) -> Array:
         """J⁻¹ `middle` J⁻¹."""

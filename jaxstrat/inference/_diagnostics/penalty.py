@@ -1,10 +1,11 @@
 """Whether a coefficient is finite only because of a penalty too small to be meant as a prior."""
 
+from jaxstrat._base.status import Flag
 from jaxstrat._base.types import Array
-from jaxstrat._numerics.backend import stop_gradient, xp
+from jaxstrat._numerics.backend import stop_gradient
 from jaxstrat._numerics.branches import rarely
-from jaxstrat._problems.firth import Penalized
 from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.inference._diagnostics.caveat import Caveat
 
 # A coefficient depends on the penalty if dropping it would move it outwards by this share.
 _DEPENDS = 0.02
@@ -12,6 +13,13 @@ _DEPENDS = 0.02
 _LABELS = 2.0
 # The loss is flattening if this share of its slope is left where a quadratic would have none.
 _LEFT = 0.2
+
+HELD_BY_PENALTY = Caveat(
+    Flag.HELD_BY_PENALTY,
+    "Separation: only a tiny penalty keeps {held} from diverging, so the size of the estimate "
+    "comes from the penalty and not from the labels. Merge rare levels, label more rows, or choose "
+    "a penalty that you mean, such as 1/n = {one_label:.2g} for standardized columns.",
+)
 
 
 def held_by_penalty(sandwich: Sandwich) -> Array:
@@ -22,8 +30,6 @@ def held_by_penalty(sandwich: Sandwich) -> Array:
     is nearly quadratic. n dᵀλθ is about the number of contrary labels that would pull as hard.
     """
     objective, theta = sandwich.local.whole, sandwich.theta
-    if isinstance(objective, Penalized) or sandwich.local.mixing is not None:
-        return xp.zeros(len(theta), bool)
     pull = objective.penalty * theta
     d = stop_gradient(sandwich.J_inverse @ pull)
     depends = (d * theta > _DEPENDS * theta**2) & (objective.penalty > 0)

@@ -6,7 +6,7 @@ beside how far it would have got by then on a quadratic.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from jaxstrat._base.types import Array
 from jaxstrat._numerics import tolerances
@@ -14,7 +14,6 @@ from jaxstrat._numerics.backend import traced_once, xp
 from jaxstrat._numerics.branches import either
 from jaxstrat._numerics.control import in_turn, scan, vmap
 from jaxstrat._numerics.linalg import invert
-from jaxstrat._problems.firth import Penalized
 from jaxstrat.inference._intervals.curve import Curve
 from jaxstrat.models._objective import Objective
 
@@ -27,6 +26,10 @@ _OVERSHOOT = 3.0
 _PUSHES, _REFIT = (0.4, 0.8, 1.2, 1.6, 2.0, 2.5, 3.0, 3.6, 4.5, 6.0, 9.0, 16.0, 40.0), 0.7
 # Beyond the last label the slope stops growing. A margin is then this many symmetric ones.
 _FLATTEST = 8.0
+
+
+class Penalized(Protocol):
+    def value_gradient_and_J(self, theta: Array) -> tuple[Array, Array, Array]: ...
 
 
 class _Point(NamedTuple):
