@@ -1,6 +1,7 @@
 """Read and check the arguments of a fit, and turn them into those of its four steps."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from jaxstrat._numerics.arrays import flatten, is_traced
 from jaxstrat._numerics.backend import stop_gradient
 from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.branches import is_lean
-from jaxstrat._problems.choose import PROBLEMS
+from jaxstrat._problems.choose import PROBLEMS, make_loss
 from jaxstrat._problems.joint import JointLoss
 from jaxstrat._results.record import Description
 from jaxstrat.inference._covariance.covariances import read_covariance
@@ -78,7 +79,6 @@ class Prepared(NamedTuple):
     arrays: Arrays
     settings: Settings
     description: Description
-    rows: int
     sampled: Sampled
     covariates: Covariates | None
 
@@ -93,22 +93,20 @@ def prepare(
     x, y, n = read_examples(model, x, y)
     counts = None if options.counts is None else as_vector(options.counts, "counts")
     same_length(n, "y", None if counts is None else len(counts), "counts")
-    bad_counts = bad_weights(counts, "counts", None)
 
-    structure, row_name = model._structure, caller.row_name
-    kind = PROBLEMS[structure.form]
+    structure, kind = model._structure, PROBLEMS[model._structure.form]
     checks: list[Iterable[Check]] = [example_checks(model, x, y), repeat_checks(structure, counts)]
-    throw = options.throw and not tracing()
-    bad = run_checks(bad_counts, None, throw=throw, row_name=row_name)
+    check = partial(run_checks, throw=options.throw and not tracing(), row_name=caller.row_name)
+    bad = check(bad_weights(counts, "counts", None), None)
     sampled, more_checks = read_rows(n, weighting, counts, options.design)
     weighting, counts, N, design = sampled
     active = None if counts is None else counts > 0
-    bad |= run_checks(chain(*checks, *more_checks), active, throw=throw, row_name=row_name)
+    bad |= check(chain(*checks, *more_checks), active)
     bare = covariates = None
     if weighting is not None:
         given = Examples(model, x, y, columns, counts, design.groups, design.pool_groups, bad)
         bare, own_checks = weighting.prepare(given)
-        bad |= run_checks(own_checks, active, throw=throw, row_name=row_name)
+        bad |= check(own_checks, active)
         covariates = caller.covariates or weighting._covariates(given)
 
     if active is not None and not is_traced(active) and active.all():
@@ -120,19 +118,16 @@ def prepare(
     firth = is_firth(options.penalty, structure, p)
     hessian = _needs_hessian(p, options, weighting, kind.tuned_by_J)
     penalty = read_penalty(0.0 if firth else options.penalty, start)
-    bad |= run_checks(
-        [nonfinite_params(start, start_name), *penalty_checks(penalty, structure)],
-        None,
-        throw=throw,
-    )
+    bad |= check([nonfinite_params(start, start_name), *penalty_checks(penalty, structure)], None)
 
-    function = as_pytree(model.log_prob)
+    function: Any = as_pytree(model.log_prob)
     if not structure.built_in:
-        loss = kind.make_loss(function, structure, start, (x, y), np.ones(n))
-        bad |= run_checks(
-            [index_check(loss, start, (x, y))], active, throw=throw, row_name=row_name
-        )
-        function = known_by(loss.traced(rows_last((x, y))), function) if one_program else function
+        loss = make_loss(function, structure, start, (x, y), np.ones(n))
+        bad |= check([index_check(loss, start, (x, y))], active)
+        if one_program:
+            function = known_by(loss.traced(rows_last((x, y))), function)
+        elif isinstance(loss, RowLoss):
+            function = loss
 
     padding, pad_pool = Padding(n, n, active), Padding(N, N)
     if kind.pads(structure, one_program):
@@ -166,7 +161,7 @@ def prepare(
     )
     names = read_names(options.names, p) or (columns if structure.by_column else None)
     description = Description(names, *(getattr(a, "name", None) for a in (weighting, covariance)))
-    return Prepared(arrays, settings, description, n, sampled, covariates)
+    return Prepared(arrays, settings, description, sampled, covariates)
 
 
 def index_check(loss: RowLoss | JointLoss, start: PyTree, data: Block) -> Check:

@@ -72,9 +72,8 @@ def fit(
             that finite one. With `design_strata`, it is the size of each row's stratum, for the
             pool's rows if they have strata. It then gives the sampling weights, if there are none.
     """
-    design = DesignArguments(
-        groups, pool_groups, design_strata, pool_design_strata, population_size
-    )
+    strata = design_strata, pool_design_strata
+    design = DesignArguments(groups, pool_groups, *strata, population_size)
     options = Options(design, counts, penalty, covariance, influence, throw, names, init, solver)
     return _run(model, x, y, weighting, options, Caller())
 
@@ -101,9 +100,8 @@ def fit_at(
     """J, H, I and the covariance at given `params`, with no solve. The rest is as in `fit`."""
     if params is None:
         raise InputError("`params` is None. Give the parameters to evaluate at, or call js.fit.")
-    design = DesignArguments(
-        groups, pool_groups, design_strata, pool_design_strata, population_size
-    )
+    strata = design_strata, pool_design_strata
+    design = DesignArguments(groups, pool_groups, *strata, population_size)
     options = Options(design, counts, penalty, covariance, influence, throw, names, init=params)
     return _run(model, x, y, weighting, options._replace(solve=False), Caller())
 
@@ -119,7 +117,7 @@ def _run(
     model: Model, x: Any, y: Any, weighting: Weighting | None, options: Options, caller: Caller
 ) -> Fit:
     options = options._replace(throw=options.throw and not is_silent())
-    with float64():
+    with float64(), np.errstate(all="ignore"):  # bad input or a failed fit may leave NaN anywhere
         prepared = prepare(model, x, y, weighting, options, caller)
         result, evidence = run(prepared.arrays, prepared.settings)
         result = _with_balance(_unpadded(returned(result), prepared), prepared)
@@ -137,7 +135,7 @@ def _run(
 def _unpadded(result: Fit, prepared: Prepared) -> Fit:
     """The result for the user's own rows, under their names."""
     weights, influence = jax.tree.map(
-        lambda a: a[: prepared.rows], (result.weights, result.influence)
+        lambda a: a[: prepared.arrays.rows], (result.weights, result.influence)
     )
     report, weighting = result.report, prepared.sampled.weighting
     if report is not None and weighting is not None:
@@ -150,8 +148,7 @@ def _with_balance(result: Fit, prepared: Prepared) -> Fit:
     """In an ordinary call NumPy does this, so that it adds nothing to compile."""
     if prepared.covariates is None or not prepared.covariates.names:
         return result
-    with np.errstate(all="ignore"):  # a failed fit may have NaN anywhere
-        balance = returned(prepared.sampled.balance(prepared.covariates, result.weights))
+    balance = returned(prepared.sampled.balance(prepared.covariates, result.weights))
     balance = jax.lax.stop_gradient(balance) if tracing() else balance
     unfair = result.ok & (abs(balance.z) > balance.limit).any()
     flags = result.flags | when(unfair, Flag.UNBALANCED)

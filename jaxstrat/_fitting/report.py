@@ -18,7 +18,7 @@ from jaxstrat._results.fit import Fit
 from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.optimum import nearness
-from jaxstrat.inference._diagnostics.penalty import HELD_BY_PENALTY
+from jaxstrat.inference._diagnostics.penalty import HELD_BY_PENALTY, held_by_penalty
 from jaxstrat.inference._diagnostics.sample import sample_flags
 from jaxstrat.inference._diagnostics.support import support_flags
 from jaxstrat.solvers._protocol import Solution
@@ -42,7 +42,7 @@ def with_intervals(
         raise InputError("`influence=True` needs a covariance that gives each row's influence.")
     cov, variance = symmetric(found.cov), where_positive(xp.diagonal(found.cov))
 
-    held = problem.held_by_penalty(sandwich)
+    held = held_by_penalty(sandwich) if problem.takes_ridge else xp.zeros(len(cov), bool)
     flags = fit.flags | found.flags | sandwich.local.flags | HELD_BY_PENALTY.when(held.any())
     flags |= sample_flags(sandwich, arrays.design, found.dof) | support_flags(found, no_interval)
     flags |= problem.function_flags(sandwich, cov, arrays.rows)

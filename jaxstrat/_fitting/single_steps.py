@@ -18,7 +18,7 @@ from jaxstrat._jax.programs import Compiled
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import flatten, returned, to_host
 from jaxstrat._numerics.backend import arithmetic, xp
-from jaxstrat._problems.choose import PROBLEMS
+from jaxstrat._problems.choose import PROBLEMS, make_loss
 from jaxstrat._results.notes import weighting_caveats
 from jaxstrat.models._arguments import example_checks, nonfinite_params, read_examples, read_params
 from jaxstrat.models._model import Model, as_pytree
@@ -46,7 +46,7 @@ def weighted_scores(model: Model, params: PyTree, x: Any, y: Any, weights: Array
         bad = bad | run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
         data, mass = jax.tree.map(to_host, (x, y)), np.ones(n) if weights is None else weights
         kind = PROBLEMS[model._structure.form]
-        loss = kind.make_loss(as_pytree(model.log_prob), model._structure, params, data, mass)
+        loss = make_loss(as_pytree(model.log_prob), model._structure, params, data, mass)
         with arithmetic():
             bad |= run_checks([index_check(loss, params, data)], None, throw=not tracing())
             g = xp.where(bad, np.nan, kind.own_scores(loss, flatten(params), data).T)

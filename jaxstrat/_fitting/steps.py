@@ -8,7 +8,7 @@ from jaxstrat._fitting.report import concluded, with_intervals
 from jaxstrat._numerics.arrays import flatten, unflattener
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
-from jaxstrat._problems.choose import PROBLEMS
+from jaxstrat._problems.choose import PROBLEMS, make_loss
 from jaxstrat._problems.firth import Firth
 from jaxstrat._problems.plain import Problem
 from jaxstrat._results.fit import Fit
@@ -81,12 +81,9 @@ def weigh(
 
 def _problem(arrays: Arrays, settings: Settings) -> Problem:
     x, y, start = arrays.x, arrays.y, flatten(arrays.start)
-    kind = PROBLEMS[settings.structure.form]
     hessian = settings.covariance is not None or settings.solver.needs_hessian
-    plain = kind(
-        loss=kind.make_loss(
-            arrays.log_prob, settings.structure, arrays.start, (x, y), arrays.count
-        ),
+    plain = PROBLEMS[settings.structure.form](
+        loss=make_loss(arrays.log_prob, settings.structure, arrays.start, (x, y), arrays.count),
         rows=Rows((x, y), len(start) if hessian else 1, settings.shards),
         x=x,
         y=y,

@@ -29,7 +29,6 @@ from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._kernel.kernel import Kernel
 from jaxstrat.models._kernel.running import block_length, over_rows
 from jaxstrat.models._loss import Loss, RowLoss, evaluate
-from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._estimator import Local
 from jaxstrat.solvers._protocol import Solution
@@ -143,13 +142,8 @@ class RootFinder(Problem):
     """Its tuning is R, with the steps that were taken before."""
 
     loss: Scores
-    has_loss, tuned_by_J = False, True
-
-    @staticmethod
-    def make_loss(
-        function: Callable[..., Any], structure: Structure, like: PyTree, data: Block, count: Array
-    ) -> Scores:
-        return Scores(function, structure, like)
+    has_loss = takes_ridge = False
+    tuned_by_J = True
 
     def objective(self, weights: Array, tuning: PyTree = None) -> _Distance:
         R = xp.eye(len(self.start)) if tuning is None else tuning[0]
@@ -184,9 +178,6 @@ class RootFinder(Problem):
         left = xp.abs(sandwich.J_inverse @ (end - gradient - (slope + J @ step) / 2))
         bend = xp.abs(sandwich.J_inverse @ (slope - J @ step))
         return (left > bend + _JUMP * xp.sqrt(where_positive(xp.diagonal(cov), np.inf))).any()
-
-    def held_by_penalty(self, sandwich: Sandwich) -> Array:
-        return xp.zeros(len(self.start), bool)
 
     @staticmethod
     def explain(status: Status, solution: Solution, names: tuple[str, ...]) -> FitError | None:

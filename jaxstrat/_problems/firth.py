@@ -148,6 +148,7 @@ class Firth(Problem):
 
     plain: Problem
     weighted: bool
+    takes_ridge = False
 
     def objective(self, weights: Array, tuning: PyTree = None) -> Penalized:
         plain = self.plain.objective(weights)
@@ -205,9 +206,6 @@ class Firth(Problem):
     def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
         gradient = sandwich.derivatives.gradient - sandwich.local.pull
         return slope_jumps(cast(Penalized, sandwich.local.whole).plain, sandwich, gradient, cov)
-
-    def held_by_penalty(self, sandwich: Sandwich) -> Array:
-        return xp.zeros(len(self.start), bool)
 
 
 def _slopes(J: Callable[[Array], Array], theta: Array) -> Array:

@@ -204,12 +204,6 @@ class JointEstimator(Problem):
     loss: JointLoss
 
     @staticmethod
-    def make_loss(
-        function: Callable[..., Any], structure: Structure, like: PyTree, data: Block, count: Array
-    ) -> JointLoss:
-        return JointLoss(function, structure, like, data, count / count.sum())
-
-    @staticmethod
     def pads(structure: Structure, one_program: bool) -> bool:
         """Its kernel is always for all the rows. But a user's loss may count them."""
         return structure.built_in

@@ -1,20 +1,18 @@
 """A loss that is a sum over the rows. Each other kind of problem says where it differs."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from jaxstrat._base.errors import FitError
 from jaxstrat._base.status import Flag, Status
-from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._base.types import Array, Block
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows, rows_last
 from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
 from jaxstrat.inference._diagnostics.optimum import KINKED, slope_jumps
-from jaxstrat.inference._diagnostics.penalty import held_by_penalty
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Structure
 from jaxstrat.solvers._estimator import Estimator
@@ -33,13 +31,8 @@ class Problem(Estimator):
     """An estimator, with what its intervals and its messages need."""
 
     has_loss: ClassVar[bool] = True
+    takes_ridge: ClassVar[bool] = True
     tuned_by_J: ClassVar[bool] = False  # whether it forms J under any solver and covariance
-
-    @staticmethod
-    def make_loss(
-        function: Callable[..., Any], structure: Structure, like: PyTree, data: Block, count: Array
-    ) -> Any:
-        return RowLoss(function, structure, like)
 
     @staticmethod
     def pads(structure: Structure, one_program: bool) -> bool:
@@ -77,9 +70,6 @@ class Problem(Estimator):
 
     def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
         return slope_jumps(sandwich.local.whole, sandwich, sandwich.derivatives.gradient, cov)
-
-    def held_by_penalty(self, sandwich: Sandwich) -> Array:
-        return held_by_penalty(sandwich)
 
     @staticmethod
     def explain(status: Status, solution: Solution, names: tuple[str, ...]) -> FitError | None:

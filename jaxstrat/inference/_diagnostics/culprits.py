@@ -31,8 +31,7 @@ def flat_along(derivatives: Derivatives, names: tuple[str, ...]) -> str:
     """The parameters that take part in the directions of least curvature."""
     scale = np.sqrt(np.abs(np.diagonal(derivatives.J)))
     scale = np.where(scale > 0, scale, 1.0)
-    with np.errstate(all="ignore"):
-        scaled = derivatives.J / scale / scale[:, None]
+    scaled = derivatives.J / scale / scale[:, None]
     if not np.isfinite(scaled).all():
         return listed(names, ~np.isfinite(scaled).all(axis=0))
     values, vectors = np.linalg.eigh(scaled)
