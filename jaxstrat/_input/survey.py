@@ -165,7 +165,8 @@ def _read_sizes(given: Any, rows: int, by_stratum: bool, of_pool: bool) -> Array
 def _size_checks(
     sizes: Array, of_stratum: Array, units: Array, counted: Array, what: str
 ) -> Iterator[Check]:
-    yield from nonfinite(namespace(sizes, counted).where(counted, sizes, 0.0), "population_size")
+    used = namespace(sizes, counted).where(counted, sizes, 0.0)
+    yield from nonfinite(used, "population_size", labeled=False)  # they may be the pool's rows
     yield Check(
         counted & (abs(sizes - of_stratum) > tolerances.SHARE * of_stratum),
         lambda i, _: (

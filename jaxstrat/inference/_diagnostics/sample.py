@@ -47,8 +47,9 @@ def sample_flags(sandwich: Sandwich, design: Design, dof: Array | None) -> Array
     if dof is not None:
         flags = flags | FEW_GROUPS.when(dof + 1 < max(_ENOUGH_GROUPS, p + 1))
     if design.groups is not None:
-        ungrouped = sandwich.pool_size is not None and design.pool_groups is None
-        flags = flags | CROSSED_GROUPS.when(design.crossed) | UNGROUPED_POOL.when(ungrouped)
+        flags = flags | CROSSED_GROUPS.when(design.crossed)
+        if sandwich.pool_size is not None and design.pool_groups is None:
+            flags = flags | UNGROUPED_POOL.when(True)
     if (survey := design.survey) is not None:
         flags = flags | LONE_UNIT.when(((survey.units == 1) & (survey.population > 1)).any())
     return flags
