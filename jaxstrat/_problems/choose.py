@@ -1,17 +1,17 @@
-"""The estimator for a model."""
+"""The kind of problem, and the loss, for each form of model."""
 
 from typing import Any
 
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._problems.equations import RootFinder, Scores
 from jaxstrat._problems.joint import JointEstimator, JointLoss
+from jaxstrat._problems.plain import Problem
 from jaxstrat._problems.smoothed import Smoother
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Structure
-from jaxstrat.solvers._estimator import Estimator
 
-ESTIMATORS: dict[str, type[Estimator]] = {
-    "rows": Estimator,
+PROBLEMS: dict[str, type[Problem]] = {
+    "rows": Problem,
     "equations": RootFinder,
     "joint": JointEstimator,
     "quantile": Smoother,
