@@ -27,7 +27,7 @@ from jaxstrat.weighting._calibration import calibrate
 from jaxstrat.weighting._importance import importance_weights
 from jaxstrat.weighting._learned.report import LearnedReport
 from jaxstrat.weighting._learned.weighting import learned
-from jaxstrat.weighting._prediction import prediction_powered
+from jaxstrat.weighting._prediction.weighting import prediction_powered
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata.clusters import Clusters, cluster_stratify
 from jaxstrat.weighting._strata.report import StrataReport

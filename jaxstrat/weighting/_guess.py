@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax
+import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
@@ -137,11 +139,22 @@ class Guess:
 
 def within_range_of(labeled: PyTree) -> Callable[[PyTree], PyTree]:
     """A function that clips a block, whose rows are last, to the range of these rows."""
+    low = jax.tree.map(lambda rows: rows.min(0)[..., None], labeled)
+    high = jax.tree.map(lambda rows: rows.max(0)[..., None], labeled)
+    return lambda block: jax.tree.map(xp.clip, block, low, high)
 
-    def clip(block: Array, rows: Array) -> Array:
-        return block.clip(rows.min(0)[..., None], rows.max(0)[..., None])
 
-    return lambda block: jax.tree.map(clip, block, labeled)
+def of_both(f: Callable[[PyTree], Array], block: PyTree, tested: PyTree) -> tuple[Array, Array]:
+    """f of a block, and f of its `tested` form, which differs from it in few rows."""
+    if tracing():
+        both = jax.vmap(f)(jax.tree.map(lambda *pair: xp.stack(pair), block, tested))
+        return both[0], both[1]
+    values, changes = f(block), jax.tree.map(np.not_equal, block, tested)
+    moved = np.vstack([a.reshape(-1, a.shape[-1]) for a in jax.tree.leaves(changes)]).any(0)
+    of_tested = values.copy()
+    if moved.any():
+        of_tested[..., moved] = f(jax.tree.map(lambda a: a[..., moved], tested))
+    return values, of_tested
 
 
 def mean_guess(mass: Array) -> Guess:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from jaxstrat._base.status import Status
-from jaxstrat._base.types import Array
+from jaxstrat._base.types import Array, Block
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.conditioning import hessian_root, untangling_basis
 from jaxstrat._numerics.linalg import invert, symmetric
@@ -15,6 +15,8 @@ from jaxstrat.solvers._estimator import Estimator, Local
 class Pilot(NamedTuple):
     """If it isn't `usable`, give the fit proper the same weights: it fails alike, and says why."""
 
+    estimator: Estimator
+    weights: Array
     usable: Array
     theta: Array
     local: Local
@@ -26,6 +28,10 @@ class Pilot(NamedTuple):
         return self.local.loss
 
     @property
+    def mass(self) -> Array:
+        return self.weights * self.estimator.count
+
+    @property
     def metric(self) -> Array:
         """The matrix that measures a score by what its effect on θ costs."""
         return self._mixed(self._mixed(self.J_inverse, back=True).T, back=True)
@@ -34,6 +40,11 @@ class Pilot(NamedTuple):
     def basis(self) -> Array:
         """Combinations of the scores that are far from collinear, as columns."""
         return self._mixed(untangling_basis(self.J, self.J_inverse), back=True)
+
+    def scores_at_guess(self, theta: Array, block: Block) -> Array:
+        """The scores at labels that were guessed, or 0 where a user's model can't take one."""
+        g = self.loss.scores(theta, block)
+        return g if self.loss.structure.built_in else xp.where(xp.isfinite(g), g, 0.0)
 
     def step(self, theta: Array, mean_score: Array, shift: Array) -> tuple[Array, Array]:
         """Where a Newton step leads, and its decrement, if the curvature has that `shift`."""
@@ -55,4 +66,4 @@ def fit_pilot(estimator: Estimator, weights: Array) -> Pilot:
     local = estimator.local(weights, theta, tuning)
     J = local.by_row.derivatives(theta).J
     root, _ = hessian_root(J, partial(local.by_row.times_J, theta))
-    return Pilot(usable, theta, local, J, xp.where(usable, root @ root.T, 0.0))
+    return Pilot(estimator, weights, usable, theta, local, J, xp.where(usable, root @ root.T, 0.0))

@@ -17,7 +17,7 @@ from jaxstrat.frames._sampling.subgroups import Selection
 from jaxstrat.frames._sampling.weighting import LabeledTable, SamplingWeights
 from jaxstrat.frames._table.messages import Notes
 from jaxstrat.frames._table.table import Column, Table
-from jaxstrat.weighting._prediction import prediction_powered, with_what_is_dear
+from jaxstrat.weighting._prediction.weighting import prediction_powered, with_known_parts
 from jaxstrat.weighting._protocol import Weighting
 
 # A model's columns, in the rows of a table that a mask picks.
@@ -78,7 +78,7 @@ def by_predictions(
     others = None
     if x_pred is not None:
         others = _other_x(source, predictors, lambda *rows: family.features(matrix(*rows)), x_pred)
-    return with_what_is_dear(weighting, others, dear.of_outcome is None and not in_outcome)
+    return with_known_parts(weighting, others, dear.of_outcome is None and not in_outcome)
 
 
 def _other_x(

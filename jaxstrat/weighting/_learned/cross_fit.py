@@ -6,7 +6,7 @@ from jaxstrat._base.types import Array, PyTree
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
 from jaxstrat._numerics.control import in_turn
-from jaxstrat.weighting._learned.default_learner import EXTRA_TERMS, Learners
+from jaxstrat.weighting._learned.default_learner import EXTRA_TERMS, train
 from jaxstrat.weighting._learned.features import Scales, as_table
 from jaxstrat.weighting._learned.folds import FOLDS, UNSEEN, Folds
 
@@ -22,17 +22,18 @@ def cross_fit(
     table: Array, pool: PyTree, scales: Scales, folds: Folds, targets: Array, mass: Array
 ) -> Predictions:
     """With the default learner. `table` has rows last, and `pool` has them first."""
-    learners = Learners.train(scales(table), targets, mass, folds.labeled)
+    own, each = scales(table), xp.arange(FOLDS)
+    learners, labeled = in_turn(lambda k: train(own, targets, mass * (folds.labeled != k)), each)
+
+    def held_out(by_fold: Array, fold: Array) -> Array:
+        shares = xp.where(fold == UNSEEN, 1 / FOLDS, each[:, None] == fold)
+        return (shares[:, None] * by_fold).sum(0)
 
     def predict(block: PyTree, fold: Array) -> Array:
         z = scales(as_table(block))
         if not folds.by_group:
             return learners.predict(z, fold)
-        each = in_turn(lambda k: learners.predict(z, xp.full_like(fold, k)), xp.arange(FOLDS))
-        shares = xp.where(fold == UNSEEN, 1 / FOLDS, xp.arange(FOLDS)[:, None] == fold)
-        return (shares[:, None] * each).sum(0)
+        return held_out(in_turn(lambda k: learners.predict(z, xp.full_like(fold, k)), each), fold)
 
     width = len(table) + EXTRA_TERMS + FOLDS * len(targets)
-    return Predictions(
-        Rows(table.T, width).map(predict, folds.labeled), Rows(pool, width).map(predict, folds.pool)
-    )
+    return Predictions(held_out(labeled, folds.labeled), Rows(pool, width).map(predict, folds.pool))

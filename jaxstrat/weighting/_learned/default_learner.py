@@ -5,7 +5,6 @@ The second adds curves, products and radial bumps in those. The third bends the 
 prediction, as a link function would. All of it is done anew for each fold.
 """
 
-from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -14,9 +13,9 @@ import numpy as np
 
 from jaxstrat._base.types import Array
 from jaxstrat._numerics.backend import xp
-from jaxstrat._numerics.control import in_turn, scan, vmap
+from jaxstrat._numerics.control import scan, vmap
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat._numerics.sums import gram, look_up_columns
+from jaxstrat._numerics.sums import gram, look_up, look_up_columns
 from jaxstrat.weighting._learned.features import Scaled
 from jaxstrat.weighting._learned.folds import FOLDS
 from jaxstrat.weighting._learned.labels import limits
@@ -50,30 +49,23 @@ class Learners(NamedTuple):
     scale: Array
     limits: Limits
 
-    @classmethod
-    def train(cls, z: Scaled, targets: Array, mass: Array, fold: Array) -> "Learners":
-        return in_turn(lambda k: _train(z, targets, mass * (fold != k)), xp.arange(FOLDS))
-
     def predict(self, z: Scaled, fold: Array) -> Array:
         """Each row's targets, from the learner that didn't see its fold."""
 
         def own(values: Array) -> Array:
             return look_up_columns(values, fold)
 
-        def pick(of_fold: Callable[[Learners], Array]) -> Array:
-            mine = xp.arange(FOLDS)[:, None, None] == fold
-            return xp.where(mine, vmap(of_fold)(self), 0.0).sum(0)
+        def pick(by_fold: Array) -> Array:
+            return xp.where(xp.arange(FOLDS)[:, None, None] == fold, by_fold, 0.0).sum(0)
 
-        chosen = pick(lambda one: z.tame[one.chosen])
-        terms = xp.concatenate(_terms(z.plain, chosen, own(self.relevance)))
-        u = pick(lambda one: one.ridge(terms))
-        index = (own(self.leading) * u).sum(0)
-        bends = vmap(lambda u: xp.concatenate(_bends(u, index, len(self.centre[0]))))(u)
-        u = u + pick(lambda one: vmap(Ridge.__call__)(one.link, bends)[:, 0])
+        terms = _terms(z.plain, pick(z.tame[self.chosen]), own(self.relevance))[0]
+        u = pick(self.ridge(terms))
+        u = u + pick(self.link(_bends(u, (own(self.leading) * u).sum(0))[0])[:, :, 0])
         return jax.tree.map(own, self.limits).tame(own(self.centre) + own(self.scale) * u)
 
 
-def _train(z: Scaled, targets: Array, mass: Array) -> Learners:
+def train(z: Scaled, targets: Array, mass: Array) -> tuple[Learners, Array]:
+    """One fold's learner, and its predictions for these rows. Those it holds out have mass 0."""
     share = mass / where_positive(mass.sum())
     centre = targets @ share
     scale = xp.sqrt(where_positive((targets - centre[:, None]) ** 2 @ share))
@@ -84,40 +76,51 @@ def _train(z: Scaled, targets: Array, mass: Array) -> Learners:
     relevance = _relevance(z, y, mass)
     chosen = xp.argsort(-relevance, stable=True)[:_CHOSEN]
     relevance = relevance[chosen] / relevance[chosen].sum()
-    terms = _terms(z.plain, z.tame[chosen], relevance[:, None])
-    ridge, left_out = fit_ridge(terms, y, mass, rounds=4)
+    terms, sizes = _terms(z.plain, z.tame[chosen], relevance[:, None])
+    ridge, left_out = fit_ridge(terms, sizes, y, mass, rounds=4)
     leading = _leading(gram(left_out, mass))
-
-    def bend(u: Array, target: Array) -> Ridge:
-        return fit_ridge(_bends(u, leading @ left_out, len(y)), (target - u)[None], mass, 3)[0]
-
-    link = vmap(bend)(left_out, y)
+    bends, parts = _bends(left_out, leading @ left_out)
+    link = vmap(lambda own, r: fit_ridge(own, parts, r[None], mass, 3)[0])(bends, y - left_out)
     believed = limits(targets, mass, centre[:, None] + scale[:, None] * left_out)
-    return Learners(chosen, relevance, ridge, leading, link, centre, scale, believed)
+
+    u = ridge(terms)
+    u = u + link(_bends(u, leading @ u)[0])[:, 0]
+    predicted = believed.tame(centre + scale * u.T).T
+    return Learners(chosen, relevance, ridge, leading, link, centre, scale, believed), predicted
 
 
-def _terms(plain: Array, chosen: Array, relevance: Array) -> list[Array]:
-    """The blocks of the second regression."""
+def _terms(plain: Array, chosen: Array, relevance: Array) -> tuple[Array, list[int]]:
+    """The terms of the second regression, and the sizes of their blocks."""
     curves = xp.concatenate([chosen[:, None], _bumps(chosen)], axis=1)
-    pairs = zip(*np.triu_indices(min(len(chosen), _MULTIPLIED)), strict=True)
+    first, second = np.triu_indices(min(len(chosen), _MULTIPLIED))
     centres, weighted = _CENTRES[:, : len(chosen)], relevance * chosen
     distance = (weighted * chosen).sum(0) - 2 * centres @ weighted + centres**2 @ relevance
     wide = xp.exp(-0.7 * distance)
-    return [plain, *curves, *((chosen[i] * chosen[j])[None] for i, j in pairs), wide, wide**4]
+    products, narrow = look_up(chosen, first) * look_up(chosen, second), (wide**2) ** 2
+    terms = xp.concatenate([plain, curves.reshape(-1, plain.shape[1]), products, wide, narrow])
+    sizes = [
+        len(plain),
+        *[curves.shape[1]] * len(chosen),
+        *[1] * len(first),
+        len(wide),
+        len(narrow),
+    ]
+    return terms, sizes
 
 
 def _bumps(z: Array) -> Array:
     return xp.exp(-((z[:, None] - _KNOTS[:, None]) ** 2))
 
 
-def _bends(u: Array, index: Array, targets: int) -> list[Array]:
-    """The blocks of the third regression: a line, and ramps that add up to any broken line.
+def _bends(u: Array, index: Array) -> tuple[Array, list[int]]:
+    """The same for each target's third regression: a line, and ramps that add up to a broken line.
 
     Among several targets, one may be a bent function of the others' common `index`, as the middle
     class of a scale is.
     """
-    ramps = (v.clip(_BENDS[:, None] - 0.25, _BENDS[:, None] + 0.25) for v in (u, index)[:targets])
-    return [u[None], *ramps]
+    bent = [u, xp.broadcast_to(index, u.shape)][: len(u)]
+    ramps = [v[:, None].clip(_BENDS[:, None] - 0.25, _BENDS[:, None] + 0.25) for v in bent]
+    return xp.concatenate([u[:, None], *ramps], axis=1), [1, *[len(_BENDS)] * len(ramps)]
 
 
 def _leading(matrix: Array) -> Array:
@@ -136,7 +139,7 @@ def _relevance(z: Scaled, y: Array, mass: Array) -> Array:
     would show by chance.
     """
     n, d = where_positive(mass.sum()), len(z.plain)
-    linear, left_out = fit_ridge([z.plain], y, mass, rounds=3)
+    linear, left_out = fit_ridge(z.plain, [d], y, mass, rounds=3)
     r, squares = (y - left_out) * mass, ((y - left_out) ** 2).sum(0) * mass
 
     def centred(terms: Array) -> Array:

@@ -3,16 +3,18 @@
 A prediction stands for a few labels with a share each, and its score is the mean over those.
 """
 
+import math
+from itertools import accumulate, pairwise
+
 import jax
 import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._numerics.arrays import namespace
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat.models._loss import Loss
 from jaxstrat.models._model import Structure
 from jaxstrat.weighting._learned.features import as_table
 from jaxstrat.weighting._limits import Limits
@@ -33,7 +35,7 @@ class Labels:
     def __init__(self, y: PyTree, structure: Structure) -> None:
         # None of these may wait for its first use, which could be inside a loop that is traced.
         self.y, self.structure, self._table = y, structure, as_table(rows_last(y))
-        self._sorted = namespace(self._table).sort(self._table, axis=1)
+        self._sorted = xp.sort(self._table, axis=1)
         self._values = self._distinct_values()
         self.targets = self._targets()
 
@@ -44,41 +46,42 @@ class Labels:
         if not self._may_be_classes:
             return self._table
         values, few = self._values
-        as_number = self._table * (np.arange(_MOST_CLASSES) == 0)[:, None]
-        return namespace(self.y).where(few, self._table == values[:, None], as_number)
+        as_number = self._table * (np.arange(len(values)) == 0)[:, None]
+        return xp.where(few, self._table == values[:, None], as_number)
 
-    def scores(self, loss: Loss, theta: Array, x: PyTree, mix: "Mix") -> Array:
-        """The expected scores of a block, of shape (p, rows)."""
+    def place(self, predicted: Array) -> Array | None:
+        """For `mix`: the rank of the label next above each prediction, if it needs that."""
+        if self.structure.built_in or self.structure.classes or len(self._table) > _MOST_PARTS:
+            return None
+        above = vmap(xp.searchsorted)(self._sorted, predicted[: len(self._table)])
+        return above.clip(1, len(self._table[0]) - 1).astype(np.int32)
 
-        def at(label: Array, share: Array) -> Array:
-            g = loss.scores(theta, (x, self.as_label(label)))
-            return share * (g if self.structure.built_in else xp.where(xp.isfinite(g), g, 0.0))
-
-        return vmap(at)(*mix).sum(0)
-
-    def mix(self, predicted: Array) -> "Mix":
+    def mix(self, predicted: Array, place: Array | None) -> "Mix":
         """The labels (k, parts, rows) that predictions stand for, and their shares (k, rows)."""
         if self.structure.classes is not None:
             return _over_classes(xp.arange(self.structure.classes), predicted)
-        if self.structure.built_in or len(self._table) > _MOST_PARTS:
+        if place is None:
             return predicted[None], xp.ones((1, predicted.shape[-1]))
         if not self._may_be_classes:
-            return self._between(predicted)
-        (values, few), (labels, shares) = self._values, self._between(predicted[:1])
-        seen = xp.where(xp.isfinite(values), values, values[0])
+            return self._between(predicted, place)
+        values, few = self._values
+        as_classes = _over_classes(xp.where(xp.isfinite(values), values, values[0]), predicted)
+        if not tracing():
+            return as_classes if few else self._between(predicted[:1], place)
+        labels, shares = self._between(predicted[:1], place)
         labels = xp.pad(labels, [(0, _MOST_CLASSES - 2), (0, 0), (0, 0)], mode="edge")
         shares = xp.pad(shares, [(0, _MOST_CLASSES - 2), (0, 0)])
-        as_classes = _over_classes(seen, predicted)
         return xp.where(few, as_classes[0], labels), xp.where(few, as_classes[1], shares)
 
-    def likeliest(self, mix: "Mix") -> PyTree:
-        labels, shares = mix
+    def likeliest(self, predicted: Array, place: Array | None) -> PyTree:
+        labels, shares = self.mix(predicted, place)
         return self.as_label(xp.take_along_axis(labels, shares.argmax(0)[None, None], 0)[0])
 
     def as_label(self, table: Array) -> PyTree:
         """Parts of shape (parts, rows), in the structure and types of `y`."""
         leaves, structure = jax.tree.flatten(self.y)
-        parts = xp.split(table, np.cumsum([leaf[0].size for leaf in leaves])[:-1])
+        ends = accumulate((math.prod(leaf.shape[1:]) for leaf in leaves), initial=0)
+        parts = [table[start:end] for start, end in pairwise(ends)]
         typed = [
             (part if leaf.dtype.kind == "f" else xp.round(part)).astype(leaf.dtype)
             for part, leaf in zip(parts, leaves, strict=True)
@@ -86,13 +89,12 @@ class Labels:
         shaped = (a.reshape(*leaf.shape[1:], -1) for a, leaf in zip(typed, leaves, strict=True))
         return jax.tree.unflatten(structure, shaped)
 
-    def _between(self, predicted: Array) -> "Mix":
+    def _between(self, predicted: Array, above: Array) -> "Mix":
         """The nearest values that were seen, and each part in turn moved to the one beyond.
 
         A user's model may take only certain values, such as −1 and 1. The shares keep the mean.
         """
         rows = xp.arange(len(predicted))[:, None]
-        above = vmap(xp.searchsorted)(self._sorted, predicted).clip(1, len(self._table[0]) - 1)
         low, high = self._sorted[rows, above - 1], self._sorted[rows, above]
         part = ((predicted - low) / where_positive(high - low)).clip(-_MOST_GAPS, _MOST_GAPS)
         near, far = xp.where(part > 0.5, high, low), xp.where(part > 0.5, low, high)
@@ -106,10 +108,14 @@ class Labels:
 
     def _distinct_values(self) -> tuple[Array, Array]:
         """The lowest distinct labels, padded with infinity, and whether they are all there are."""
-        xp, in_order = namespace(self._table), self._sorted[0]
+        in_order = self._sorted[0]
         rank = xp.cumsum(xp.diff(in_order, prepend=in_order[:1]) > 0)
-        values = xp.where(rank == np.arange(_MOST_CLASSES)[:, None], in_order, np.inf).min(1)
-        return values, rank[-1] < _MOST_CLASSES
+        few, size = rank[-1] < _MOST_CLASSES, _MOST_CLASSES
+        if (
+            not tracing()
+        ):  # the learner gives the same for any number of blanks, down to two targets
+            size = max(rank[-1] + 1 if few else 1, 2)
+        return xp.where(rank == np.arange(size)[:, None], in_order, np.inf).min(1), few
 
 
 Mix = tuple[Array, Array]
@@ -121,10 +127,10 @@ def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits
     An end of the range is a bound if many labels lie on it, or if the predictions that were
     `left_out` one row at a time are better for being held to it.
     """
-    xp, share = namespace(targets, mass), mass / namespace(mass).maximum(mass.sum(), 1.0)
+    share = mass / xp.maximum(mass.sum(), 1.0)
     seen = xp.where(mass > 0, targets, (targets @ share)[:, None])
 
-    def is_open(sign: int) -> Array:
+    def is_open(sign: Array) -> Array:
         y = sign * seen
         end = y.max(1, keepdims=True)
         crowded = (y == end) @ share > _AT_A_BOUND
@@ -135,7 +141,7 @@ def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits
         held = xp.minimum(free, others)
         return ~crowded & ((y - free) ** 2 @ share <= (y - held) ** 2 @ share)
 
-    return Limits.around(seen.min(1), seen.max(1), is_open(-1), is_open(1))
+    return Limits.around(seen.min(1), seen.max(1), *vmap(is_open)(np.array([-1.0, 1.0])))
 
 
 def _over_classes(values: Array, chances: Array) -> Mix:

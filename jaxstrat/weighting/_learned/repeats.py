@@ -33,33 +33,36 @@ class Repeats:
     kind: Array  # of each labeled row, from `find_repeats`
     weight: Array  # of one observation, about 1
     count: Array
+    total: Array  # the weight of each kind
+    rest: Array  # the weight of the other observations of each row's kind
     labeled: Array  # by kind, the share of the pool's rows that may be labeled ones
 
     @classmethod
     def of(cls, kind: Array, weight: Array, count: Array, in_pool: Array | None) -> "Repeats":
         """`in_pool` counts the pool's rows of each kind. It is None if the target is exact."""
         labels = sum_by(kind, count, len(kind) + 1)
-        if in_pool is None:
-            return cls(kind, weight, count, 0 * labels)
-        # A row that repeats among the labels but not in the pool was copied, as by a bootstrap.
-        copied = look_up(labels >= in_pool, kind)
-        return cls(kind, weight * ~copied, count, labels / where_positive(in_pool))
+        labeled = 0 * labels
+        if in_pool is not None:
+            # A row that repeats among the labels but not in the pool was copied, as by a bootstrap.
+            copied = look_up(labels >= in_pool, kind)
+            weight, labeled = weight * ~copied, labels / where_positive(in_pool)
+        total = sum_by(kind, weight * count, len(labels))
+        rest = look_up(total, kind) - weight * xp.minimum(count, 1.0)
+        return cls(kind, weight, count, total, rest, labeled)
 
     def of_others(self, values: Array, shrinkage: Array) -> Array:
         """The shrunk mean of the other observations of each row's kind."""
-        sums, rest = self.others(values)
-        return sums / (rest + shrinkage)
+        return self.others(values) / (self.rest + shrinkage)
 
-    def others(self, values: Array) -> tuple[Array, Array]:
-        """The sum of those observations, and their weight."""
-        sums, total = self._sums(values)
+    def others(self, values: Array) -> Array:
+        """The weighted sum of those observations."""
         own = self.weight * xp.minimum(self.count, 1.0)
-        return look_up(sums, self.kind).T - own * values, look_up(total, self.kind) - own
+        return look_up(self._sums(values), self.kind).T - own * values
 
     def on_pool(self, values: Array, shrinkage: Array) -> Array:
         """The table of the same for a row of the pool. The labeled rows get there what they got."""
-        sums, total = self._sums(values)
-        left_out = self._sums(self.of_others(values, shrinkage))[0].T / where_positive(total)
+        sums, total = self._sums(values), self.total
+        left_out = self._sums(self.of_others(values, shrinkage)).T / where_positive(total)
         return (self.labeled * left_out + (1 - self.labeled) * sums.T / (total + shrinkage)).T
 
     def between_pairs(self, values: Array, shrinkage: Array, base: Array) -> Array:
@@ -68,7 +71,7 @@ class Repeats:
         A pair's part is the product of what each adds to the other's guess. In a kind of k labels,
         that sums to multiples of their squared mean and of their scatter about it.
         """
-        sums, total = self._sums(values)
+        sums, total = self._sums(values), self.total
         count, size = self.count * (self.weight > 0), len(self.labeled)
         k, mean = sum_by(self.kind, count, size), sums.T / where_positive(total)
         used = (k >= 2) & xp.isfinite(shrinkage)
@@ -82,6 +85,5 @@ class Repeats:
             deviations, count * look_up(of_scatter, self.kind)
         )
 
-    def _sums(self, values: Array) -> tuple[Array, Array]:
-        mass, size = self.weight * self.count, len(self.labeled)
-        return sum_by(self.kind, (values * mass).T, size), sum_by(self.kind, mass, size)
+    def _sums(self, values: Array) -> Array:
+        return sum_by(self.kind, (values * (self.weight * self.count)).T, len(self.total))

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxstrat._base.types import Array, Carry
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.control import scan
-from jaxstrat._numerics.linalg import inverse_root, where_positive
+from jaxstrat._numerics.linalg import inverse_root, where_positive, whiten
 from jaxstrat._numerics.sums import gram
 
 # What the first block and each other one are at first expected to explain, over the noise.
@@ -24,6 +25,8 @@ _LEAST_NOISE = 1e-8
 _CONSTANT = 1e-12
 # Leaving a row out multiplies its residual by 20 at most.
 _MOST_LEVERAGE = 0.95
+# For this many terms a plain elimination compiles sooner than LAPACK's calls, one for each lane.
+_FEW_TERMS = 16
 
 
 class Ridge(NamedTuple):
@@ -33,24 +36,28 @@ class Ridge(NamedTuple):
     coefficients: Array
 
     def __call__(self, terms: Array) -> Array:
-        return self.intercept[:, None] + self.coefficients @ terms
+        return self.intercept[..., None] + self.coefficients @ terms
 
 
-def fit_ridge(blocks: list[Array], targets: Array, mass: Array, rounds: int) -> tuple[Ridge, Array]:
-    """The fit to the blocks' terms end to end, and its prediction of each row from the others.
+def fit_ridge(
+    terms: Array, sizes: list[int], targets: Array, mass: Array, rounds: int
+) -> tuple[Ridge, Array]:
+    """The fit to terms in blocks of these `sizes`, and its prediction of each row from the others.
 
     A row's `mass` is how many observations it counts for.
     """
-    terms, n = xp.concatenate(blocks), where_positive(mass.sum())
-    member = np.repeat(np.eye(len(blocks)), [len(block) for block in blocks], axis=1)
-    is_other, identity = np.arange(len(blocks)) > 0, xp.eye(len(terms))
+    n = where_positive(mass.sum())
+    member = np.repeat(np.eye(len(sizes)), sizes, axis=1)
+    is_other, identity = np.arange(len(sizes)) > 0, xp.eye(len(terms))
     term_means, target_means = terms @ mass / n, targets @ mass / n
     z, y = terms - term_means[:, None], targets - target_means[:, None]
     zz, zy, yy = gram(z, mass), z @ (y * mass).T, (y**2 @ mass).sum()
+    by_elimination = tracing() and len(terms) <= _FEW_TERMS
 
     def update(carry: Carry, _: None) -> tuple[Carry, None]:
         deviation = xp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR) @ member)
-        inverse = inverse_root(identity + deviation[:, None] * zz * deviation)
+        precision = identity + deviation[:, None] * zz * deviation
+        inverse = whiten(precision).T if by_elimination else inverse_root(precision)
         root = inverse * deviation  # of the coefficients' posterior covariance
         beta = root.T @ (root @ zy)
         noise = xp.maximum(yy - (beta * zy).sum(), _LEAST_NOISE * yy) / n

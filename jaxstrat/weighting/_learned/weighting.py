@@ -15,13 +15,14 @@ from jaxstrat._input.containers import column_names
 from jaxstrat._input.padding import Padding
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import namespace, to_host
-from jaxstrat._numerics.backend import set_at
-from jaxstrat._numerics.blocks import Rows, rows_last
+from jaxstrat._numerics.backend import set_at, xp
+from jaxstrat._numerics.blocks import Rows, rows_first, rows_last
 from jaxstrat._numerics.sums import sum_by
 from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import exact_shares, per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._guess import within_range_of
 from jaxstrat.weighting._learned.arguments import Sparse, read_features, read_positions
-from jaxstrat.weighting._learned.correction import Pool, corrected
+from jaxstrat.weighting._learned.control import LearnedScores, Predicted
 from jaxstrat.weighting._learned.cross_fit import Predictions, cross_fit
 from jaxstrat.weighting._learned.default_learner import MAX_FEATURES
 from jaxstrat.weighting._learned.features import Scales, as_table
@@ -29,6 +30,7 @@ from jaxstrat.weighting._learned.folds import Folds
 from jaxstrat.weighting._learned.labels import Labels
 from jaxstrat.weighting._learned.outside_learner import check_learner, cross_fit_outside
 from jaxstrat.weighting._learned.repeats import Repeats, find_repeats
+from jaxstrat.weighting._pilot import fit_pilot
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 
 # A row of the pool is a labeled one if no feature differs by more of its range than this.
@@ -146,10 +148,8 @@ class Learned(Weighting):
         estimator, count, pool_count = sample.estimator, sample.count, sample.pool_count
         assert estimator is not None
         assert pool_count is not None
-        base, labels = (
-            sample.normalized(self.base_weights),
-            Labels(estimator.y, estimator.loss.structure),
-        )
+        base = sample.normalized(self.base_weights)
+        labels = Labels(estimator.y, estimator.loss.structure)
         weight = base / (base**2 @ count)  # so that the weights add up to their effective number
         table, pool = as_table(rows_last((estimator.x, self.features))), (self.pool_x, self.pool)
         scales = Scales.of(table, count)
@@ -167,15 +167,30 @@ class Learned(Weighting):
         if self.labeled is not None:
             on_pool = set_at(on_pool, self.labeled, predictions.labeled.T)
 
-        # In groups, the repeats of a row are in other folds too, and the learner has seen them.
-        kind, pool_kind = (find_repeats(k, keys) for k in (keys, pool_keys))
-        in_pool = None
+        # The searches take both sides at once, so that each is compiled once.
+        n, pool_mass = len(keys), pool_count / pool_count.sum()
+        targets = xp.concatenate([predictions.labeled.T, on_pool])
+        kind = find_repeats(xp.concatenate([keys, pool_keys]), keys)
+        known = targets, rows_first(labels.place(targets.T)), kind
+        own = Predicted(estimator.x, *jax.tree.map(lambda a: a[:n], known))
+        in_pool = Predicted(self.pool_x, *jax.tree.map(lambda a: a[n:], known))
+
+        kind_count = None
         if sample.pool_size is not None:
-            in_pool = sum_by(pool_kind, 1.0 * (pool_count > 0), len(keys) + 1)
-        repeats = Repeats.of(kind, weight * (sample.groups is None), count, in_pool)
-        return corrected(
-            sample, base, labels, predictions, repeats, Pool(self.pool_x, on_pool, pool_kind)
-        )
+            kind_count = sum_by(in_pool.kind, 1.0 * (pool_count > 0), n + 1)
+        # In groups, the repeats of a row are in other folds too, and the learner has seen them.
+        repeats = Repeats.of(own.kind, weight * (sample.groups is None), count, kind_count)
+        width = max(len(labels.targets), 2) * len(estimator.start)
+        return LearnedScores(
+            fit_pilot(estimator, base),
+            labeled=Rows(own, width),
+            pool=Rows(in_pool, width),
+            pool_mass=pool_mass,
+            labels=labels,
+            repeats=repeats,
+            kind_mass=sum_by(in_pool.kind, pool_mass, n + 1),
+            into_range=within_range_of((own.x, xp.vstack([labels.targets.T, own.targets]))),
+        ).weights()
 
     def _folds(
         self, keys: Array, pool_keys: Array, count: Array, groups: Array, pool_groups: Array
@@ -205,11 +220,11 @@ class Learned(Weighting):
         if (labeled := self.labeled) is None:
             return
         own, pool = jax.tree.leaves((x, self.features)), jax.tree.leaves((self.pool_x, self.pool))
-        xp, N = namespace(own, pool, labeled), len(pool[0])
+        as_array, N = namespace(own, pool, labeled).asarray, len(pool[0])
         beyond = (labeled < 0) | (labeled >= N)
         yield outside(labeled, beyond, "labeled", f"positions in the pool, from 0 to {N - 1}")
         table = as_table(rows_last(own))
-        there = as_table(rows_last([xp.asarray(a)[labeled.clip(0, N - 1)] for a in pool]))
+        there = as_table(rows_last([as_array(a)[labeled.clip(0, N - 1)] for a in pool]))
         slack = _SAME_ROW * abs(there).max(1, keepdims=True)
         yield Check(
             (abs(table - there) > slack).any(0),

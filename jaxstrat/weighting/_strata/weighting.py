@@ -1,4 +1,4 @@
-"""Post-stratification: w = q(s) / n(s)."""
+"""Post-stratification: w = q(x) / N(x), a stratum's share of the target over its labels."""
 
 import numbers
 from collections.abc import Iterable
@@ -97,30 +97,31 @@ class Strata(Weighting):
         totals = self.totals
         if self.pool is not None and self.pool_weights is not None:
             totals = sum_by(self.pool, self.pool_weights, size)
-        q, codes = totals / totals.sum(), self.strata.astype(np.int32)
+        shares, codes = totals / totals.sum(), self.strata.astype(np.int32)
         b = (count > 0) * (1.0 if base is None else base)
         if base is not None:
             b = b / where_positive(stop_gradient(b.max()))  # so that b² stays in range
-        n_s = sum_by(codes, count * (b > 0), size)
-        b_s = n_s if base is None else sum_by(codes, count * b, size)
+        labels = sum_by(codes, count * (b > 0), size)
+        N = labels if base is None else sum_by(codes, count * b, size)  # a label counts b times
 
-        target, merged = merge_thin(q, n_s, self.min_count)
-        q_m, b_m = sum_by(target, xp.stack([q, b_s], axis=1), size).T
-        # Only without merging can a stratum be empty, and then it loses its share.
-        stratum = look_up(target, codes)
-        weights = b * look_up(q_m / where_positive(b_m), stratum)
-
+        target, merged = merge_thin(shares, labels, self.min_count)
         # Base weights already allow for uneven labeling, so the counts are judged after them.
-        seen = n_s if base is None else b_s * (count @ b) / (count @ b**2)
-        suspect = suspect_strata(q, seen, merged, sample.pool_size)
-        lost = xp.any((b_m > 0) & (q_m == 0))
+        seen = labels if base is None else N * (count @ b) / (count @ b**2)
+        suspect = suspect_strata(shares, seen, merged, sample.pool_size)
+
+        # The talk's weight q(x) / N(x), where x is a row's stratum after merging. Only without
+        # merging can a stratum be empty, and then it loses its share.
+        x = look_up(target, codes)
+        q, N = sum_by(target, xp.stack([shares, N], axis=1), size).T
+        weights = b * look_up(q / where_positive(N), x)
+
+        lost = xp.any((N > 0) & (q == 0))
         pool = None if self.pool is None else target[self.pool]
-        guess = Guess.by_stratum(stratum, size, weights, count, pool)
         return Weights(
             weights,
-            replace(guess, shares=q_m * (b_m > 0)),
+            replace(Guess.by_stratum(x, size, weights, count, pool), shares=q * (N > 0)),
             flags=when(suspect.any(), Flag.UNEVEN_MERGE) | when(lost, Flag.LOST_LABELS),
-            report=StrataReport(q, n_s, merged, suspect),
+            report=StrataReport(shares, labels, merged, suspect),
         )
 
     def finish_report(self, report: Report) -> Report:

@@ -5,9 +5,10 @@ import numpy as np
 
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._numerics.backend import stop_gradient, xp
+from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.control import scan
 from jaxstrat.models._other_labels import label_key
-from jaxstrat.solvers._estimator import Estimator
+from jaxstrat.weighting._pilot import Pilot
 
 
 def of_other_rows(x: PyTree, y: PyTree, count: Array) -> PyTree:
@@ -22,7 +23,7 @@ def of_other_rows(x: PyTree, y: PyTree, count: Array) -> PyTree:
 
 
 def furthest_moves(
-    estimator: Estimator, theta: Array, gamma: Array, others: PyTree, J_inverse: Array
+    pilot: Pilot, theta: Array, gamma: Array, others: PyTree, J_inverse: Array
 ) -> tuple[Array, Array]:
     """How far down and up a row of weight 1 would move each coefficient, were another x
     guessed for it. Its own x and y stay as they are.
@@ -32,13 +33,13 @@ def furthest_moves(
     """
 
     def of_block(block: Block, others: PyTree) -> tuple[Array, Array]:
-        g = estimator.loss.scores(theta, block)
+        g = pilot.loss.scores(theta, block)
 
         def widen(ends: tuple[Array, Array], x: PyTree) -> tuple[PyTree, None]:
-            change = gamma * (estimator.loss.scores(theta, (x, block[1])) - g)
+            change = gamma * (pilot.loss.scores(theta, (x, block[1])) - g)
             move = J_inverse @ xp.where(xp.isfinite(change), change, 0.0)
             return (xp.minimum(ends[0], move), xp.maximum(ends[1], move)), None
 
         return scan(widen, (xp.zeros_like(g),) * 2, others)[0]
 
-    return estimator.rows.map(of_block, jax.tree.map(lambda a: xp.moveaxis(a, 0, -1), others))
+    return pilot.estimator.rows.map(of_block, rows_last(others))

@@ -7,16 +7,16 @@ from functools import partial
 import jax
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import to_float
 from jaxstrat._numerics.arrays import same_tree
 from jaxstrat._numerics.backend import xp
-from jaxstrat.models._loss import Loss
+from jaxstrat._numerics.control import vmap
 from jaxstrat.models._model import Model
-from jaxstrat.models._other_labels import commonest_labels, scores_at, two_labels
-from jaxstrat.solvers._estimator import Estimator
+from jaxstrat.models._other_labels import commonest_labels, two_labels
 from jaxstrat.weighting._limits import Limits
+from jaxstrat.weighting._pilot import Pilot
 
 # The bulk of the predictions leaves out this share at each end. It is no simple fraction, so that
 # rounding never decides on which side of it a row falls.
@@ -77,30 +77,24 @@ def tamer(y_pred: PyTree, y: PyTree, count: Array) -> Callable[[PyTree], PyTree]
     return lambda predictions: jax.tree.map(lambda a, own: own.tame(a), predictions, limits)
 
 
-def fixed_labels(estimator: Estimator, theta: Array, mass: Array) -> PyTree:
+def fixed_labels(pilot: Pilot) -> PyTree:
     """Two labels whose scores serve as controls. How classes are numbered plays no part."""
-    if not _is_class(estimator.y):
-        return two_labels(estimator.y)
-    losses = estimator.rows.map(partial(estimator.loss.values, theta))
-    return commonest_labels(estimator.y, mass, losses)
+    y, rows = pilot.estimator.y, pilot.estimator.rows
+    if not is_class(y):
+        return two_labels(y)
+    return commonest_labels(y, pilot.mass, rows.map(partial(pilot.loss.values, pilot.theta)))
 
 
-def predicted_scores(loss: Loss, theta: Array, block: Block, y: PyTree) -> Array:
-    """The scores (p, rows) at the predictions of a block, expected over the label if soft.
+def predicted_scores(scores: Callable[[PyTree], Array], y_pred: PyTree, y: PyTree) -> Array:
+    """The `scores` (p, rows) at the predictions of a block, expected over the label if soft.
 
     A fractional prediction of an integer label is a mix of the two labels beside it, so that a
     model which indexes by its label can take it.
     """
-    x, y_pred = block
     if _are_probabilities(y_pred, y, axis=0):
-        classes = xp.arange(len(y_pred)).reshape(-1, *y.shape[1:])
-        return (scores_at(loss, theta, x, classes, y_pred.shape[-1]) * y_pred[:, None]).sum(0)
-
-    def scores(labels: PyTree) -> Array:
-        g = loss.scores(theta, (x, labels))
-        return g if loss.structure.built_in else xp.where(xp.isfinite(g), g, 0.0)
-
-    if _is_class(y) and y_pred.dtype.kind == "f":
+        classes = xp.indices(y_pred.shape)[0].reshape(len(y_pred), *y.shape[1:], -1)
+        return (vmap(scores)(classes.astype(y.dtype)) * y_pred[:, None]).sum(0)
+    if is_class(y) and y_pred.dtype.kind == "f":
         low, high = xp.floor(y_pred), xp.ceil(y_pred)
         part = (y_pred - low).reshape(-1)
         return (1 - part) * scores(nearest_labels(low, y)) + part * scores(nearest_labels(high, y))
@@ -119,9 +113,9 @@ def nearest_labels(y_pred: PyTree, y: PyTree) -> PyTree:
     return jax.tree.map(cast, y_pred, y)
 
 
-def _is_class(y: PyTree) -> bool:
+def is_class(y: PyTree) -> bool:
     return hasattr(y, "dtype") and y.dtype.kind == "i" and y.shape[1:] in ((), (1,))
 
 
 def _are_probabilities(y_pred: PyTree, y: PyTree, axis: int) -> bool:
-    return _is_class(y) and y_pred.ndim == 2 and y_pred.shape[axis] > 1
+    return is_class(y) and y_pred.ndim == 2 and y_pred.shape[axis] > 1

@@ -1,0 +1,110 @@
+"""The control variate behind `prediction_powered` and `learned`.
+
+The scores φ at a row's predicted labels make a guess f at its score g. The estimate solves
+
+    labeled mean of (g − f) + pool mean of f + λθ = 0
+
+so a poor guess biases nothing. From the fit to the labels alone, a few Newton steps come near that
+root. Raking then finds weights under which the mean of g is the corrected one, for the fit proper.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.control import scan
+from jaxstrat.weighting._guess import Guess
+from jaxstrat.weighting._pilot import Pilot
+from jaxstrat.weighting._raking import rake
+
+# Weights are made after this many Newton steps less one, and the fit proper takes the last.
+_ROUNDS = 3
+
+
+class Control(NamedTuple):
+    """The guess that suits one θ."""
+
+    f: Array  # for the labeled rows, of shape (p, n)
+    pool_mean: Array  # of f
+    own_share: Array  # this and the next are as in `Guess`
+    pool_curvature: Array
+    coefficients: Any  # what makes f of φ
+
+
+@dataclass(frozen=True)
+class ControlVariate(ABC):
+    """A source of guesses supplies the abstract methods. A `block` is of `labeled` or `pool`."""
+
+    pilot: Pilot
+    labeled: Rows  # what is known of those rows without their labels
+    pool: Rows  # the same for the pool
+    pool_mass: Array  # sums to 1
+
+    @abstractmethod
+    def phi(self, theta: Array, block: PyTree) -> Array:
+        """φ, with the rows last."""
+
+    @abstractmethod
+    def likeliest(self, block: PyTree) -> Block:
+        """Each row's x and one label, which stand for it in the curvature."""
+
+    @abstractmethod
+    def tested(self, block: PyTree) -> PyTree:
+        """The block, pulled into the range of the labeled rows."""
+
+    @abstractmethod
+    def best_control(self, theta: Array, g: Array, phi: Array) -> Control:
+        """The guess that leaves least of the labeled rows' scores."""
+
+    @abstractmethod
+    def on_pool(self, theta: Array, coefficients: Any, block: PyTree) -> Array:
+        """f, of shape (p, rows)."""
+
+    def best_round(self, decrements: Array) -> Array:
+        return -1
+
+    def solve(self) -> tuple[Array, Control, Array, Array]:
+        """θ, its control, the weights, and which parameters' corrections they have missed."""
+        pilot, estimator = self.pilot, self.pilot.estimator
+
+        def curvature(block: PyTree, mass: Array) -> Array:
+            return pilot.loss.derivatives(pilot.theta, self.likeliest(block), mass).J
+
+        # The pool knows part of J too. With few labels, steps by their J alone may not converge.
+        shift = self.pool.sum(curvature, self.pool_mass) - self.labeled.sum(curvature, pilot.mass)
+
+        def newton_step(theta: Array, _: None) -> tuple[Array, Any]:
+            g = estimator.rows.map(partial(pilot.loss.scores, theta))
+            control = self.best_control(theta, g, self.labeled.map(partial(self.phi, theta)))
+            corrected = (g - control.f) @ pilot.mass + control.pool_mean
+            onward, decrement = pilot.step(theta, corrected, control.pool_curvature * shift)
+            return onward, (decrement, (theta, g, corrected, control))
+
+        decrements, rounds = scan(newton_step, pilot.theta, length=_ROUNDS)[1]
+        best = self.best_round(decrements)
+        theta, g, corrected, control = jax.tree.map(lambda a: a[best], rounds)
+        basis, count = pilot.basis, estimator.count
+        weights, missed = rake(
+            basis.T @ g, corrected @ basis, pilot.weights, count, estimator.differentiable
+        )
+        return theta, control, xp.where(pilot.usable, weights, pilot.weights), missed
+
+    def guess(self, theta: Array, control: Control, weights: Array) -> Guess:
+        """What the covariance must know of the control."""
+        count, on_pool = (
+            self.pilot.estimator.count,
+            partial(self.on_pool, theta, control.coefficients),
+        )
+        guess = Guess.given(control.f, control.own_share, weights, count, self.pool.data, on_pool)
+        return replace(
+            guess,
+            tested=self.tested,
+            base=self.pilot.weights,
+            pool_curvature=control.pool_curvature,
+        )

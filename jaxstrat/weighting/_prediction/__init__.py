@@ -1,0 +1,1 @@
+"""Prediction-powered weights: the guess comes from another system's predictions."""
