@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._numerics.arrays import namespace
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import fori_loop
 from jaxstrat.weighting._limits import Limits
 
 # A robust scale comes from pulling in, this many times over, what lies more than this many mean
@@ -44,7 +46,7 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, table: Array, count: Array) -> "Scales":
-        xp, share = namespace(table, count), count / count.sum()
+        share = count / count.sum()
         low = xp.where(count > 0, table, np.inf).min(1, keepdims=True)
         high = xp.where(count > 0, table, -np.inf).max(1, keepdims=True)
 
@@ -56,12 +58,13 @@ class Scales(NamedTuple):
             varies = (high > low) & (variance > 0)
             return mean(values), varies / xp.sqrt(xp.where(varies, variance, 1.0))
 
-        pulled_in = table = xp.where(count > 0, table, low)
-        for _ in range(_ROUNDS):
-            centre = mean(pulled_in)
-            reach = _FAR * mean(abs(pulled_in - centre))
-            pulled_in = table.clip(centre - reach, centre + reach)
-        return cls(low, high, *standard(table), *standard(pulled_in))
+        def pull_in(_: Array, values: Array) -> Array:
+            centre = mean(values)
+            reach = _FAR * mean(abs(values - centre))
+            return table.clip(centre - reach, centre + reach)
+
+        table = xp.where(count > 0, table, low)
+        return cls(low, high, *standard(table), *standard(fori_loop(_ROUNDS, pull_in, table)))
 
     def __call__(self, table: Array) -> Scaled:
         table = Limits.around(self.low, self.high).tame(table)

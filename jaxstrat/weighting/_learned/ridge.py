@@ -13,7 +13,7 @@ from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.control import scan
 from jaxstrat._numerics.linalg import inverse_root, where_positive, whiten
-from jaxstrat._numerics.sums import gram
+from jaxstrat._numerics.sums import gram, look_up
 
 # What the first block and each other one are at first expected to explain, over the noise.
 _FIRST_SIGNAL, _OTHER_SIGNAL = 4.0, 0.04
@@ -46,16 +46,18 @@ def fit_ridge(
 
     A row's `mass` is how many observations it counts for.
     """
-    n = where_positive(mass.sum())
-    member = np.repeat(np.eye(len(sizes)), sizes, axis=1)
-    is_other, identity = np.arange(len(sizes)) > 0, xp.eye(len(terms))
-    term_means, target_means = terms @ mass / n, targets @ mass / n
-    z, y = terms - term_means[:, None], targets - target_means[:, None]
-    zz, zy, yy = gram(z, mass), z @ (y * mass).T, (y**2 @ mass).sum()
-    by_elimination = tracing() and len(terms) <= _FEW_TERMS
+    n, k = where_positive(mass.sum()), len(terms)
+    block = np.repeat(np.arange(len(sizes)), sizes)  # of each term
+    member, is_other = 1.0 * (block == np.arange(len(sizes))[:, None]), np.arange(len(sizes)) > 0
+    both = xp.concatenate([terms, targets])
+    means = both @ mass / n
+    both = both - means[:, None]
+    z, y, sums = both[:k], both[k:], gram(both, mass)
+    zz, zy, yy = sums[:k, :k], sums[:k, k:], xp.trace(sums[k:, k:])
+    identity, by_elimination = xp.eye(k), tracing() and k <= _FEW_TERMS
 
     def update(carry: Carry, _: None) -> tuple[Carry, None]:
-        deviation = xp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR) @ member)
+        deviation = look_up(xp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR)), block)
         precision = identity + deviation[:, None] * zz * deviation
         inverse = whiten(precision).T if by_elimination else inverse_root(precision)
         root = inverse * deviation  # of the coefficients' posterior covariance
@@ -64,10 +66,10 @@ def fit_ridge(
         used = member @ (1 - (inverse**2).sum(0)) + is_other  # degrees of freedom
         return (member @ (beta**2).sum(1) / where_positive(noise * used), root, beta), None
 
-    size = xp.maximum(member @ xp.diagonal(zz) / n, _CONSTANT)
+    size = xp.maximum(member @ (zz * identity).sum(0) / n, _CONSTANT)
     prior = np.where(is_other, _OTHER_SIGNAL, _FIRST_SIGNAL) / size
     _, root, beta = scan(update, (prior, identity, zy), length=rounds)[0]
-    fit = Ridge(target_means - term_means @ beta, beta.T)
     # As a product: XLA fuses a plain sum with the matrix product, and takes five times as long.
-    leverage = xp.minimum(1 / n + (z.T @ root.T) ** 2 @ xp.ones(len(z)), _MOST_LEVERAGE)
-    return fit, targets - (targets - fit(terms)) / (1 - leverage)
+    leverage = xp.minimum(1 / n + (z.T @ root.T) ** 2 @ xp.ones(k), _MOST_LEVERAGE)
+    fit = Ridge(means[k:] - means[:k] @ beta, beta.T)
+    return fit, targets - (y - beta.T @ z) / (1 - leverage)
