@@ -14,6 +14,8 @@ from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import stop_gradient, xp
+from jaxstrat._numerics.branches import either
+from jaxstrat._numerics.control import in_turn
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
 from jaxstrat._numerics.sums import gram, look_up, sum_by
 from jaxstrat.weighting._regressions import Indicators, Regressors
@@ -146,8 +148,8 @@ def within_range_of(labeled: PyTree) -> Callable[[PyTree], PyTree]:
 
 def of_both(f: Callable[[PyTree], Array], block: PyTree, tested: PyTree) -> tuple[Array, Array]:
     """f of a block, and f of its `tested` form, which differs from it in few rows."""
-    if tracing():
-        both = jax.vmap(f)(jax.tree.map(lambda *pair: xp.stack(pair), block, tested))
+    if tracing():  # a loop, so that f is compiled once
+        both = in_turn(lambda second: f(either(second, tested, block)), np.array([False, True]))
         return both[0], both[1]
     values, changes = f(block), jax.tree.map(np.not_equal, block, tested)
     moved = np.vstack([a.reshape(-1, a.shape[-1]) for a in jax.tree.leaves(changes)]).any(0)

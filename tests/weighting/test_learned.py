@@ -100,7 +100,7 @@ def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
 
 @pytest.mark.long
 def test_an_outside_learner_with_labeled_rows_that_take_several_blocks(monkeypatch):
-    monkeypatch.setattr("jaxstrat._base.blocks.fast_memory", lambda: 1)
+    monkeypatch.setattr("jaxstrat._numerics.blocks._numpy_block", lambda *_: 250)
     found = fit(f=Y + 0.0, rows=slice(500), learner=LastColumn(), options={"covariance": None})
     whole = js.fit(LOGISTIC, X, Y)
     np.testing.assert_allclose(found.coef, whole.coef, atol=0.01 * whole.se.min())
