@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxstrat._base.types import Array, Carry
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.control import scan
-from jaxstrat._numerics.linalg import inverse_root, where_positive
-from jaxstrat._numerics.sums import gram
+from jaxstrat._numerics.linalg import inverse_root, where_positive, whiten
+from jaxstrat._numerics.sums import gram, look_up
 
 # What the first block and each other one are at first expected to explain, over the noise.
 _FIRST_SIGNAL, _OTHER_SIGNAL = 4.0, 0.04
@@ -24,6 +25,8 @@ _LEAST_NOISE = 1e-8
 _CONSTANT = 1e-12
 # Leaving a row out multiplies its residual by 20 at most.
 _MOST_LEVERAGE = 0.95
+# For this many terms a plain elimination compiles sooner than LAPACK's calls, one for each lane.
+_FEW_TERMS = 16
 
 
 class Ridge(NamedTuple):
@@ -33,34 +36,40 @@ class Ridge(NamedTuple):
     coefficients: Array
 
     def __call__(self, terms: Array) -> Array:
-        return self.intercept[:, None] + self.coefficients @ terms
+        return self.intercept[..., None] + self.coefficients @ terms
 
 
-def fit_ridge(blocks: list[Array], targets: Array, mass: Array, rounds: int) -> tuple[Ridge, Array]:
-    """The fit to the blocks' terms end to end, and its prediction of each row from the others.
+def fit_ridge(
+    terms: Array, sizes: list[int], targets: Array, mass: Array, rounds: int
+) -> tuple[Ridge, Array]:
+    """The fit to terms in blocks of these `sizes`, and its prediction of each row from the others.
 
     A row's `mass` is how many observations it counts for.
     """
-    terms, n = xp.concatenate(blocks), where_positive(mass.sum())
-    member = np.repeat(np.eye(len(blocks)), [len(block) for block in blocks], axis=1)
-    is_other, identity = np.arange(len(blocks)) > 0, xp.eye(len(terms))
-    term_means, target_means = terms @ mass / n, targets @ mass / n
-    z, y = terms - term_means[:, None], targets - target_means[:, None]
-    zz, zy, yy = gram(z, mass), z @ (y * mass).T, (y**2 @ mass).sum()
+    n, k = where_positive(mass.sum()), len(terms)
+    block = np.repeat(np.arange(len(sizes)), sizes)  # of each term
+    member, is_other = 1.0 * (block == np.arange(len(sizes))[:, None]), np.arange(len(sizes)) > 0
+    both = xp.concatenate([terms, targets])
+    means = both @ mass / n
+    both = both - means[:, None]
+    z, y, sums = both[:k], both[k:], gram(both, mass)
+    zz, zy, yy = sums[:k, :k], sums[:k, k:], xp.trace(sums[k:, k:])
+    identity, by_elimination = xp.eye(k), tracing() and k <= _FEW_TERMS
 
     def update(carry: Carry, _: None) -> tuple[Carry, None]:
-        deviation = xp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR) @ member)
-        inverse = inverse_root(identity + deviation[:, None] * zz * deviation)
+        deviation = look_up(xp.sqrt(carry[0].clip(_LEAST_PRIOR, _MOST_PRIOR)), block)
+        precision = identity + deviation[:, None] * zz * deviation
+        inverse = whiten(precision).T if by_elimination else inverse_root(precision)
         root = inverse * deviation  # of the coefficients' posterior covariance
         beta = root.T @ (root @ zy)
         noise = xp.maximum(yy - (beta * zy).sum(), _LEAST_NOISE * yy) / n
         used = member @ (1 - (inverse**2).sum(0)) + is_other  # degrees of freedom
         return (member @ (beta**2).sum(1) / where_positive(noise * used), root, beta), None
 
-    size = xp.maximum(member @ xp.diagonal(zz) / n, _CONSTANT)
+    size = xp.maximum(member @ (zz * identity).sum(0) / n, _CONSTANT)
     prior = np.where(is_other, _OTHER_SIGNAL, _FIRST_SIGNAL) / size
     _, root, beta = scan(update, (prior, identity, zy), length=rounds)[0]
-    fit = Ridge(target_means - term_means @ beta, beta.T)
     # As a product: XLA fuses a plain sum with the matrix product, and takes five times as long.
-    leverage = xp.minimum(1 / n + (z.T @ root.T) ** 2 @ xp.ones(len(z)), _MOST_LEVERAGE)
-    return fit, targets - (targets - fit(terms)) / (1 - leverage)
+    leverage = xp.minimum(1 / n + (z.T @ root.T) ** 2 @ xp.ones(k), _MOST_LEVERAGE)
+    fit = Ridge(means[k:] - means[:k] @ beta, beta.T)
+    return fit, targets - (y - beta.T @ z) / (1 - leverage)
