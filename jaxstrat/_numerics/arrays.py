@@ -1,6 +1,6 @@
 """Arrays and pytrees that may be NumPy's, JAX's, traced or split over devices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -58,13 +58,6 @@ def returned(tree: PyTree) -> PyTree:
     if tracing():
         return tree
     return jax.tree.map(np.asarray if jax.process_count() == 1 else to_host, tree)
-
-
-def over_batch(of_one: Callable[..., PyTree], batch: Sequence[int]) -> Callable[..., PyTree]:
-    """`of_one`, for arguments that have axes of these lengths in front."""
-    for _ in batch:
-        of_one = jax.vmap(of_one)
-    return of_one
 
 
 def flatten(tree: PyTree) -> Array:

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._jax.tracing import float64
-from jaxstrat._numerics.arrays import namespace, over_batch, returned
-from jaxstrat.inference._intervals.delta import Estimate, delta_method
+from jaxstrat._numerics.arrays import namespace
+from jaxstrat.inference._intervals.batches import computed
+from jaxstrat.inference._intervals.delta import Estimate, delta_method, from_tangent
 from jaxstrat.inference._intervals.guard import Guard
-from jaxstrat.inference._intervals.p_values import coefficient_p_values
+from jaxstrat.inference._intervals.p_values import LONG_SEARCH, coefficient_p_values
 from jaxstrat.inference._intervals.simultaneous import simultaneous_quantile
 from jaxstrat.inference._intervals.spread import Spread, ends
 from jaxstrat.inference._intervals.wald import WaldTest, wald_test
@@ -120,9 +121,8 @@ class FitRecord:
         """For each coefficient being 0: p < α just when `conf_int(1 − α)` leaves out 0."""
         if self.cov is None:
             return None
-        with float64():
-            of_batch = over_batch(coefficient_p_values, self.coef.shape[:-1])
-            return returned(of_batch(*self._with_spread(self.coef)))
+        long = self.coef.size > LONG_SEARCH
+        return computed(Partial(coefficient_p_values), *self._with_spread(), worth_compiling=long)
 
     def conf_int(
         self, level: float = 0.95, *, symmetric: bool = False, simultaneous: bool = False
@@ -133,7 +133,7 @@ class FitRecord:
         or the plug-in covariance, it is `coef` ± a quantile times `se`. With `simultaneous=True`,
         `level` is the chance that all p intervals hold at once.
         """
-        coef, spread = self._with_spread(self.coef)
+        coef, spread = self._with_spread()
         spread = spread._replace(guard=None) if symmetric else spread
         if simultaneous:
             quantile = simultaneous_quantile(level, None, spread.cov, spread.dof)
@@ -143,7 +143,7 @@ class FitRecord:
 
     def estimate(self, f: Callable[[PyTree], PyTree]) -> Estimate:
         """`f(params)` with its standard error and interval, by the delta method."""
-        return delta_method(f, *self._with_spread(self.params), self.J)
+        return delta_method(f, self.params, *self._with_spread(), self.J)
 
     def wald_test(self, f: Callable[[PyTree], PyTree]) -> WaldTest:
         """Test that every entry of `f(params)` is 0."""
@@ -156,9 +156,13 @@ class FitRecord:
             return f"Fit(batch={self.coef.shape[:-1]}, failed={np.sum(~self.ok)})"
         return f"Fit(status={Status(int(self.status)).name}, coef={self.coef}, se={self.se})"
 
-    def _with_spread(self, estimate: PyTree) -> tuple[PyTree, Spread]:
+    def _from_tangent(self, value: Array, jacobian: Array) -> Estimate:
+        """`estimate`, for a function whose value and derivative are known, with no curvature."""
+        return from_tangent(value, jacobian, self._with_spread()[1], self.J)
+
+    def _with_spread(self) -> tuple[Array, Spread]:
         if self.cov is None:
             raise InputError("This fit was made with covariance=None, so it has no intervals.")
-        parts = estimate, Spread(self.cov, self._guard, self.dof)
+        parts = self.coef, Spread(self.cov, self._guard, self.dof)
         # JAX's arrays would lose their precision outside a 64-bit scope.
         return jax.tree.map(namespace(parts).asarray, parts)

@@ -28,7 +28,6 @@ from jaxstrat.frames._formula.players import Players
 from jaxstrat.frames._options import column_names
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._table.messages import tell
-from jaxstrat.models._model import as_pytree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -228,13 +227,12 @@ class FormulaFit:
         x = self._coding.matrix(table)
         tell([table.notes])
         if function is None:
-            f, back = self._family.prediction(x)
+            estimate, back = self._family.prediction(self.fit, x)
         else:
             by_row = jax.vmap(_checked(function), (None, 0))
-            f, back = (lambda params: by_row(params, x)), np.asarray
-        estimate = self.fit.estimate(f)
-        if function is not None and estimate.value.shape != (len(x),):
-            raise InputError("`function` must give one number for each row.")
+            estimate, back = self.fit.estimate(lambda params: by_row(params, x)), np.asarray
+            if estimate.value.shape != (len(x),):
+                raise InputError("`function` must give one number for each row.")
         value = back(estimate.value)
         ends = back(estimate.conf_int(level, symmetric=symmetric)).reshape(-1, 2)
         frame = pd.DataFrame(
@@ -319,4 +317,4 @@ class FormulaFit:
 def _checked(function: Any) -> Callable[[Any, Any], Any]:
     if not callable(function):
         raise InputError(f"`function` must be a function of (params, x), not {function!r}.")
-    return as_pytree(function)
+    return function

@@ -1,13 +1,10 @@
 """The whole numbers of labels per stratum that give the least variance."""
 
-from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-
 from jaxstrat._base.types import Array
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import fori_loop, vmap
 from jaxstrat._numerics.linalg import where_positive
 
 
@@ -19,8 +16,8 @@ class PlannedVariance(NamedTuple):
     pool: Array
     floor: Array
 
-    def at(self, counts: jax.Array) -> jax.Array:
-        n = jnp.where(counts.sum() > 0, 1.0 * counts.sum(), jnp.nan)
+    def at(self, counts: Array) -> Array:
+        n = xp.where(counts.sum() > 0, 1.0 * counts.sum(), xp.nan)
         return (
             ((self.share * self.spread) ** 2 / where_positive(counts)).sum()
             + self.pool
@@ -28,35 +25,32 @@ class PlannedVariance(NamedTuple):
         )
 
 
-@partial(jax.jit, static_argnames="neyman")
 def allocate(
-    variance: PlannedVariance, least: jax.Array, se: Array, budget: Array, neyman: bool
-) -> jax.Array:
+    variance: PlannedVariance, least: Array, se: Array, budget: Array, neyman: bool
+) -> Array:
     """The best counts of at least `least` for a budget or a standard error; 0s if there are none.
 
     A stratum's k-th label lowers the variance by (share · spread)² / (k (k − 1)). The best counts
     take every label whose gain passes a threshold, which bisection finds.
     """
     priority = variance.share * (variance.spread if neyman else 1.0)
-    priority /= priority.sum()
+    priority = priority / priority.sum()
 
-    def counts_at(log_scale: jax.Array) -> jax.Array:
-        return jnp.maximum(
-            least, jnp.floor(0.5 + jnp.hypot(0.5, priority * jnp.exp(log_scale))) * (least > 0)
+    def counts_at(log_scale: Array) -> Array:
+        return xp.maximum(
+            least, xp.floor(0.5 + xp.hypot(0.5, priority * xp.exp(log_scale))) * (least > 0)
         )
 
-    def enough(counts: jax.Array) -> jax.Array:
+    def enough(counts: Array) -> Array:
         return counts.sum() >= budget if se is None else variance.at(counts) <= se**2
 
-    def halve(_: int, ends: jax.Array) -> jax.Array:
+    def halve(_: int, ends: Array) -> Array:
         middle = ends.mean()
-        return jnp.where(enough(counts_at(middle)) == jnp.array([False, True]), middle, ends)
+        return xp.where(enough(counts_at(middle)) == xp.array([False, True]), middle, ends)
 
-    fewer, more = jax.vmap(counts_at)(lax.fori_loop(0, 64, halve, jnp.array([-5.0, 35.0])))
+    fewer, more = vmap(counts_at)(fori_loop(64, halve, xp.array([-5.0, 35.0])))
     if budget is not None:
         # Labels that tie at the threshold go to the first strata.
-        more = fewer + jnp.diff(
-            jnp.minimum(jnp.cumsum(more - fewer), budget - fewer.sum()), prepend=0
-        )
+        more = fewer + xp.diff(xp.minimum(xp.cumsum(more - fewer), budget - fewer.sum()), prepend=0)
     possible = enough(more) & (budget is None or least.sum() <= budget)
-    return jnp.where(possible, more, 0).astype(jnp.int64)
+    return xp.where(possible, more, 0).astype(xp.int64)

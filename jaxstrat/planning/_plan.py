@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.errors import InputError
@@ -14,9 +13,9 @@ from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.entry import fit
 from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat._input.checks import exactly_one, whole_number
-from jaxstrat._jax.programs import Compiled
-from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import is_traced, returned
+from jaxstrat._numerics.backend import arithmetic, set_at, xp
 from jaxstrat._numerics.linalg import invert_any, where_positive
 from jaxstrat._numerics.sums import sum_by
 from jaxstrat._results.fit import Fit
@@ -79,19 +78,19 @@ def plan(
     """
     _check(se, budget, floor, allocation)
     pilot = fit(model, x, y, weighting, penalty=penalty)
-    with float64():
+    with arithmetic():
         if pilot.strata is None:
-            rows, had = None, jnp.reshape(pilot.n, 1)
+            rows, had = None, xp.reshape(pilot.n, 1)
         else:
             labels = label_key(read_examples(model, x, y)[1], len(pilot.weights))
             g = weighted_scores(model, pilot.params, x, y, pilot.weights)
             rows = _Rows(g, weighting.strata, labels)  # type: ignore[union-attr]
             had = pilot.strata.count
         variance = _variance(pilot, _gradient(pilot, target), rows, isinstance(penalty, str))
-        least = jnp.where(variance.share > 0, jnp.maximum(floor, had * keep_pilot), 0)
+        least = xp.where(variance.share > 0, xp.maximum(floor, had * keep_pilot), 0)
         counts = allocate(variance, least, se, budget, neyman=allocation == "neyman")
         names = ("all",) if pilot.strata is None else pilot.strata.labels
-        found = Plan(counts, jnp.sqrt(variance.at(counts)), variance.spread, names)
+        found = Plan(counts, xp.sqrt(variance.at(counts)), variance.spread, names)
         if not tracing():
             _refuse_impossible(found, variance, int(least.sum()), se)
         return returned(found)
@@ -117,39 +116,36 @@ def _gradient(pilot: Fit, target: int | Callable[[PyTree], Any]) -> Array:
     return jacobian[0]
 
 
-@Compiled
-def _variance(pilot: Fit, gradient: Array, rows: _Rows | None, firth: Array) -> PlannedVariance:
+def _variance(pilot: Fit, gradient: Array, rows: _Rows | None, firth: bool) -> PlannedVariance:
     u, n, N = gradient @ invert_any(pilot.J)[0], pilot.n, pilot._diagnostics.pool_size
     whole = u @ pilot.I @ u
-    pool = 0.0 if N is None else jnp.maximum(u @ (pilot.I - pilot.H) @ u, 0.0) / N
+    pool = 0.0 if N is None else xp.maximum(u @ (pilot.I - pilot.H) @ u, 0.0) / N
     floor = 2 * whole * pilot._diagnostics.fitted_weights
     used = (gradient != 0) & (gradient != 0)[:, None]
-    labeled = gradient @ jnp.where(used, pilot.cov, 0.0) @ gradient - pool - floor / n**2
+    labeled = gradient @ xp.where(used, pilot.cov, 0.0) @ gradient - pool - floor / n**2
     if rows is None or pilot.strata is None:
-        return PlannedVariance(
-            jnp.ones(1), jnp.sqrt(n * jnp.maximum(labeled, 0.0))[None], pool, floor
-        )
+        return PlannedVariance(xp.ones(1), xp.sqrt(n * xp.maximum(labeled, 0.0))[None], pool, floor)
 
     q, n_s, strata = pilot.strata.share, pilot.strata.count, rows.strata
     w = pilot.weights / where_positive(sum_by(strata, pilot.weights, len(q)))[strata]
 
-    def mean(values: jax.Array) -> jax.Array:
+    def mean(values: Array) -> Array:
         return sum_by(strata, w * values, len(q))
 
     effect = rows.scores @ u
     squares = (effect - mean(effect)[strata]) ** 2
     # Both the strata's means and the parameters were fitted to these rows.
-    within = mean(squares) / where_positive(1 - mean(w)) * n / jnp.maximum(n - len(u) + 1, 1)
+    within = mean(squares) / where_positive(1 - mean(w)) * n / xp.maximum(n - len(u) + 1, 1)
     # A stratum whose labels all agree has shown no spread, but isn't known to have none. It gets
     # that of half a label as far out as the furthest seen.
-    ends = (jax.ops.segment_min, jax.ops.segment_max)
-    agree = jnp.equal(*(end(rows.labels, strata, len(q)) for end in ends))
-    unseen = jnp.ptp(effect) ** 2 / 2 / (n_s + 1)
-    within = jnp.where(n_s < 2, whole, jnp.where(agree, jnp.maximum(within, unseen), within))
+    any_label = set_at(xp.zeros(len(q), rows.labels.dtype), strata, rows.labels)
+    agree = sum_by(strata, 1.0 * (rows.labels != any_label[strata]), len(q)) == 0
+    unseen = xp.ptp(effect) ** 2 / 2 / (n_s + 1)
+    within = xp.where(n_s < 2, whole, xp.where(agree, xp.maximum(within, unseen), within))
     # Under separation the scores are near 0, and the variance is that of Firth's implied labels.
-    part = q**2 / where_positive(n_s, jnp.inf)
-    within += jnp.where(firth, jnp.fmax(labeled - part @ within, 0.0) / part.sum(), 0.0)
-    return PlannedVariance(q, jnp.sqrt(within), pool, floor)
+    part = q**2 / where_positive(n_s, xp.inf)
+    within = within + xp.where(firth, xp.fmax(labeled - part @ within, 0.0) / part.sum(), 0.0)
+    return PlannedVariance(q, xp.sqrt(within), pool, floor)
 
 
 def _check(se: Any, budget: Any, floor: Any, allocation: str) -> None:

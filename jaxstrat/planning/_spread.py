@@ -10,8 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from jaxstrat._base.types import PyTree
 from jaxstrat._fitting.single_steps import weighted_scores
-from jaxstrat._input.padding import Padding
-from jaxstrat._jax.tracing import float64
+from jaxstrat._numerics.backend import arithmetic
 from jaxstrat.models._model import Model
 from jaxstrat.weighting._learned.cross_fit import cross_fit
 from jaxstrat.weighting._learned.features import Scales
@@ -64,16 +63,13 @@ def surprise(features: np.ndarray, labeled: np.ndarray, squares: np.ndarray) -> 
 
 def _by_regression(features: np.ndarray, labeled: np.ndarray, target: np.ndarray) -> np.ndarray:
     fold = np.random.default_rng(0).permutation(len(features)) % FOLDS
-    own, pool = Padding.of(len(target), 32), Padding.of_pool(len(features))
-    with float64():
-        given = own((features[labeled], fold[labeled], target)), pool((features, fold))
-        return np.asarray(_cross_fit(*given, own.counts()))[: len(features)]
-
-
-@jax.jit
-def _cross_fit(own: PyTree, pool: PyTree, count: jax.Array) -> jax.Array:
-    table, folds = own[0].T, Folds(own[1], pool[1], False)
-    return cross_fit(table, pool[0], Scales.of(table, count), folds, own[2][None], count).pool[0]
+    table, folds, mass = (
+        features[labeled].T,
+        Folds(fold[labeled], fold, False),
+        np.ones(len(target)),
+    )
+    with arithmetic():
+        return cross_fit(table, features, Scales.of(table, mass), folds, target[None], mass).pool[0]
 
 
 def _by_trees(features: np.ndarray, labeled: np.ndarray, target: np.ndarray) -> np.ndarray:

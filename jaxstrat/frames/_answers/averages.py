@@ -1,6 +1,7 @@
 """Average predictions and average marginal effects, over the target or within its subgroups."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +11,9 @@ import pandas as pd
 from scipy import sparse
 
 from jaxstrat._base.errors import InputError, warn
-from jaxstrat._base.types import PyTree
-from jaxstrat._jax.programs import Compiled
-from jaxstrat._jax.tracing import float64
-from jaxstrat._numerics.arrays import flatten, returned, unflattener
+from jaxstrat._jax.traces import Traced
+from jaxstrat._numerics.arrays import unflattener
+from jaxstrat._numerics.backend import arithmetic
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.estimates import (
     Answers,
@@ -31,7 +31,8 @@ from jaxstrat.frames._sampling.subgroups import Selection, Subgroups
 from jaxstrat.frames._sampling.survey import indicators
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.text import label
-from jaxstrat.inference._intervals.delta import from_tangent
+from jaxstrat.inference._intervals.function import traced
+from jaxstrat.models._kernel.running import on_all
 
 # Rows are taken in blocks of one size, so that one program serves any number of them. A block's
 # derivatives have at most this many numbers for each class.
@@ -129,7 +130,7 @@ class Averages:
         found = [self._of_rows(quantity, target.rows, averaging) for quantity in wanted]
         means = [averaging.T @ values for values, _ in found]
         jacobian = np.concatenate([slopes for _, slopes in found]).reshape(len(keys), -1)
-        estimate = from_tangent(np.ravel(means), jacobian, fit._with_spread(None)[1], fit.J)
+        estimate = fit._from_tangent(np.ravel(means), jacobian)
         alone = variance_from_labels_alone(fit, jacobian)
         if target.sampling is None:
             return Answers(keys, estimate, gain(alone, estimate))
@@ -146,6 +147,14 @@ class Averages:
         estimate = with_noise(estimate, noise.own, noise.shared)
         return Answers(keys, estimate, gain(alone + noise.alone, estimate))
 
+    def _traced(self, row: np.ndarray) -> Traced:
+        def predict(theta: jax.Array, x: jax.Array) -> jax.Array:
+            params = unflattener(self.fit.params)(theta)
+            return jnp.asarray(self.predictor.function(params, x), float).ravel()
+
+        with arithmetic():
+            return traced(predict, self.fit.coef, row)
+
     def _of_rows(
         self, quantity: _Quantity, rows: Selection, averaging: sparse.csr_array
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -153,12 +162,12 @@ class Averages:
         x, slope = quantity.scenario.columns(self.coding, rows)
         both = x, 0 * x if slope is None else slope
         size = min(_MOST_ROWS, -(-_MOST_NUMBERS // len(self.fit.coef)))
-        values, sums = [], np.zeros(())
+        predict, values, sums = self._traced(x[0]), [], np.zeros(())
         for start in range(0, len(x), size):
             taken = np.arange(start, start + size).clip(max=len(x) - 1)
-            with float64():
-                given = self.fit.params, *(a[taken] for a in both), slope is not None
-                value, jacobian = returned(_of_block(self.predictor.function, *given))
+            given = self.fit.coef, *(a[taken] for a in both), slope is not None
+            with arithmetic():
+                value, jacobian = on_all(_of_block, predict, *given)
             if value.shape[1] != max(len(self.predictor.classes), 1):
                 raise InputError("`function` must give one number for each row.")
             if not (finite := np.isfinite(value + jacobian.sum(-1)).all(1)).all():
@@ -174,19 +183,17 @@ class Averages:
         return np.concatenate(values) - less, sums - less_sums
 
 
-@Compiled
 def _of_block(
-    predict: PyTree, params: PyTree, x: jax.Array, slope: jax.Array, of_slope: jax.Array
+    predict: Traced, theta: jax.Array, x: jax.Array, slope: jax.Array, of_slope: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    def of_row(theta: jax.Array, x: jax.Array, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def at(x: jax.Array) -> jax.Array:
-            return jnp.asarray(predict(unflattener(params)(theta), x), float).ravel()
+    """The kernel: each row's prediction or its slope, and the derivative of that in θ."""
 
-        value, change = jax.jvp(at, (x,), (slope,))
+    def of_row(theta: jax.Array, x: jax.Array, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
+        value, change = jax.jvp(partial(predict, theta), (x,), (slope,))
         return (jnp.where(of_slope, change, value),) * 2
 
     derivative = jax.vmap(jax.jacrev(of_row, has_aux=True), (None, 0, 0))
-    return derivative(flatten(params), x, slope)[::-1]
+    return derivative(theta, x, slope)[::-1]
 
 
 def _deviations(

@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import PyTree
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._numerics.arrays import flatten
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.estimates import Answers, gain, variance_from_labels_alone
@@ -49,7 +50,15 @@ def estimate_contrasts(fit: Fit, given: Any, zeros: Sequence[str] = ()) -> Answe
         coef = jnp.pad(jnp.asarray(flatten(params)), (0, len(zeros)))
         return jnp.stack([_evaluate(tree, coef) for tree in trees])
 
-    estimate = fit.estimate(values)
+    if all(map(_is_linear, trees)):
+        # The imaginary parts carry the slope along each coefficient.
+        p = len(fit.coef)
+        coef = np.pad(fit.coef[:, None] + 1j * np.eye(p), ((0, len(zeros)), (0, 0)))
+        with np.errstate(all="ignore"):
+            found = np.array([_evaluate(tree, coef) for tree in trees])
+        estimate = fit._from_tangent(found.real[:, 0], found.imag)
+    else:
+        estimate = fit.estimate(values)
     for text, value in zip(texts, estimate.value, strict=True):
         if not abs(value) < float("inf"):
             raise InputError(f"The contrast {quote(text)} is {value}: it divides by 0.")
@@ -96,7 +105,20 @@ def _unknown(text: str, rest: str, names: Sequence[str]) -> InputError:
     )
 
 
-def _evaluate(node: ast.expr, coef: jax.Array) -> jax.Array:
+def _is_linear(tree: ast.expr) -> bool:
+    def varies(node: ast.expr) -> bool:
+        return any(isinstance(part, ast.Name) for part in ast.walk(node))
+
+    for node in ast.walk(tree):
+        match node:
+            case ast.BinOp(left, ast.Mult(), right) if varies(left) and varies(right):
+                return False
+            case ast.BinOp(_, ast.Div(), right) if varies(right):
+                return False
+    return True
+
+
+def _evaluate(node: ast.expr, coef: Array) -> Array:
     match node:
         case ast.Name(name):
             return coef[int(name[1:])]
@@ -104,4 +126,4 @@ def _evaluate(node: ast.expr, coef: jax.Array) -> jax.Array:
             return _OPERATORS[type(sign)](_evaluate(operand, coef))
         case ast.BinOp(left, symbol, right) | ast.Compare(left, [symbol], [right]):
             return _OPERATORS[type(symbol)](_evaluate(left, coef), _evaluate(right, coef))
-    return jnp.float64(ast.literal_eval(node))
+    return np.float64(ast.literal_eval(node))

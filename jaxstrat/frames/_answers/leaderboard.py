@@ -6,7 +6,6 @@ import pandas as pd
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.estimates import gain, variance_from_labels_alone
 from jaxstrat.frames._formula.players import Players
-from jaxstrat.inference._intervals.delta import from_tangent
 from jaxstrat.inference._intervals.ranks import rank_intervals
 from jaxstrat.inference._intervals.spread import read_level
 
@@ -18,7 +17,7 @@ def leaderboard(fit: Fit, players: Players, level: float) -> pd.DataFrame:
     k = len(players.players)
     own = np.eye(k)[:, int(not players.free) :]
     centred = own - own.mean(0)
-    scores = from_tangent(centred @ fit.coef, centred, fit._with_spread(None)[1], fit.J)
+    scores = fit._from_tangent(centred @ fit.coef, centred)
 
     def guard(c: float) -> np.ndarray:
         return scores._margins(np.asarray(c)) ** 2 - (c * scores.se[:, None]) ** 2

@@ -24,7 +24,6 @@ from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.subgroups import Selection, Subgroups
 from jaxstrat.frames._table.messages import listing, quote
 from jaxstrat.frames._table.table import Table
-from jaxstrat.inference._intervals.delta import from_tangent
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def subgroup_means(
         )
     fit = parts.fit(family, x, y, **family.options(x, y, 0.0))
     value, jacobian = _shares(fit) if classes else (fit.coef, np.eye(len(fit.coef)))
-    estimate = from_tangent(value, jacobian, fit._with_spread(None)[1], fit.J)
+    estimate = fit._from_tangent(value, jacobian)
     answers = Answers(
         parts.keys, estimate, gain(variance_from_labels_alone(fit, jacobian), estimate)
     )

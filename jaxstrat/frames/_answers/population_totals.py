@@ -22,7 +22,6 @@ from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.weighting import marginal_total
 from jaxstrat.frames._table.messages import plural
-from jaxstrat.inference._intervals.delta import from_tangent
 from jaxstrat.models._model import Domain, Model, Structure, built_in, class_labels
 from jaxstrat.models._regression import COLUMNS, scalar_labels
 
@@ -38,7 +37,7 @@ def subgroup_totals(
     x, y = parts.labeled(family)
     names = [f"{title}: {k}" for title in titles for k in parts.classes] or titles
     fit = parts.fit(family, x, y, names=names)
-    estimate = from_tangent(fit.coef, np.eye(len(names)), fit._with_spread(None)[1], fit.J)
+    estimate = fit._from_tangent(fit.coef, np.eye(len(names)))
     if estimated:
         sample, g = sampling.design.sample, weighted_scores(model, fit.params, x, y, None)
         z, labeled_z = (sparse.csr_array(np.ones((n, 1))) for n in (sample.rows.size, len(x)))

@@ -8,19 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
-from jax.tree_util import Partial
 from scipy import special
 
 from jaxstrat import models
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import float64
+from jaxstrat._results.fit import Fit
 from jaxstrat.frames._formula.offset import linear_predictor, with_offset
 from jaxstrat.frames._formula.outcome import Kind
 from jaxstrat.frames._formula.parsing import INTERCEPT
 from jaxstrat.frames._table.messages import listing, plural
+from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.models._arguments import parameter_names, read_params
-from jaxstrat.models._model import Model, as_pytree
+from jaxstrat.models._model import Model
 
 # The values that a prediction can take.
 Range = Literal["any", "positive", "probability"]
@@ -57,7 +58,7 @@ _NO_OFFSET = {
 
 
 class Predictor(NamedTuple):
-    """`function(params, x)`, a pytree for `jit`, predicts from one row of the formula's columns.
+    """`function(params, x)` predicts from one row of the formula's columns.
 
     It gives one number, or one for each of the `classes`.
     """
@@ -213,19 +214,22 @@ class Family:
                 names += parameter_names({stem or "theta": leaf})
         return names
 
-    def prediction(self, x: np.ndarray) -> tuple[Callable[[PyTree], Any], Callable[..., Any]]:
-        """A function of the parameters on an unbounded scale, and the map back from that scale."""
+    def prediction(self, fit: Fit, x: np.ndarray) -> tuple[Estimate, Callable[..., Any]]:
+        """For each row, on an unbounded scale, and the map back from that scale."""
         x = x[:, self._taken]
         if self.name in _INVERSE_LINKS:
-            return (lambda params: linear_predictor(params, x)), _INVERSE_LINKS[self.name].plain
+            # The coefficients of the columns come first among the parameters.
+            columns = x[:, : x.shape[1] - self.has_offset]
+            jacobian = np.pad(columns, ((0, 0), (0, len(fit.coef) - columns.shape[1])))
+            estimate = fit._from_tangent(linear_predictor(fit.params, x), jacobian)
+            return estimate, _INVERSE_LINKS[self.name].plain
         codes = self._class_codes()
 
         def log_odds(params: PyTree, row: Any) -> jax.Array:
             log_p = jax.vmap(lambda y: self.model.log_prob(params, row, y))(codes)
             return log_p - jax.nn.logsumexp(jnp.where(codes != codes[:, None], log_p, -jnp.inf), 1)
 
-        by_row = jax.jit(jax.vmap(log_odds, (None, 0)))
-        return (lambda params: by_row(params, x)), special.expit
+        return fit.estimate(lambda params: jax.vmap(log_odds, (None, 0))(params, x)), special.expit
 
     def predictor(self) -> Predictor:
         if self.name == "cox":
@@ -235,9 +239,17 @@ class Family:
             )
         if self.name in _INVERSE_LINKS:
             link = _INVERSE_LINKS[self.name]
-            return Predictor(Partial(_through_link, Partial(link.traced), self._taken), link.range)
-        given = as_pytree(self.model.log_prob), self._class_codes(), self._taken
-        return Predictor(Partial(_probabilities, *given), "probability", self.predicted_classes)
+            return Predictor(
+                lambda params, x: link.traced(linear_predictor(params, x[self._taken])), link.range
+            )
+        codes = self._class_codes()
+
+        def probabilities(params: PyTree, x: Array) -> jax.Array:
+            return jnp.exp(
+                jax.vmap(lambda y: self.model.log_prob(params, x[self._taken], y))(codes)
+            )
+
+        return Predictor(probabilities, "probability", self.predicted_classes)
 
     def _class_codes(self) -> np.ndarray:
         if not self.predicted_classes:
@@ -265,13 +277,3 @@ def _check_columns(name: str, columns: list[str]) -> None:
         raise InputError("The Cox model has no intercept, so it needs at least one term.")
     if not columns:
         raise InputError('The formula has no terms. For an intercept alone, write "y ~ 1".')
-
-
-def _through_link(inverse_link: Any, taken: Array, params: PyTree, x: Array) -> jax.Array:
-    return inverse_link(linear_predictor(params, x[taken]))
-
-
-def _probabilities(
-    log_prob: Any, codes: Array, taken: Array, params: PyTree, x: Array
-) -> jax.Array:
-    return jnp.exp(jax.vmap(lambda y: log_prob(params, x[taken], y))(codes))

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
@@ -22,7 +21,7 @@ def with_offset(model: Model) -> Model:
     return built_in(log_prob, start, model._structure, model._x, model._y)
 
 
-def linear_predictor(params: PyTree, x: Array) -> jax.Array:
+def linear_predictor(params: PyTree, x: Array) -> Array:
     """θ·x, plus the offset if x has one. `x` is one row or several."""
     coef = params["coef"] if isinstance(params, dict) else params
     return x[..., : len(coef)] @ coef + x[..., len(coef) :].sum(-1)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
@@ -12,10 +11,12 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import PyTree
+from jaxstrat._results.fit import Fit
 from jaxstrat.frames._formula.models import Family, read_ridge
 from jaxstrat.frames._formula.parsing import MAX_COLUMNS
 from jaxstrat.frames._table.messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._table.table import Table
+from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.models._paired import bradley_terry
 
 
@@ -128,5 +129,7 @@ class _Paired(Family):
     def options(self, x: Any, y: PyTree, penalty: PyTree) -> dict[str, Any]:
         return {"names": self.columns, "penalty": penalty}
 
-    def prediction(self, x: np.ndarray) -> tuple[Callable[[PyTree], Any], Callable[..., Any]]:
-        return (lambda params: jnp.append(0.0, params)[x] @ np.array([1.0, -1.0])), special.expit
+    def prediction(self, fit: Fit, x: np.ndarray) -> tuple[Estimate, Callable[..., Any]]:
+        codes = 1 + np.arange(len(fit.coef))
+        jacobian = 1.0 * (x[:, :1] == codes) - (x[:, 1:] == codes)
+        return fit._from_tangent(jacobian @ fit.coef, jacobian), special.expit

@@ -7,21 +7,43 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._jax.forward_mode import with_forward_mode
+from jaxstrat._jax.traces import Traced
 from jaxstrat._jax.tracing import float64, tracing
-from jaxstrat._numerics import tolerances
-from jaxstrat._numerics.arrays import flatten, namespace, over_batch, returned, unflattener
-from jaxstrat._numerics.linalg import invert
-from jaxstrat.inference._intervals.curve import LEVELS, Curve, Flat, follow, is_linear
-from jaxstrat.inference._intervals.p_values import NEVER_ZERO, crosses_zero, dual_p_values
+from jaxstrat._numerics.arrays import namespace, returned
+from jaxstrat._numerics.backend import arithmetic, xp
+from jaxstrat._numerics.control import in_turn
+from jaxstrat.inference._intervals.batches import computed, for_each_fit
+from jaxstrat.inference._intervals.curve import LEVELS, Curve, follow, tangent_by_paths
+from jaxstrat.inference._intervals.function import (
+    OfTheta,
+    is_linear,
+    of_theta,
+    tangent,
+    traced,
+    values_at,
+)
+from jaxstrat.inference._intervals.p_values import (
+    LONG_SEARCH,
+    NEVER_ZERO,
+    crosses_zero,
+    dual_p_values,
+    one_by_one,
+)
 from jaxstrat.inference._intervals.simultaneous import simultaneous_quantile
 from jaxstrat.inference._intervals.spread import Spread, ends
+from jaxstrat.models._kernel.running import on_all
 
 # A function with no slope is constant if it stays the same this many standard errors away.
 _REACH = 4.0
+
+_NOT_DIFFERENTIABLE = (
+    "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, and with "
+    "jnp.where in place of `if`."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -61,12 +83,12 @@ class Estimate:
         """For each entry being 0: p < α just when the interval at level 1 − α leaves out 0."""
         batch, curve = self._jacobian.shape[:-2], self._curve
         if curve is not None and not batch and not tracing():
-            tangent = Curve(curve.straight, curve.straight)
+            straight = Curve(curve.straight, curve.straight)
             value = self.value.ravel()
-            if (crosses_zero(value, tangent) & ~crosses_zero(value, curve)).any():
+            if (crosses_zero(value, straight) & ~crosses_zero(value, curve)).any():
                 warn(NEVER_ZERO)
-        with float64():
-            return returned(over_batch(_p_values, batch)(self))
+        long = max(self._jacobian.size, self._spread.cov.size) > LONG_SEARCH
+        return computed(Partial(_p_values), self, worth_compiling=long)
 
     @property
     def guarded(self) -> Array:
@@ -117,128 +139,84 @@ class Estimate:
         return f"Estimate(value={self.value}, se={self.se}, guarded={self.guarded})"
 
 
-@jax.jit
-def _p_values(estimate: Estimate) -> jax.Array:
-    def margins(output: PyTree, quantile: jax.Array) -> jax.Array:
-        value, row, curve, added = jax.tree.map(lambda a: a[None], output)
-        added = None if added is None else added[None]
-        return Estimate(value, row, estimate._spread, curve, added)._margins(quantile)[0]
-
-    value, added = estimate.value.ravel(), jax.tree.map(jnp.diagonal, estimate._added)
-    outputs = value, estimate._jacobian, estimate._curve, added
-    return dual_p_values(margins, outputs, value, estimate._spread).reshape(estimate.value.shape)
+def _p_values(estimate: Estimate) -> Array:
+    rows, spread, added = estimate._jacobian, estimate._spread, estimate._added
+    value = estimate.value.reshape(rows.shape[:-1])
+    added = None if added is None else xp.diagonal(added)[:, None]
+    own, rows, curve, added = one_by_one((value, rows, estimate._curve, added), value.ndim - 1)
+    each = Estimate(own, rows, spread, curve, added)
+    return dual_p_values(each._margins, value, spread.dof).reshape(estimate.value.shape)
 
 
 def from_tangent(value: Array, jacobian: Array, spread: Spread, J: Array) -> Estimate:
-    """The estimate of a function that has this value and this derivative."""
-    with float64():
-        if spread.guard is not None:
-            spread = spread._replace(J_inverse=_inverse(J, spread.cov))
-        return returned(Estimate(value, jacobian, spread))
+    """For one fit, the estimate of a function that has this value and this derivative."""
+    with arithmetic():
+        return returned(Estimate(value, jacobian, spread.with_curvature(J)))
 
 
 def delta_method(
-    f: Callable[[PyTree], PyTree], params: PyTree, spread: Spread, J: Array
+    f: Callable[[PyTree], PyTree], params: PyTree, theta: Array, spread: Spread, J: Array
 ) -> Estimate:
-    if not callable(f):
-        raise InputError(f"`f` must be a function of the parameters, not {type(f).__name__}.")
-    *batch, p, _ = spread.cov.shape
-    like = jax.tree.map(lambda a: np.ones(a.shape[len(batch) :]), params)
-
-    def as_written(theta: jax.Array) -> jax.Array:
-        return _numbers(f(unflattener(like)(theta)))
-
-    def flat(theta: jax.Array) -> jax.Array:
-        return shaped(theta).ravel()
-
-    def tangent(params: PyTree) -> tuple[jax.Array, ...]:
-        theta = jnp.asarray(flatten(params))
-        value = shaped(theta)
-        forward = traceable and value.size >= p
-        return theta, value, (jax.jacfwd if forward else jax.jacrev)(flat)(theta)
-
+    *batch, p = theta.shape
     with float64():
-        _check_indices(f, like)
+        written = of_theta(f, jax.tree.map(lambda a: np.ones(a.shape[len(batch) :]), params))
         try:
-            shaped, traceable = _traced(as_written, p)
-            theta, value, jacobian = over_batch(tangent, batch)(params)
-        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-            raise InputError(
-                "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, "
-                "and with jnp.where in place of `if`."
-            ) from error
-        if not traceable:
-            warn(
-                "`f` reads the parameters' values, by `if`, max(), .item() or the like. Its "
-                "interval ignores its curvature, and takes a number from .item() as exact. Write "
-                "it with jnp.where or jnp.maximum."
-            )
-        if not batch and not tracing():
-            jacobian = _unknown_where_flat(flat, theta, jacobian, spread)
-        estimate = from_tangent(value, jacobian, spread, J)
-        if spread.guard is None or not traceable or is_linear(flat, p):
-            return estimate
-        return replace(estimate, _curve=returned(_curve(flat, theta, estimate, batch)))
+            function = traced(written, np.empty(p))
+        except jax.errors.ConcretizationTypeError as error:
+            if batch:
+                raise InputError(_NOT_DIFFERENTIABLE) from error
+            return _of_branching(written, theta, spread, J)
+        except jax.errors.TracerArrayConversionError as error:
+            raise InputError(_NOT_DIFFERENTIABLE) from error
+        if spread.guard is None or is_linear(function, p):
+            return for_each_fit(Partial(_straight, function), batch, theta, spread, J)
+        quantiles = xp.stack([xp.broadcast_to(spread.quantile(a), batch) for a in LEVELS], axis=-1)
+        return for_each_fit(Partial(_curved, function), batch, theta, spread, J, quantiles)
 
 
-def _traced(f: Flat, size: int) -> tuple[Flat, bool]:
-    """`f` for both modes of differentiation, or as it is if it branches on the estimate."""
+def _straight(f: Traced, theta: Array, spread: Spread, J: Array) -> Estimate:
+    estimate = from_tangent(*on_all(tangent, f, theta), spread, J)
+    return _unknown_where_flat(estimate, theta, partial(on_all, values_at, f))
+
+
+def _curved(f: Traced, theta: Array, spread: Spread, J: Array, quantiles: Array) -> Estimate:
+    estimate = from_tangent(*(tangent if tracing() else tangent_by_paths)(f, theta), spread, J)
+    estimate = _unknown_where_flat(estimate, theta, partial(on_all, values_at, f))
+    margins = xp.moveaxis(in_turn(estimate._margins, quantiles), 0, -1)
+    curve = follow(f, theta, estimate.value.ravel(), estimate._jacobian, spread.cov, margins)
+    return replace(estimate, _curve=curve)
+
+
+def _of_branching(f: OfTheta, theta: Array, spread: Spread, J: Array) -> Estimate:
+    """A function that reads the estimate's values has no trace, so JAX runs it step by step."""
+    theta = jnp.asarray(theta)
     try:
-        return with_forward_mode(f, jnp.zeros(size)), True
-    except jax.errors.ConcretizationTypeError:
-        return f, False
+        value, jacobian = returned((f(theta), jax.jacrev(f)(theta)))
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise InputError(_NOT_DIFFERENTIABLE) from error
+    warn(
+        "`f` reads the parameters' values, by `if`, max(), .item() or the like. Its interval "
+        "ignores its curvature, and takes a number from .item() as exact. Write it with jnp.where "
+        "or jnp.maximum."
+    )
+    estimate = from_tangent(value, jacobian.reshape(value.size, -1), spread, J)
+    return _unknown_where_flat(estimate, theta, lambda points: np.array(list(map(f, points))))
 
 
-def _unknown_where_flat(f: Flat, theta: jax.Array, jacobian: Array, spread: Spread) -> Array:
+def _unknown_where_flat(
+    estimate: Estimate, theta: Array, at_points: Callable[[Array], Array]
+) -> Estimate:
     """NaN for an output that has no slope but isn't constant, in place of a width of 0."""
-    flat = ~np.asarray(jacobian).any(1)
-    if not flat.any():
-        return jacobian
-    steps, value = np.nan_to_num(_REACH * spread.cov / spread.se[:, None]), f(theta)
-    flat &= np.any([abs(f(theta + step) - value) > 0 for step in (*steps, *-steps)], axis=0)
+    jacobian, spread = estimate._jacobian, estimate._spread
+    if tracing() or jacobian.any(1).all():
+        return estimate
+    steps = np.nan_to_num(_REACH * spread.cov / spread.se[:, None])
+    values = at_points(theta + np.vstack([0 * steps[0], steps, -steps]))
+    flat = ~jacobian.any(1) & (abs(values - values[0]) > 0).any(0).ravel()
     if flat.any():
         warn(
             f"Output {flat.argmax()} of `f` changes with the parameters but has no slope at the "
             "estimate, as after a comparison, rounding or clipping, so it has no interval. "
             "Estimate the smooth quantity, and apply that step to the ends of its interval."
         )
-    return jnp.where(flat[:, None], jnp.nan, jacobian)
-
-
-@jax.jit
-@partial(jnp.vectorize, signature="(p,p),(p,p)->(p,p)")
-def _inverse(J: jax.Array, cov: jax.Array) -> jax.Array:
-    """The covariance stands in if J is a Jacobian of equations, which has no such shape."""
-    inverse, definite = invert(J)
-    size = jnp.sqrt(jnp.abs(jnp.diagonal(J)))
-    hessian = definite & (jnp.abs(J - J.T) <= tolerances.ASYMMETRY * size * size[:, None]).all()
-    return jnp.nan_to_num(jnp.where(hessian, inverse, cov))
-
-
-def _curve(f: Flat, theta: jax.Array, estimate: Estimate, batch: list[int]) -> Curve:
-    spread, rows = estimate._spread, estimate._jacobian
-    margins = [spread.combined_margins(rows, spread.quantile(level)) for level in LEVELS]
-    given = jax.tree.map(jnp.asarray, (theta, rows, spread.cov, jnp.stack(margins, axis=-1)))
-    return over_batch(partial(follow, f, tracing()), batch)(*given)
-
-
-def _numbers(value: PyTree) -> jax.Array:
-    """What `f` returned, as floats. A pytree is flattened."""
-    leaves = jax.tree.leaves(value)
-    numeric = all(hasattr(leaf, "dtype") or isinstance(leaf, int | float) for leaf in leaves)
-    if not numeric or not sum(map(np.size, leaves)):
-        raise InputError(f"`f` must return one number or more, but returned {value!r}.")
-    value = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float64), value)
-    return value if isinstance(value, jax.Array) else flatten(value)
-
-
-def _check_indices(f: Callable[[PyTree], PyTree], like: PyTree) -> None:
-    """Try `f` on NumPy's arrays. Past the end of JAX's, it would get a standard error of 0."""
-    try:
-        with np.errstate(all="ignore"):
-            jax.eval_shape(lambda: _numbers(f(like)))  # which compiles nothing
-    except IndexError as error:
-        raise InputError(f"`f` indexes an array wrongly: {error}.") from error
-    except Exception:
-        # The fault is NumPy's alone, such as the lack of `.at`, or JAX will meet it too.
-        return
+    return replace(estimate, _jacobian=np.where(flat[:, None], np.nan, jacobian))

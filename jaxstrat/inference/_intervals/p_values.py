@@ -7,18 +7,19 @@ than the symmetric ones, or infinite.
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import fori_loop
 from jaxstrat.inference._intervals.curve import Curve
 from jaxstrat.inference._intervals.spread import Spread
 from jaxstrat.inference._intervals.student import f_tail
 
 # The logarithm of the quantile is sought within this distance of 0, one bit at each halving.
 _LOG_RANGE, _HALVINGS = 40.0, 60
-# Each output's search works on arrays of p numbers. This many numbers are worked on at once.
-_AT_ONCE = 2**20
+# A search that works on arrays of more numbers than this is worth compiling.
+LONG_SEARCH = 2**17
 # A function crosses 0 if it gets beyond it by this share of its value, which rounding would not.
 _BEYOND = 1e-6
 
@@ -34,38 +35,42 @@ def crosses_zero(value: Array, curve: Curve) -> Array:
     return (down & (value >= 0)) | (up & (value <= 0))
 
 
-def reached(margin: Callable[[jax.Array], jax.Array], distance: jax.Array) -> jax.Array:
-    """The least quantile at which `margin` is `distance` or more."""
+def reached(margin: Callable[[Array], Array], distance: Array) -> Array:
+    """For each entry, the least quantile at which `margin` is `distance` or more."""
 
-    def halve(_: int, bounds: jax.Array) -> jax.Array:
-        middle = bounds.mean()
-        short = margin(jnp.exp(middle)) < distance
-        return jnp.where(short == jnp.array([True, False]), middle, bounds)
+    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) / 2
+        short = margin(xp.exp(middle)) < distance
+        return xp.where(short, middle, low), xp.where(short, high, middle)
 
-    bounds = lax.fori_loop(0, _HALVINGS, halve, jnp.array([-_LOG_RANGE, _LOG_RANGE]))
-    return jnp.exp(bounds.mean())
-
-
-def dual_p_values(
-    margins: Callable[[PyTree, jax.Array], jax.Array], outputs: PyTree, value: Array, spread: Spread
-) -> jax.Array:
-    """For one fit. `margins(output, quantile)` gives the two margins of one of the `outputs`."""
-
-    def of_one(pair: tuple[PyTree, jax.Array]) -> jax.Array:
-        output, value = pair
-
-        def towards_zero(quantile: jax.Array) -> jax.Array:
-            down, up = margins(output, quantile)
-            return jnp.where(value > 0, down, up)
-
-        unknown = jnp.isnan(towards_zero(jnp.ones(()))) | jnp.isnan(value)
-        return jnp.where(unknown, jnp.nan, reached(towards_zero, jnp.abs(value)))
-
-    at_once = min(len(value), -(-_AT_ONCE // len(spread.cov)))
-    quantile = lax.map(of_one, (outputs, value), batch_size=at_once)
-    return f_tail(quantile**2, 1, spread.dof)
+    most = xp.full_like(distance, _LOG_RANGE)
+    low, high = fori_loop(_HALVINGS, halve, (-most, most))
+    return xp.exp((low + high) / 2)
 
 
-@jax.jit
-def coefficient_p_values(coef: jax.Array, spread: Spread) -> jax.Array:
-    return dual_p_values(lambda j, q: spread.margins(q)[j], jnp.arange(len(coef)), coef, spread)
+def one_by_one(tree: PyTree, axis: int) -> PyTree:
+    """The entries along an axis, as a batch of single entries. So each can have its own quantile.
+
+    That batch's axis comes first. An array that lacks the `axis` is the same for all.
+    """
+    return jax.tree.map(lambda a: xp.swapaxes(a[None], 0, axis + 1) if a.ndim > axis else a, tree)
+
+
+def dual_p_values(margins: Callable[[Array], Array], value: Array, dof: Array | None) -> Array:
+    """For entries on the last axis of `value`. `margins` has them `one_by_one`."""
+    value = xp.moveaxis(value, -1, 0)
+
+    def towards_zero(quantile: Array) -> Array:
+        both = margins(quantile)[..., 0, :]
+        return xp.where(value > 0, both[..., 0], both[..., 1])
+
+    unknown = xp.isnan(towards_zero(xp.ones_like(value))) | xp.isnan(value)
+    quantile = xp.where(unknown, np.nan, reached(towards_zero, xp.abs(value)))
+    return xp.moveaxis(f_tail(quantile**2, 1, dof), 0, -1)
+
+
+def coefficient_p_values(coef: Array, spread: Spread) -> Array:
+    variance = xp.diagonal(spread.cov, axis1=-2, axis2=-1)
+    cov, guard = one_by_one((variance[..., None], spread.guard), coef.ndim - 1)
+    return dual_p_values(Spread(cov, guard, spread.dof).margins, coef, spread.dof)

@@ -9,18 +9,20 @@ the F distribution. With G(t) = P(r > t), and the cosines |Lⱼu|,
 fixed Sobol points, which lean towards the rows of L, where the tail's mass lies.
 """
 
-from functools import lru_cache, partial
+from functools import lru_cache
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax.tree_util import Partial
 
 from jaxstrat._base.types import Array
 from jaxstrat._jax.tracing import float64
 from jaxstrat._numerics import tolerances
-from jaxstrat._numerics.arrays import over_batch, returned
+from jaxstrat._numerics.arrays import namespace
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import fori_loop, scan
 from jaxstrat._numerics.linalg import where_positive
+from jaxstrat._numerics.sums import sum_by
+from jaxstrat.inference._intervals.batches import for_each_fit
 from jaxstrat.inference._intervals.spread import read_level
 from jaxstrat.inference._intervals.student import f_tail, two_sided_quantile
 
@@ -45,9 +47,9 @@ def simultaneous_quantile(level: float, rows: Array, cov: Array, dof: Array | No
         if k == 1:
             return least
         most = two_sided_quantile(1 - (1 - level) / k, dof)
-        bounds = (jnp.broadcast_to(bound, batch) for bound in (least, most))
-        of_one = partial(_quantile, 1 - level, _points(min(k, p)))
-        return returned(over_batch(of_one, batch)(rows, cov, dof, *bounds))
+        bounds = (namespace(bound).broadcast_to(bound, batch) for bound in (least, most))
+        of_one = Partial(_quantile, 1 - level, _points(min(k, p)))
+        return for_each_fit(of_one, batch, rows, cov, dof, *bounds)
 
 
 @lru_cache(4)
@@ -61,58 +63,58 @@ def _points(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
     return points[..., 0], ndtri(points[..., 1:])
 
 
-@jax.jit
 def _quantile(
     alpha: Array, points: Array, rows: Array, cov: Array, dof: Array, least: Array, most: Array
-) -> jax.Array:
-    L, varies = _correlation_root(rows, jnp.nan_to_num(cov))
+) -> Array:
+    L, varies = _correlation_root(rows, xp.nan_to_num(cov))
     d = L.shape[1]
-    nodes = jnp.linspace(0, min(1, _MOST_DEVIATIONS / d**0.5), _NODES)
+    nodes = xp.linspace(0, min(1, _MOST_DEVIATIONS / d**0.5), _NODES)
     largest, each = _cosines(L, varies, points, nodes[1])
-    c = least * (most / least) ** jnp.linspace(0, 1, _TRIALS)
+    c = least * (most / least) ** xp.linspace(0, 1, _TRIALS)
     beyond = f_tail((c[:, None] / nodes[1:]) ** 2 / d, d, dof)
     kappa = (beyond @ largest[1:] / where_positive(beyond @ each[1:])).clip(1, len(L))
-    log_tail = jnp.log(kappa * f_tail(c**2, 1, dof))
-    return jnp.exp(jnp.interp(-jnp.log(alpha), -log_tail, jnp.log(c)))
+    log_tail = xp.log(kappa * f_tail(c**2, 1, dof))
+    return xp.exp(xp.interp(-xp.log(alpha), -log_tail, xp.log(c)))
 
 
-def _correlation_root(rows: jax.Array, cov: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _correlation_root(rows: Array, cov: Array) -> tuple[Array, Array]:
     """L, by Cholesky's method with pivots, which takes a singular matrix and never forms it."""
     variance = (rows @ cov * rows).sum(1)
     varies = variance > 0
-    rows *= (varies / jnp.sqrt(where_positive(variance)))[:, None]
-    spread = rows @ cov
+    rows = rows * (varies / xp.sqrt(where_positive(variance)))[:, None]
+    spread, d = rows @ cov, min(rows.shape)
 
-    def add_column(j: jax.Array, L: jax.Array) -> jax.Array:
+    def add_column(j: Array, L: Array) -> Array:
         left = varies - (L**2).sum(1)
         pivot = left.argmax()
-        scale = lax.rsqrt(jnp.where(left[pivot] > tolerances.REDUNDANT, left[pivot], jnp.inf))
-        return L.at[:, j].set((spread @ rows[pivot] - L @ L[pivot]) * scale)
+        scale = 1 / xp.sqrt(xp.where(left[pivot] > tolerances.REDUNDANT, left[pivot], xp.inf))
+        column = (spread @ rows[pivot] - L @ L[pivot]) * scale
+        return xp.where(xp.arange(d) == j, column[:, None], L)
 
-    d = min(rows.shape)
-    L = lax.fori_loop(0, d, add_column, jnp.zeros((len(rows), d)))
-    return L / where_positive(jnp.linalg.norm(L, axis=1, keepdims=True)), varies
+    L = fori_loop(d, add_column, xp.zeros((len(rows), d)))
+    return L / where_positive(xp.linalg.norm(L, axis=1, keepdims=True)), varies
 
 
-def _cosines(L: jax.Array, varies: jax.Array, points: Array, gap: jax.Array) -> jax.Array:
+def _cosines(L: Array, varies: Array, points: Array, gap: Array) -> Array:
     """The distributions of the largest cosine and of any one, as masses on the nodes."""
-    k, d = jnp.maximum(varies.sum(), 1), L.shape[1]
+    k, d = xp.maximum(varies.sum(), 1), L.shape[1]
 
-    def counted(cosines: jax.Array, mass: jax.Array) -> jax.Array:
-        place = jnp.minimum(cosines / gap, _NODES - 1)
-        below = jnp.minimum(place.astype(int), _NODES - 2)
+    def counted(cosines: Array, mass: Array) -> Array:
+        place = xp.fmin(cosines / gap, _NODES - 1)
+        below = xp.minimum(place.astype(int), _NODES - 2)
         upper = mass * (place - below)
-        return jnp.zeros(_NODES).at[below].add(mass - upper).at[below + 1].add(upper)
+        lower, upper, below = (mass - upper).ravel(), upper.ravel(), below.ravel()
+        return sum_by(below, lower, _NODES) + sum_by(below + 1, upper, _NODES)
 
-    def add_block(masses: jax.Array, block: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+    def add_block(masses: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
         pick, z = block
-        leader = L[(jnp.cumsum(varies) > pick[:, None] * k).argmax(1)]
-        z += (_STRETCH - 1) * (z * leader).sum(1, keepdims=True) * leader
-        cosines = jnp.abs(z @ L.T) / jnp.linalg.norm(z, axis=1, keepdims=True)
+        leader = L[(xp.cumsum(varies) > pick[:, None] * k).argmax(1)]
+        z = z + (_STRETCH - 1) * (z * leader).sum(1, keepdims=True) * leader
+        cosines = xp.abs(z @ L.T) / xp.linalg.norm(z, axis=1, keepdims=True)
         # Up to a constant, the density of these directions over that of uniform ones.
         density = (1 - (1 - _STRETCH**-2) * cosines**2) ** (-d / 2) @ varies
         weight = 1 / where_positive(density)
         found = counted(cosines.max(1), weight), counted(cosines, weight[:, None] * varies / k)
-        return masses + jnp.stack(found), None
+        return masses + xp.stack(found), None
 
-    return lax.scan(add_block, jnp.zeros((2, _NODES)), points)[0]
+    return scan(add_block, xp.zeros((2, _NODES)), points)[0]

@@ -6,7 +6,10 @@ import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array
+from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.arrays import is_traced, namespace
+from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.linalg import invert
 from jaxstrat.inference._intervals.guard import Guard
 from jaxstrat.inference._intervals.student import two_sided_quantile
 
@@ -29,7 +32,20 @@ class Spread(NamedTuple):
     cov: Array
     guard: Guard | None
     dof: Array | None
-    J_inverse: Array = None  # only combinations of the coefficients need it
+    # Only guarded combinations of the coefficients need these two. The Jacobian of estimating
+    # equations need not be shaped like a Hessian, and the covariance then stands in for J⁻¹.
+    J_inverse: Array = None
+    has_hessian: Array = None
+
+    def with_curvature(self, J: Array) -> "Spread":
+        """For one fit."""
+        if self.guard is None:
+            return self
+        inverse, definite = invert(J)
+        size = xp.sqrt(xp.abs(xp.diagonal(J)))
+        hessian = definite & (xp.abs(J - J.T) <= tolerances.ASYMMETRY * size * size[:, None]).all()
+        inverse = xp.nan_to_num(xp.where(hessian, inverse, self.cov))
+        return self._replace(J_inverse=inverse, has_hessian=hessian)
 
     @property
     def se(self) -> Array:

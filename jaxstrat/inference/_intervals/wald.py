@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.types import Array
 from jaxstrat._jax.tracing import float64, tracing
-from jaxstrat._numerics.arrays import over_batch, returned
+from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import invert
+from jaxstrat.inference._intervals.batches import for_each_fit
 from jaxstrat.inference._intervals.curve import Curve
 from jaxstrat.inference._intervals.delta import Estimate
-from jaxstrat.inference._intervals.p_values import NEVER_ZERO, crosses_zero, reached
+from jaxstrat.inference._intervals.p_values import LONG_SEARCH, NEVER_ZERO, crosses_zero, reached
 from jaxstrat.inference._intervals.spread import Spread
 from jaxstrat.inference._intervals.student import f_tail
 
@@ -44,7 +45,8 @@ def wald_test(estimate: Estimate) -> WaldTest:
     value = estimate.value.reshape(*batch, k)
     with float64():
         given = value, estimate.cov, estimate._jacobian, estimate._spread, estimate._curve
-        statistic, p_value = returned(over_batch(_of_one, batch)(*given))
+    long = p**2 > LONG_SEARCH
+    statistic, p_value = for_each_fit(Partial(_of_one), batch, *given, worth_compiling=long)
     known = not tracing() and not batch and np.isfinite(estimate.cov @ value).all()
     if known and np.isnan(statistic):
         raise InputError(_redundant(k))
@@ -60,30 +62,29 @@ def _redundant(k: int) -> str:
     )
 
 
-@jax.jit
 def _of_one(
-    value: jax.Array, cov: jax.Array, rows: jax.Array, spread: Spread, curve: Curve | None
-) -> tuple[jax.Array, jax.Array]:
+    value: Array, cov: Array, rows: Array, spread: Spread, curve: Curve | None
+) -> tuple[Array, Array]:
     inverse, definite = invert(cov)
     statistic = value @ inverse @ value
-    k, dof = len(value), jnp.inf if spread.dof is None else spread.dof
+    k, dof = len(value), xp.inf if spread.dof is None else spread.dof
     p_value = _hotelling_tail(statistic, k, dof)
     if spread.guard is not None:
         if curve is not None:
-            down, up = curve.straighten(jnp.stack([jnp.abs(value)] * 2, axis=-1)).T
-            value = jnp.where(crosses_zero(value, curve), jnp.where(value > 0, down, -up), value)
+            down, up = curve.straighten(xp.stack([xp.abs(value)] * 2, axis=-1)).T
+            value = xp.where(crosses_zero(value, curve), xp.where(value > 0, down, -up), value)
         # This combination of the restrictions speaks most against the hypothesis.
         row, distance = value @ inverse @ rows, value @ inverse @ value
         quantile = reached(lambda q: spread.combined_margins(row[None], q)[0, 0], distance)
         p_value = _hotelling_tail(quantile**2, k, dof)
         if k > 1 and (units := spread.guard.units) is not None:
-            p_value = jnp.maximum(p_value, _with_steadier_cov(value, cov, rows, spread, units))
-    return jnp.where(definite, statistic, jnp.nan), jnp.where(definite, p_value, jnp.nan)
+            p_value = xp.maximum(p_value, _with_steadier_cov(value, cov, rows, spread, units))
+    return xp.where(definite, statistic, xp.nan), xp.where(definite, p_value, xp.nan)
 
 
 def _with_steadier_cov(
-    value: jax.Array, cov: jax.Array, rows: jax.Array, spread: Spread, units: jax.Array
-) -> jax.Array:
+    value: Array, cov: Array, rows: Array, spread: Spread, units: Array
+) -> Array:
     """The p-value when the covariance is shrunk towards the shape that J gives it.
 
     With many restrictions for the units, inverting the covariance amplifies its noise. The
@@ -91,14 +92,14 @@ def _with_steadier_cov(
     """
     k, shape = len(value), rows @ spread.J_inverse @ rows.T
     # Where the covariance stands in for J⁻¹, shrinking towards it would do nothing.
-    shape = jnp.where((spread.J_inverse == spread.cov).all(), jnp.diag(jnp.diagonal(cov)), shape)
-    share = jnp.minimum(_SHRINKAGE * (k - 1) / units, 1.0)
+    shape = xp.where(spread.has_hessian, shape, xp.diag(xp.diagonal(cov)))
+    share = xp.minimum(_SHRINKAGE * (k - 1) / units, 1.0)
     inverse = invert((1 - share) * cov + share * shape * (invert(shape)[0] * cov).sum() / k)[0]
     ratio = inverse @ cov
-    mean, dof = jnp.trace(ratio), units - len(spread.cov) if spread.dof is None else spread.dof
+    mean, dof = xp.trace(ratio), units - len(spread.cov) if spread.dof is None else spread.dof
     terms = mean**2 / (ratio * ratio.T).sum()
-    return f_tail(value @ inverse @ value / mean, terms, jnp.maximum(dof, 1))
+    return f_tail(value @ inverse @ value / mean, terms, xp.maximum(dof, 1))
 
 
-def _hotelling_tail(statistic: jax.Array, k: int, dof: Array) -> jax.Array:
+def _hotelling_tail(statistic: Array, k: int, dof: Array) -> Array:
     return f_tail(statistic / k * (1 - (k - 1) / dof), k, dof - k + 1)
