@@ -13,6 +13,8 @@ from scipy import stats
 
 import jaxstrat as js
 from jaxstrat.inference._intervals.curve import Curve
+from jaxstrat.inference._intervals.p_values import LONG_SEARCH
+from jaxstrat.inference._intervals.student import two_sided_quantile
 
 STORED = Path(__file__).parent.parent / "data" / "stored"
 # The largest relative error of the simultaneous quantile that docs/intervals.md states.
@@ -109,3 +111,17 @@ def test_simultaneous_intervals_keep_the_guard(fit):
     level = 1 - 2 * stats.norm.sf(quantile)
     assert 0.97 < level < 1 - 0.05 / 3
     assert_allclose(fit.conf_int(simultaneous=True), fit.conf_int(level))
+
+
+@pytest.mark.parametrize("level", [0.25, 0.95, 0.999, 1 - 1e-15])
+def test_students_quantile_is_scipys(level):
+    dof = np.arange(1, 2049)
+    expected = stats.t.isf((1 - level) / 2, dof)
+    assert_allclose(two_sided_quantile(level, dof), expected, rtol=1e-11)
+    assert_allclose(two_sided_quantile(level, dof[6]), expected[6], rtol=1e-11)
+
+
+def test_a_long_search_is_compiled_and_finds_the_same(fit):
+    rows = np.random.default_rng(0).normal(size=(LONG_SEARCH // 3 + 1, 3))
+    few = fit.estimate(lambda t: rows[:5] @ t).p_values
+    assert_allclose(fit.estimate(lambda t: rows @ t).p_values[:5], few, rtol=1e-9)
