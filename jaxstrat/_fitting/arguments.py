@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Block, PyTree
+from jaxstrat._base.types import PyTree
+from jaxstrat._fitting.indices import index_checks
 from jaxstrat._fitting.records import Arrays, Settings
 from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.rows import Sampled, read_rows
@@ -19,12 +20,10 @@ from jaxstrat._input.padding import Padding
 from jaxstrat._input.sharding import shard_rows
 from jaxstrat._jax.traces import known_by
 from jaxstrat._jax.tracing import tracing
-from jaxstrat._numerics.arrays import flatten, is_traced
-from jaxstrat._numerics.backend import stop_gradient
+from jaxstrat._numerics.arrays import is_traced
 from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.branches import is_lean
 from jaxstrat._problems.choose import PROBLEMS, make_loss
-from jaxstrat._problems.joint import JointLoss
 from jaxstrat._results.record import Description
 from jaxstrat.inference._covariance.covariances import read_covariance
 from jaxstrat.inference._covariance.protocol import Covariance
@@ -123,7 +122,7 @@ def prepare(
     function: Any = as_pytree(model.log_prob)
     if not structure.built_in:
         loss = make_loss(function, structure, start, (x, y), np.ones(n))
-        bad |= check([index_check(loss, start, (x, y))], active)
+        bad |= check(index_checks(loss, start, (x, y), bare), active)
         if one_program:
             function = known_by(loss.traced(rows_last((x, y))), function)
         elif isinstance(loss, RowLoss):
@@ -162,18 +161,6 @@ def prepare(
     names = read_names(options.names, p) or (columns if structure.by_column else None)
     description = Description(names, *(getattr(a, "name", None) for a in (weighting, covariance)))
     return Prepared(arrays, settings, description, sampled, covariates)
-
-
-def index_check(loss: RowLoss | JointLoss, start: PyTree, data: Block) -> Check:
-    bad = loss.misreads(stop_gradient(flatten(start)), stop_gradient(data))
-
-    def message(_: int, row: str) -> str:
-        return (
-            f"`{loss.structure.function}` indexes an array out of range{f' in {row}' * bad.ndim}, "
-            "where JAX would take its last entry. Number levels from 0, and give each a parameter."
-        )
-
-    return Check(bad, message, labeled=bad.ndim > 0)
 
 
 def _check_options(options: Options) -> None:

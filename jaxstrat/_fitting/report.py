@@ -1,14 +1,13 @@
 """The last step of a fit: its flags, its status, and the numbers that it may show."""
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, Status, first_failure, when
-from jaxstrat._base.types import Array
+from jaxstrat._base.types import Array, Block
 from jaxstrat._fitting.records import Arrays, Evidence, Settings
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.branches import rarely
@@ -102,8 +101,13 @@ def concluded(
 
 
 def _impossible_row(problem: Problem, failed: Array) -> Array:
+    def values_of(block: Block) -> Array:
+        if problem.hessian_allowed:
+            return problem.loss.values(problem.start, block)
+        return problem.loss.as_written(problem.start, block, 0).values()
+
     def search(none: Array) -> Array:
-        values = problem.rows.map(partial(problem.loss.values, problem.start))
+        values = problem.rows.map(values_of)
         rows = ~xp.isfinite(values) & (problem.count > 0)
         return xp.where(rows.any(), rows.argmax(), none)
 

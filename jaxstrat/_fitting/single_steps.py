@@ -9,7 +9,7 @@ import numpy as np
 from jaxstrat._base.errors import InputError, UnfittableInputError, warn
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._fitting.arguments import index_check
+from jaxstrat._fitting.indices import index_checks
 from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
@@ -48,7 +48,7 @@ def weighted_scores(model: Model, params: PyTree, x: Any, y: Any, weights: Array
         kind = PROBLEMS[model._structure.form]
         loss = make_loss(as_pytree(model.log_prob), model._structure, params, data, mass)
         with arithmetic():
-            bad |= run_checks([index_check(loss, params, data)], None, throw=not tracing())
+            bad |= run_checks(index_checks(loss, params, data), None, throw=not tracing())
             g = xp.where(bad, np.nan, kind.own_scores(loss, flatten(params), data).T)
     if not tracing():
         run_checks([Check(any_per_row(~np.isfinite(g)), _no_score)], None, throw=True)

@@ -47,7 +47,7 @@ def trace(apply: Callable[..., PyTree], function: PyTree, *types: PyTree) -> Tra
 
     # JAX remembers the trace of a function that it has seen, so this one is new each time.
     def fresh(own: list[Array], *arguments: PyTree) -> PyTree:
-        return apply(structure.unflatten(own), *arguments)
+        return apply(jax.tree.unflatten(structure, own), *arguments)
 
     closed, result = jax.make_jaxpr(fresh, return_shape=True)(list(map(type_of, own)), *types)
     body = Body(fingerprint(closed.jaxpr), jax.tree.structure(result), closed.jaxpr)

@@ -60,7 +60,7 @@ def vmap(f: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
 def _slices(inputs: PyTree) -> Iterator[PyTree]:
     leaves, structure = jax.tree.flatten(inputs)
-    return map(structure.unflatten, zip(*leaves, strict=True))
+    return (jax.tree.unflatten(structure, one) for one in zip(*leaves, strict=True))
 
 
 def _stacked(outputs: Sequence[PyTree]) -> PyTree:

@@ -163,9 +163,10 @@ class JointLoss(Loss):
     def own_derivatives(self, theta: Array) -> tuple[Array, Array, Array]:
         return on_all(_OfData.derivatives, self.own, theta)
 
+    def looks_up(self, block: Block) -> bool:
+        return looks_up(self.own.loss.body.jaxpr)
+
     def misreads(self, theta: Array, data: Block) -> Array:
-        if not looks_up(self.own.loss.body.jaxpr):
-            return np.False_
         return on_all(_OfData.misreads, self.own, theta)
 
 

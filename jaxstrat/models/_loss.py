@@ -126,7 +126,8 @@ class RowLoss(Loss):
                 parts = on_rows(
                     _AT_INDICES[order], (kernel,), (block, columns.indices(theta)), length
                 )
-            found = ByIndex(columns, *parts, indexed.columns_read_label)
+            values, s, h = parts
+            found = ByIndex(columns, values, s, h, indexed.columns_read_label)
         elif all_orders:
             values, g, h = on_rows(Kernel.each_row, (kernel, theta), (block,), block_length(rows))
             found = ByRow(values, g, h, kernel.analysis.is_loss)
@@ -141,15 +142,17 @@ class RowLoss(Loss):
             self.kernel(block), theta, block, block_length(num_in_block(block), len(theta))
         )
 
+    def looks_up(self, block: Block) -> bool:
+        return self.kernel(block).analysis.looks_up
+
     def misreads(self, theta: Array, data: Block) -> Array:
         """Whether an index out of range bears on each row of `data`, which has them first."""
-        rows = Rows(data, 1)
-        kernel = self.kernel(rows.like_a_block)
-        if not kernel.analysis.looks_up:
-            return np.False_
-        return rows.map(
-            lambda b: on_rows(Kernel.misreads, (kernel, theta), (b,), block_length(num_in_block(b)))
-        )
+
+        def of_block(block: Block) -> Array:
+            fixed = self.kernel(block), theta
+            return on_rows(Kernel.misreads, fixed, (block,), block_length(num_in_block(block)))
+
+        return Rows(data, 1).map(of_block)
 
 
 def _at_indices(order: int, kernel: Kernel, block: Block, indices: Slopes) -> PyTree:

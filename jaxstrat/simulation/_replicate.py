@@ -101,7 +101,8 @@ def _redone(ordinary: Callable[[int], PyTree], lacking: np.ndarray, results: PyT
     It may not: it could draw from NumPy, or use what only a tracer has. So it must first give the
     same as the lean program on a replicate that needed no care.
     """
-    outputs, structure = jax.tree.flatten(results)
+    outputs = jax.tree.leaves(results)
+    structure: Any = jax.tree.structure(results)
 
     def leaves_of(at: int) -> list[np.ndarray]:
         with silently():

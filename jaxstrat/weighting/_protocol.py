@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import by_name
 from jaxstrat.models._model import Model
@@ -92,15 +92,19 @@ class Weighting(ABC):
 
     @abstractmethod
     def weigh(self, sample: Sample) -> Weights:
-        """The weights. This runs inside the compiled program."""
+        """The weights. A user's own method runs inside a compiled program."""
 
     def prepare(self, examples: Examples | None) -> tuple["Weighting", Iterable[Check]]:
-        """The weighting to compile, and any further checks on its values."""
+        """The weighting as it is to be used, and any further checks on its values."""
         return self, ()
 
     def _covariates(self, examples: Examples) -> Covariates | None:
         """What the labeled rows can be compared with the pool by."""
         return None
+
+    def _guessed_rows(self, x: PyTree, y: PyTree) -> Iterable[tuple[str, Block]]:
+        """Rows that the model is evaluated at besides the labeled ones, under their names."""
+        return ()
 
     def finish_report(self, report: Report) -> Report:
         """Add to a report what `prepare` kept out of the compiled program, such as names."""

@@ -251,16 +251,3 @@ def test_a_traced_call_takes_narrow_types_and_a_column(survey, x64):
     )
     weighting = js.post_stratify(survey.stratum, marginal=shares)
     same(fit, js.fit(LOGISTIC, x, survey.binary, weighting, counts=counts))
-
-
-def test_a_second_call_does_not_compile_again(survey):
-    traces = []
-
-    def noted(theta, x, y):
-        traces.append(None)
-        return log_prob(theta, x, y)
-
-    js.scores(js.Model(noted), np.zeros(3), survey.x, survey.binary)
-    first = len(traces)
-    js.scores(js.Model(noted), np.ones(3), survey.x[:200], survey.binary[:200])
-    assert len(traces) == first

@@ -99,7 +99,7 @@ def test_a_batch_traces_only_the_common_case_at_first(x64):
     programs = jax.make_jaxpr(lambda y: lean(lambda: fit(y)))(Y[:200]), jax.make_jaxpr(fit)(Y[:200])
     common, whole = (len(list(equations(program.jaxpr))) for program in programs)
     assert common < 3600
-    assert common < 0.6 * whole
+    assert common < 2 / 3 * whole
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

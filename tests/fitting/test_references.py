@@ -17,11 +17,9 @@ def agrees_with_r(fit, expected, units):
     assert_allclose(fit.se * np.sqrt(units / (units - 1)), expected["se"], rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "outcome", [pytest.param("binary", marks=pytest.mark.usefixtures("optimized")), "real", "count"]
-)
+@pytest.mark.parametrize("outcome", OUTCOMES)
 @pytest.mark.parametrize("written", [False, True])
-def test_post_stratified(survey, outcome, written):
+def test_post_stratified(optimized, survey, outcome, written):
     model = js.Model(USER_WRITTEN[outcome], np.zeros(3)) if written else BUILT_IN[outcome]()
     weighting = js.post_stratify(survey.stratum, marginal=survey.marginal)
     fit = js.fit(model, survey.x, getattr(survey, outcome), weighting, covariance="plugin")

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxstrat as js
-from jaxstrat._base import programs
+from jaxstrat._jax import programs
 from jaxstrat.models._kernel import running
 from jaxstrat.weighting._regressions import Indicators, SparseRefits
 

@@ -20,6 +20,7 @@ def unfitted(monkeypatch):
     """`fit_formula` without the cost of compiling. Its `fit` is what the array call would get."""
 
     def record(row_name, model, x, y, weighting, **options):
+        options |= options.pop("design")._asdict()
         return SimpleNamespace(x=x, y=y, weighting=weighting, notes=list, **options)
 
     monkeypatch.setattr("jaxstrat.frames._sampling.sampling.fit_for", record)

@@ -38,13 +38,16 @@ def test_offsets_add_up_and_reach_the_pool(unfitted, weighting):
     assert_allclose(fit.weighting.pool_x, expected)
 
 
-def test_a_cox_formula_has_no_intercept_and_predicts_a_relative_hazard(unfitted):
+def test_a_cox_formula_predicts_a_relative_hazard():
+    fit = js.fit_formula("Surv(time, event) ~ a + C(b)", DATA, "cox")
+    assert_allclose(fit.predict(DATA).estimate, np.exp(DATA[["a", "b"]] @ fit.coef))
+
+
+def test_a_cox_formula_has_no_intercept(unfitted):
     data = DATA.assign(status=np.where(DATA.event, "dead", "alive"))
     fit = unfitted("Surv(time, status) ~ a + C(b)", data, "cox", event="dead")
     assert fit.names == ["a", "C(b)[T.1]"]
     assert_allclose(np.column_stack([fit.x, *fit.y]), DATA[["a", "b", "time", "event"]])
-    index, back = fit._family.prediction(X)
-    assert_allclose(back(index(np.array([1.0, 2.0]))), np.exp(DATA.a + 2 * DATA.b))
     for method, message in (fit.marginal_effects, "baseline hazard"), (fit.means, "Censored"):
         with pytest.raises(js.InputError, match=message):
             method()

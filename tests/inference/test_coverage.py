@@ -1,6 +1,5 @@
 """Monte Carlo checks of coverage. With 2,000 replicates, 95% has a standard error of 0.5%."""
 
-import few_disagreements
 import jax
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ from jax.tree_util import Partial
 from oracles import coverage, curved_sample, curved_truth
 
 import jaxstrat as js
+from experiments.coverage import few_disagreements
 
 pytestmark = pytest.mark.long
 

@@ -3,15 +3,15 @@
 With 1,000 draws, a share of 5% has a standard error of 0.7 points.
 """
 
-import hard_problems
 import jax
 import numpy as np
 import pytest
-from _hard_problems import PROBLEMS
 from numpy.testing import assert_allclose
 from scipy.stats import t as student
 
 import jaxstrat as js
+from experiments.hard_problems import unflagged_errors
+from experiments.hard_problems._problems import PROBLEMS
 
 pytestmark = pytest.mark.long
 
@@ -20,8 +20,8 @@ CELLS = {name: problem for kind in PROBLEMS.values() for name, problem in kind.i
 
 
 def judged(name, draws=1000):
-    fits, truth, rows = hard_problems.simulate(CELLS[name], draws, seed=1)
-    return fits, js.replicate(hard_problems.judge, fits, truth, rows)
+    fits, truth, rows = unflagged_errors.simulate(CELLS[name], draws, seed=1)
+    return fits, js.replicate(unflagged_errors.judge, fits, truth, rows)
 
 
 @pytest.mark.parametrize(
@@ -120,8 +120,8 @@ def test_rows_of_weight_zero_are_left_out(survey, kind):
 
 def test_the_gain_is_real_with_many_parameters():
     problem = CELLS["predictions, 30 for 150"]
-    fits, truth, _ = hard_problems.simulate(problem, 100, seed=1)
-    alone = hard_problems.simulate(problem._replace(weighting=None), 100, seed=1)[0]
+    fits, truth, _ = unflagged_errors.simulate(problem, 100, seed=1)
+    alone = unflagged_errors.simulate(problem._replace(weighting=None), 100, seed=1)[0]
     real = ((alone.coef - truth) ** 2).mean() / ((fits.coef - truth) ** 2).mean()
     assert 2 < np.median(fits.gain) < 1.2 * real
 

@@ -120,8 +120,17 @@ def test_a_fixed_index_and_one_in_the_pool_are_checked():
     with pytest.raises(js.InputError, match="out of range"):
         js.fit(js.Model(lambda t, _, y: -((y - t[0]) ** 2) - t[2] ** 2, np.zeros(2)), None, Y)
     weighting = js.prediction_powered(Y, pool_x=np.r_[LEVEL, 3], pool_y_pred=np.r_[Y, 0])
-    with pytest.raises(js.InputError, match="out of range in row 40 of `pool_x`"):
+    with pytest.raises(js.InputError, match="out of range in row 40 of the pool"):
         js.fit(by_level("one"), LEVEL, Y, weighting)
+    with pytest.raises(js.InputError, match="out of range in row 40 of the pool"):
+        js.fit(by_level("one"), LEVEL, Y, js.learned(pool_x=np.r_[LEVEL, 3]))
+
+
+def test_a_predicted_label_out_of_range_is_refused():
+    model = js.Model(lambda t, _, y: jax.nn.log_softmax(jnp.r_[0.0, t])[y], np.zeros(2))
+    weighting = js.prediction_powered(LEVEL + 1, pool_x=None, pool_y_pred=LEVEL)
+    with pytest.raises(js.InputError, match="out of range in row 2 of the predictions"):
+        js.fit(model, None, LEVEL, weighting)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ RNG, N, P = np.random.default_rng(0), 7, 40
 THETA, MASS, DIRECTIONS = RNG.normal(size=P) / 3, RNG.random(N), RNG.normal(size=(P, N))
 X = {"v": RNG.normal(size=(P, N)), "code": RNG.integers(0, 3, (2, N)), "far": RNG.integers(0, P, N)}
 BLOCK, MATRIX = (X, RNG.integers(0, 3, N)), RNG.normal(size=(4, 4))
+CORNER, PLACES = MATRIX[:3, :2], np.array([9, 2, 2])
 
 # Each is one number that is linear in θ, or linear and shifted.
 LINEAR = {
@@ -28,13 +29,13 @@ LINEAR = {
     "appended": lambda t, x, y: jnp.append(t[5:8], 1.0) @ jnp.append(1.0, x["v"][:3]),
     "loop": lambda t, x, y: sum(a * x["v"][j] for j, a in enumerate(t[3:6])),
     "einsum": lambda t, x, y: jnp.einsum("i,ij,j", x["v"][:2], t[:6].reshape(3, 2).T, x["v"][:3]),
-    "batched": lambda t, x, y: jnp.einsum("ij,ij->i", t[:6].reshape(3, 2), MATRIX[:3, :2]).sum(),
+    "batched": lambda t, x, y: jnp.einsum("ij,ij->i", t[:6].reshape(3, 2), CORNER).sum(),
     "basis": lambda t, x, y: (MATRIX @ t[8:12]) @ x["v"][:4],
     "twice": lambda t, x, y: t[:3] @ x["v"][:3] - t[2::-1] @ x["v"][3:6],
     "divided": lambda t, x, y: -(t[:2] / (2 + x["v"][:2] ** 2)).sum(),
     "shared": lambda t, x, y: t[-1],
     "strided": lambda t, x, y: jnp.tile(t[1:9:4], 2) @ jnp.split(x["v"], 10)[1],
-    "picked": lambda t, x, y: t[np.array([9, 2, 2])] @ x["v"][:3],
+    "picked": lambda t, x, y: t[PLACES] @ x["v"][:3],
     "level": lambda t, x, y: t[10:13][x["code"][0]] + t[13] * x["v"][0],
     "by label": lambda t, x, y: t[:6].reshape(3, 2)[y] @ x["v"][:2],
     "pair": lambda t, x, y: (s := jnp.append(0.0, t))[x["far"]] - s[x["code"][1]],

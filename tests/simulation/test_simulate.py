@@ -108,13 +108,13 @@ def test_merging_under_shift_is_flagged_and_not_warned_of():
     assert np.mean(run.flags & js.Flag.UNEVEN_MERGE > 0) > 0.5
 
 
-def test_another_size_population_or_strata_compiles_nothing(caplog):
+def test_another_size_population_or_strata_compiles_nothing(compilations):
     simulate(CURVED, n=100)
-    with jax.log_compiles():
-        simulate(banded(0.1, 0.1), n=777, strata=bins(5), labeled_marginal=tilted(1))
-        assert not caplog.records
-        jax.jit(lambda a: a + 1)(1)
-        assert caplog.records
+    compilations.clear()
+    simulate(banded(0.1, 0.1), n=777, strata=bins(5), labeled_marginal=tilted(1))
+    assert not compilations
+    jax.jit(lambda a: a + 1)(1)
+    assert compilations
 
 
 @pytest.mark.long

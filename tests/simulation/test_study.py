@@ -166,7 +166,7 @@ def uniform(width, key):
 BOUNDS = {"doubled mean": lambda y: 2 * y.mean(), "largest": jnp.max}
 
 
-def test_two_estimators_of_a_uniform_bound_match_their_closed_forms(caplog):
+def test_two_estimators_of_a_uniform_bound_match_their_closed_forms(compilations):
     n, size = 10, 20_000
     study = js.study(Partial(uniform, 3.0), BOUNDS, truth=3, replicates=size, key=KEY)
     exact = {
@@ -188,10 +188,9 @@ def test_two_estimators_of_a_uniform_bound_match_their_closed_forms(caplog):
         assert_allclose(few[name].estimates, study[name].estimates[:3], rtol=1e-12)
         assert few[name].estimates[2] == pytest.approx(value, rel=1e-12)
 
-    with jax.log_compiles():
-        caplog.clear()
-        again = js.study(Partial(uniform, 1.0), BOUNDS, truth=1, replicates=size, key=KEY)
-        assert not caplog.records
+    compilations.clear()
+    again = js.study(Partial(uniform, 1.0), BOUNDS, truth=1, replicates=size, key=KEY)
+    assert not compilations
     assert_allclose(3 * again["largest"].errors, study["largest"].errors, atol=1e-12)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.errors import InputError, is_silent, warn
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.traces import Traced
 from jaxstrat._jax.tracing import float64, tracing
@@ -175,7 +175,8 @@ def delta_method(
 
 
 def _straight(f: Traced, theta: Array, spread: Spread, J: Array) -> Estimate:
-    estimate = from_tangent(*on_all(tangent, f, theta), spread, J)
+    value, jacobian = on_all(tangent, f, theta)
+    estimate = from_tangent(value, jacobian, spread, J)
     return _unknown_where_flat(estimate, theta, partial(on_all, values_at, f))
 
 
@@ -208,7 +209,7 @@ def _unknown_where_flat(
 ) -> Estimate:
     """NaN for an output that has no slope but isn't constant, in place of a width of 0."""
     jacobian, spread = estimate._jacobian, estimate._spread
-    if tracing() or jacobian.any(1).all():
+    if tracing() or is_silent() or jacobian.any(1).all():
         return estimate
     steps = np.nan_to_num(_REACH * spread.cov / spread.se[:, None])
     values = at_points(theta + np.vstack([0 * steps[0], steps, -steps]))

@@ -93,7 +93,8 @@ def visit(f: Traced, points: Array, directions: Array, mixes: Array | None) -> V
     def at(point: Array, direction: Array, mix: Array | None) -> Visits:
         flat = with_forward_mode(lambda theta: f(theta).ravel(), point)
         gradient = None if mix is None else jax.vjp(flat, point)[1](mix)[0]
-        return Visits(*jax.jvp(flat, (point,), (direction,)), gradient)
+        values, slopes = jax.jvp(flat, (point,), (direction,))
+        return Visits(values, slopes, gradient)
 
     return jax.vmap(at)(points, directions, mixes)
 

@@ -47,7 +47,7 @@ class Flips(NamedTuple):
             (down_square * down, -of_squares * w),
             (up_square * up, of_squares * w),
         )
-        return cls(sums[:2], sums[2:])
+        return cls(tuple(sums[:2]), tuple(sums[2:]))
 
     @property
     def reach(self) -> Array:

@@ -130,10 +130,8 @@ class Indexed:
 
     def laid_out(self, block: PyTree, constants: PyTree) -> LaidOut:
         found = self._arrays(block, constants)
-        arrays, (_, _, offsets, rest) = (
-            [found[i] for i in self._distinct],
-            self._structure.unflatten(found),
-        )
+        arrays = [found[i] for i in self._distinct]
+        _, _, offsets, rest = jax.tree.unflatten(self._structure, found)
         return LaidOut(self, arrays, self.columns(arrays), offsets, rest, constants)
 
     def columns(self, arrays: list[Array]) -> Columns:

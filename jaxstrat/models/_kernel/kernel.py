@@ -47,11 +47,10 @@ class _Analysis:
 
     @cached_property
     def indexed(self) -> Indexed | None:
-        return (
-            find_indices(self.program, *self._types[1:], self._differentiable)
-            if self.is_loss
-            else None
-        )
+        _, row, constants = self._types
+        if not self.is_loss:
+            return None
+        return find_indices(self.program, row, constants, self._differentiable)
 
     @cached_property
     def summed_lengths(self) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, outside, whole_number
 from jaxstrat._input.containers import column_names
 from jaxstrat._input.padding import Padding
@@ -143,6 +143,10 @@ class Learned(Weighting):
         x = "x", examples.columns, examples.x, examples.read_pool_x(self.pool_x, self.columns)
         features = [("features", self.names, self.features, self.pool)] * (self.sparse is None)
         return Covariates.of(x, *features)
+
+    def _guessed_rows(self, x: PyTree, y: PyTree) -> Iterator[tuple[str, Block]]:
+        rows = np.arange(len(jax.tree.leaves((self.pool_x, self.pool))[0]))
+        yield "the pool", (self.pool_x, jax.tree.map(lambda a: a[rows % len(a)], y))
 
     def weigh(self, sample: Sample) -> Weights:
         estimator, count, pool_count = sample.estimator, sample.count, sample.pool_count

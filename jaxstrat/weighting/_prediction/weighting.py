@@ -1,6 +1,6 @@
 """Prediction-powered weights: the scores at a predicted label serve as control variates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -11,16 +11,21 @@ from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import listed
 from jaxstrat._base.status import Flag, when
-from jaxstrat._base.types import Array, PyTree
+from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import column_names
 from jaxstrat._numerics.backend import xp
-from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.blocks import Rows, rows_first, rows_last
 from jaxstrat.weighting._balance import Covariates
 from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._pilot import fit_pilot
 from jaxstrat.weighting._prediction.control import PredictedScores
-from jaxstrat.weighting._prediction.labels import fixed_labels, read_predictions, tamer
+from jaxstrat.weighting._prediction.labels import (
+    fixed_labels,
+    nearest_labels,
+    read_predictions,
+    tamer,
+)
 from jaxstrat.weighting._prediction.wrong_guesses import furthest_moves, of_other_rows
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 
@@ -103,6 +108,13 @@ class _Predictions(Weighting):
             x = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
         predictions = "y_pred", None, self.y_pred, self.pool_y_pred
         return Covariates.of(predictions, ("x", examples.columns, x, pool_x))
+
+    def _guessed_rows(self, x: PyTree, y: PyTree) -> Iterator[tuple[str, Block]]:
+        def labels(predictions: PyTree) -> PyTree:
+            return rows_first(nearest_labels(rows_last(predictions), rows_last(y)))
+
+        yield "the predictions", (x if self.x_pred is None else self.x_pred, labels(self.y_pred))
+        yield "the pool", (self.pool_x, labels(self.pool_y_pred))
 
     def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
         return (
