@@ -49,6 +49,17 @@ def argument_error(argument: str, problem: str, remedy: str = "") -> InputError:
 
 
 _silent: ContextVar[bool] = ContextVar("silent", default=False)
+_unwarned: ContextVar[bool] = ContextVar("unwarned", default=False)
+
+
+@contextmanager
+def unwarned() -> Iterator[None]:
+    """Give no `JaxstratWarning` in this thread. Python's own filters are shared by all threads."""
+    token = _unwarned.set(True)
+    try:
+        yield
+    finally:
+        _unwarned.reset(token)
 
 
 @contextmanager
@@ -56,7 +67,8 @@ def silently() -> Iterator[None]:
     """Ordinary fits then end as traced ones do: in a status and flags, not errors and warnings."""
     token = _silent.set(True)
     try:
-        yield
+        with unwarned():
+            yield
     finally:
         _silent.reset(token)
 
@@ -67,7 +79,7 @@ def is_silent() -> bool:
 
 def warn(message: str) -> None:
     """Give a `JaxstratWarning` that points at the first caller outside the package."""
-    if is_silent():
+    if _unwarned.get():
         return
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = currentframe(), 1

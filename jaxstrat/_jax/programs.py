@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 KEPT = 32
 # A terminal is told of compiling that has taken this many seconds.
 _PATIENCE = 2.0
+_FEWER = "Use fewer rows, parameters, groups, strata or features of the weighting."
 
 
 class _Program:
@@ -55,11 +56,8 @@ class _Program:
         with _announced():
             use = self.jitted.lower(*leaves).compile().memory_analysis()
         if use is not None:
-            check_memory(
-                use.temp_size_in_bytes + use.output_size_in_bytes,
-                "Use fewer rows, parameters, groups, strata or features of the weighting.",
-                jax.local_devices()[0],
-            )
+            needed = use.temp_size_in_bytes + use.output_size_in_bytes
+            check_memory(needed, device=jax.local_devices()[0])
         self._fits_in_memory = True
 
 
@@ -107,7 +105,7 @@ class Compiled(Generic[Result]):
         return program, leaves
 
 
-def check_memory(needed: int, remedy: str, device: Any = None) -> None:
+def check_memory(needed: int, remedy: str = _FEWER, device: Any = None) -> None:
     """Refuse to allocate more bytes than the `device` has, or else the machine."""
     own = None if device is None else device.memory_stats()  # None for a CPU too
     limit = (own or {}).get("bytes_limit") or _machine_memory()

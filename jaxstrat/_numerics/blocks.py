@@ -14,12 +14,13 @@ from jax import lax
 
 from jaxstrat._base.types import PyTree
 from jaxstrat._jax.fusion import once
+from jaxstrat._jax.programs import check_memory
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.threads import on_threads
 
 # The lengths of a block in an ordinary call, for which kernels are compiled. A pass over fewer rows
 # than the third is not worth a second kernel, nor a second thread.
-SHORT_BLOCK, LONG_BLOCK, _MANY_ROWS = 512, 4096, 2**15
+SHORT_BLOCK, LONG_BLOCK, _MANY_ROWS = 512, 8192, 2**15
 # NumPy's working arrays should hold about this many numbers, and must hold no more than the second.
 _USUAL, _MOST = 2**18, 2**22
 
@@ -94,6 +95,7 @@ class Rows:
             whole[..., start : start + self._block] = part
 
         total, first = visit(0)
+        check_memory(self._length * sum(a[..., 0].nbytes for a in jax.tree.leaves(first)))
         rows = jax.tree.map(lambda a: np.empty((*a.shape[:-1], self._length), a.dtype), first)
         jax.tree.map(partial(fill, 0), rows, first)
         starts = range(self._block, self._length, self._block)
@@ -134,7 +136,7 @@ class Rows:
 
 
 def _numpy_block(rows: int, width: int, least: int) -> int:
-    if rows >= _MANY_ROWS and LONG_BLOCK * width <= _USUAL:
+    if rows >= _MANY_ROWS and LONG_BLOCK * width <= 2 * _USUAL:
         return LONG_BLOCK
     if SHORT_BLOCK * width > _MOST:
         return max(least, _MOST // width)

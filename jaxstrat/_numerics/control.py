@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxstrat._base.types import Array, Carry, PyTree
+from jaxstrat._jax.programs import check_memory
 from jaxstrat._jax.tracing import tracing
 
 
@@ -37,9 +38,12 @@ def scan(
 ) -> tuple[Carry, PyTree]:
     if tracing():
         return lax.scan(step, state, inputs, length)
-    outputs = []
+    outputs: list[PyTree] = []
+    turns = len(jax.tree.leaves(inputs)[0]) if length is None else length
     for one in _slices(inputs) if length is None else [None] * length:
         state, output = step(state, one)
+        if not outputs:  # they are held twice while they are stacked
+            check_memory(2 * turns * sum(np.asarray(a).nbytes for a in jax.tree.leaves(output)))
         outputs.append(output)
     return state, _stacked(outputs)
 

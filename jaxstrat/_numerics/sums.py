@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxstrat._base.types import Array
+from jaxstrat._jax.programs import check_memory
 from jaxstrat._jax.tracing import tracing
 
 _SMALL = 8
@@ -58,6 +59,7 @@ def sum_by(codes: Array, values: Array, size: int) -> Array:
     if size <= 4 * _SMALL and len(codes) * size <= values.size and np.isfinite(values.sum()):
         return np.tensordot(1.0 * (codes == np.arange(size)[:, None]), values, 1)
     columns = values.reshape(len(values), -1).T
+    check_memory(2 * 8 * size * len(columns))
     sums = np.array([np.bincount(codes, column, size) for column in columns])
     return sums.T.reshape(size, *values.shape[1:])
 

@@ -1,6 +1,5 @@
 """One replicate of a study, and the two ways to run many: compiled, or in a plain loop."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
@@ -9,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._base.errors import FitError, InputError, JaxstratWarning
+from jaxstrat._base.errors import FitError, InputError, unwarned
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat.simulation._outcome import TrialResult, read_outcome, read_truth
@@ -71,8 +70,7 @@ def run_in_a_loop(trial: Trial, replicates: int) -> list[TrialResult]:
     """The same, from ordinary calls. Their warnings are counted, as flags, and not shown."""
     found, bar = [], progress_bar(replicates)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", JaxstratWarning)
+        with unwarned():
             for index in range(replicates):
                 found.append(trial(index))
                 if bar is not None:

@@ -107,3 +107,13 @@ def test_sparse_refits_are_those_of_leaving_out_each_group(x64):
 def test_what_no_memory_holds_is_refused(call):
     with pytest.raises(js.InputError, match="GB of memory"):
         call()
+
+
+@pytest.mark.parametrize("options", [{"influence": True}, {"groups": np.arange(20_000)}])
+def test_an_ordinary_fit_refuses_an_array_that_no_memory_holds(monkeypatch, options):
+    """Each row has one index, but an effect on all 100 parameters: 16 MB."""
+    model, y = js.Model(lambda t, x, y: -((y - t[x]) ** 2), np.zeros(100)), np.arange(20_000) % 7
+    monkeypatch.setattr(programs, "_machine_memory", lambda: 15e6)
+    assert js.fit(model, np.arange(len(y)) % 100, y).ok
+    with pytest.raises(js.InputError, match="GB of memory"):
+        js.fit(model, np.arange(len(y)) % 100, y, **options)

@@ -14,6 +14,7 @@ from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import row_dot
+from jaxstrat.inference._intervals.guard import Moves
 from jaxstrat.models._expansions import ByIndex
 from jaxstrat.models._indices.columns import Slopes, times
 from jaxstrat.models._kernel.unrolling import SHORT
@@ -24,10 +25,10 @@ from jaxstrat.models._other_labels import Others, at_labels
 class Effects(NamedTuple):
     u: Array  # J⁻¹g, of shape (p, rows)
     curvature: Array  # uᵀ∇²ℓu / uᵀg, which times a row's weight is its leverage h
-    # The u² that the curvature leads one to expect, whatever the row's residual happens to be.
-    expected: Array
-    # The furthest that another label would move each coefficient, down and up, at weight 1.
-    moves: tuple[Array, Array] | None
+    # The u² that the curvature leads one to expect, whatever the row's residual happens to be:
+    # the square of an array like u, times a number for each row.
+    expected: tuple[Array, Array]
+    moves: Moves | None
 
 
 def effects(
@@ -63,10 +64,10 @@ def effects(
     if others is not None:
         (at_others,) = at_labels(slopes, block[0], others.labels, len(slope))
         changes = others.share[:, None] * (slope - at_others[:, 0])
-        low, high = (once(end) * v for end in _extremes(lambda k: changes[k], len(changes)))
-        moves = xp.minimum(low, high), xp.maximum(low, high)
+        low, high = _extremes(lambda k: changes[k], len(changes))
+        moves = Moves(once(low), once(high), v)
     length = columns.of_each(v)[0][0]
-    return Effects(slope * v, curvature * length, v**2 * xp.maximum(curvature, 0.0), moves)
+    return Effects(slope * v, curvature * length, (v, xp.maximum(curvature, 0.0)), moves)
 
 
 def _from_slopes(
@@ -89,7 +90,7 @@ def _from_slopes(
         def move(k: Array) -> Array:
             return effect(jax.tree.map(lambda a, b: once(others.share[k] * (a - b[k])), s, s_other))
 
-        moves = _extremes(move, len(others.share))
+        moves = Moves(*_extremes(move, len(others.share)))
         # A row that is fitted exactly has no score, but another label's points the same way.
         exact = forms(s, u)[0] == 0
         s_h = jax.tree.map(lambda a, b: once(xp.where(exact, b[0] - b[-1], a)), s, s_other)
@@ -97,7 +98,7 @@ def _from_slopes(
     length, curvature = forms(s_h, u_h)
     length = where_positive(length)
     curvature = curvature / length
-    return Effects(u, curvature, u_h**2 / length * xp.maximum(curvature, 0.0), moves)
+    return Effects(u, curvature, (u_h, xp.maximum(curvature, 0.0) / length), moves)
 
 
 def _combined(V: list[Array], s: Slopes) -> Array:

@@ -16,7 +16,7 @@ from jaxstrat._numerics.sums import gram, weighted_sums
 from jaxstrat.inference._covariance.effects import effects
 from jaxstrat.inference._covariance.protocol import Uncertainty
 from jaxstrat.inference._covariance.sandwich import Sandwich
-from jaxstrat.inference._intervals.guard import Flips
+from jaxstrat.inference._intervals.guard import Flips, Moves
 from jaxstrat.models._other_labels import other_labels
 from jaxstrat.weighting._guess import Known
 
@@ -39,6 +39,16 @@ class DesignSums(NamedTuple):
     total: Array  # Σ s
     inflated: Array  # Σ s / (1 − h)
     squares: Array  # Σ s² / (1 − h)
+
+    @classmethod
+    def of(cls, u: Array, factor: Array, w: Array, c: Array, count: Array) -> "DesignSums":
+        """For rows with s = w²u² · `factor`, and c = w / (1 − h)."""
+        square, mass = u * u, count * w * factor
+        return cls(
+            *weighted_sums(
+                (square, mass * w), (square, mass * c), (square * square, mass * factor * w * w * c)
+            )
+        )
 
     @property
     def dof(self) -> Array:
@@ -91,17 +101,16 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
     def part(
         block: Block, count: Array, w: Array, b: Array, a: Array, known: Known, by_x: PyTree
     ) -> tuple[PyTree, PyTree]:
-        z, offset = known
-        found = effects(objective, sandwich.theta, J_inverse, block, others)
-        u, curvature, expected, moves = found
+        (z, offset), b = known, w if b is None else b
+        u, curvature, expected, moves = effects(objective, sandwich.theta, J_inverse, block, others)
         if by_x is not None:
-            low, high = moves or by_x
-            moves = xp.minimum(low, by_x[0]), xp.maximum(high, by_x[1])
-        psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
-        h, b = xp.maximum(w * curvature, 0.0), w if b is None else b
-        terms = RowTerms(psi, b, mean[:, None] - u, 1.0, h, a)
-        psi, c, centred, c_alone, *_ = adjust(terms)
+            low, high = by_x if moves is None else moves.in_full()[:2]
+            moves = Moves(xp.minimum(low, by_x[0]), xp.maximum(high, by_x[1]))
+        flips = None if moves is None else Flips.of(moves, b, count)
 
+        psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
+        h = xp.maximum(w * curvature, 0.0)
+        psi, c, centred, c_alone, *_ = adjust(RowTerms(psi, b, mean[:, None] - u, 1.0, h, a))
         c, square = once(c), psi * psi
         powers = weighted_sums(
             (square * square, count * (c * c) ** 2),
@@ -110,17 +119,8 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
             (square * psi, count * b * b * b),
         )
         moments = Moments(None if sparse else gram(psi, count * c**2), *powers)
-        design = weighted_sums(
-            (expected, count * b * b),
-            (expected, count * b * c),
-            (expected**2, count * b * b * b * c),
-        )
-        flips = None if moves is None else Flips.of(moves, b, count)
-        return (moments, DesignSums(*design), flips), (
-            h,
-            psi * c if sandwich.keeps_influence else None,
-            c,
-        )
+        influence = psi * c if sandwich.keeps_influence else None
+        return (moments, DesignSums.of(*expected, b, c, count), flips), (h, influence, c)
 
     columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
     by_x = None if guess.moves is None else guess.moves(J_inverse)

@@ -11,7 +11,10 @@ There are three dangers, and each side of an interval allows for the worst of th
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxstrat._base.types import Array
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import namespace
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import where_positive
@@ -28,6 +31,23 @@ _SKEWNESS_BY_CHANCE = 8.0
 _LEAST_DOF = 2.5
 
 
+class Moves(NamedTuple):
+    """The furthest that another label would move each coefficient, down and up, at weight 1.
+
+    With a `line` of shape (p, rows), they are that times a `low` or a `high` number for each row.
+    """
+
+    low: Array
+    high: Array
+    line: Array = None
+
+    def in_full(self) -> "Moves":
+        if self.line is None:
+            return self
+        low, high = self.low * self.line, self.high * self.line
+        return Moves(xp.minimum(low, high), xp.maximum(low, high))
+
+
 class Flips(NamedTuple):
     """Σ u² and Σ u³ over the rows, where u is the most that changing a row's label would move a
     coefficient. Each is a pair: downwards, then upwards.
@@ -37,22 +57,33 @@ class Flips(NamedTuple):
     cubes: tuple[Array, ...]
 
     @classmethod
-    def of(cls, moves: tuple[Array, Array], w: Array, count: Array) -> "Flips":
-        """From each row's lowest and highest moves at weight 1."""
-        down, up = xp.minimum(moves[0], 0.0), xp.maximum(moves[1], 0.0)
-        down_square, up_square, of_squares = down * down, up * up, count * w * w
-        sums = weighted_sums(
-            (down_square, of_squares),
-            (up_square, of_squares),
-            (down_square * down, -of_squares * w),
-            (up_square * up, of_squares * w),
-        )
+    def of(cls, moves: Moves, w: Array, count: Array) -> "Flips":
+        # A line saves NumPy some arrays of p × rows, which XLA never makes.
+        moves = moves.in_full() if tracing() else moves
+        down, up = xp.maximum(-moves.low, 0.0), xp.maximum(moves.high, 0.0)
+
+        if moves.line is None:
+            squares, of_squares = (down * down, up * up), count * w * w
+            cubes = squares[0] * down, squares[1] * up
+            sums = weighted_sums(
+                *((a, of_squares) for a in squares), *((a, of_squares * w) for a in cubes)
+            )
+        else:
+            ahead = np.maximum(moves.line, 0.0)
+            ends = np.stack([down, up]) * w
+            sums = _powers(ahead, ends, count) + _powers(ahead - moves.line, ends[::-1], count)
         return cls(tuple(sums[:2]), tuple(sums[2:]))
 
     @property
     def reach(self) -> Array:
         """δ: a typical effect among the rows that matter. The largest would guard too much."""
         return xp.stack(self.cubes, -1) / where_positive(xp.stack(self.squares, -1))
+
+
+def _powers(line: np.ndarray, ends: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Σ u² and then Σ u³, where u is the `line` times each of the two `ends`."""
+    square, of_squares = line * line, count * ends * ends
+    return np.vstack([of_squares @ square.T, (of_squares * ends) @ (square * line).T])
 
 
 class Guard(NamedTuple):
