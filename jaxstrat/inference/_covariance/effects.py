@@ -6,12 +6,13 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.fusion import once
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
-from jaxstrat._numerics.control import vmap
+from jaxstrat._numerics.blocks import rows_first, rows_last
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import row_dot
 from jaxstrat.inference._intervals.guard import Moves
@@ -87,8 +88,9 @@ def _from_slopes(
     if others is not None:
         s_other = at_labels(slopes, block[0], others.labels, u.shape[1])
 
-        def move(k: Array) -> Array:
-            return effect(jax.tree.map(lambda a, b: once(others.share[k] * (a - b[k])), s, s_other))
+        def move(k: int | slice) -> Array:
+            share = others.share[k, None, None]
+            return effect(jax.tree.map(lambda a, b: once(share * (a - b[k])), s, s_other))
 
         moves = Moves(*_extremes(move, len(others.share)))
         # A row that is fitted exactly has no score, but another label's points the same way.
@@ -102,17 +104,23 @@ def _from_slopes(
 
 
 def _combined(V: list[Array], s: Slopes) -> Array:
-    parts = [
-        v[0] * a[0] if len(a) == 1 else xp.einsum("kpn,kn->pn", v, a)
-        for v, a in zip(V, s, strict=True)
-    ]
-    return reduce(xp.add, parts)
+    """Σₖ Vₖsₖ in every row. The slopes may have an axis of labels in front."""
+
+    def of_part(v: Array, a: Array) -> Array:
+        if len(v) == 1:
+            return v[0] * a
+        if tracing() or a.ndim == 2:
+            return xp.einsum("kpn,...kn->...pn", v, a)
+        # NumPy's einsum would not hand each row's product to BLAS.
+        return rows_last(np.matmul(*map(np.ascontiguousarray, rows_first((a, v)))))
+
+    return reduce(xp.add, map(of_part, V, s))
 
 
-def _extremes(value: Callable[[Array], Array], count: int) -> tuple[Array, Array]:
+def _extremes(value: Callable[[int | slice], Array], count: int) -> tuple[Array, Array]:
     """The least and the most of `value(0)`, `value(1)`, …. A short list is unrolled."""
-    if count > SHORT and tracing():
-        values = vmap(value)(xp.arange(count))
+    if count > SHORT:
+        values = value(slice(None))
         return values.min(0), values.max(0)
     each = [value(k) for k in range(count)]
     return reduce(xp.minimum, each), reduce(xp.maximum, each)

@@ -167,7 +167,8 @@ Columns = Dense | Sparse
 def _product(coefficients: Array, x: Array) -> Array:
     if len(x) == 1:
         return coefficients * x
-    if not tracing() and not x.flags.c_contiguous:  # NumPy is slow on a mix of the two orders
+    # NumPy is slow on a mix of the two orders. And BLAS will want a row's matrix in one piece.
+    if not tracing() and (not x.flags.c_contiguous or len(coefficients) > x.shape[1]):
         return (x.T @ coefficients.T).T
     return (coefficients[0] @ x)[None] if len(coefficients) == 1 else coefficients @ x
 
