@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk.reconstruction strata.open_question learned.bound \
 	$(addprefix weightings.,assumptions clusters shift) \
-	$(addprefix coverage.,every_weighting every_model few_disagreements plans) \
+	$(addprefix coverage.,every_weighting every_model few_disagreements strained plans) \
 	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) \
 	$(addprefix designs.,surveys balance wrong_guesses choosing) leaderboard.ranks
 BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions scale large_file) \

@@ -54,7 +54,8 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         sandwich = make_sandwich(theta, local, w, count, guess, N)
         each_row = settings.influence or design.survey is not None
         sandwich = replace(sandwich, keeps_influence=each_row)
-        assessed = problem.completed(sandwich, assess(sandwich, settings.covariance, design))
+        assessed = assess(sandwich, settings.covariance, design)
+        assessed = problem.completed(sandwich, assessed, design)
         fit = with_intervals(fit, problem, sandwich, assessed, arrays, settings)
         solution = solution._replace(derivatives=sandwich.derivatives)
 

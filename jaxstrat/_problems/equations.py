@@ -16,14 +16,17 @@ import numpy as np
 from jaxstrat._base.errors import FitError, InputError, UnfittableInputError
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._input.design import Design
 from jaxstrat._jax.meshes import check_not_varying
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import invert_any, symmetric, where_positive, whiten
 from jaxstrat._numerics.sums import gram
 from jaxstrat._problems.plain import Problem
+from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.culprits import diverging, flat_along
 from jaxstrat.inference._diagnostics.optimum import one_standard_error
+from jaxstrat.inference._intervals.weak import with_noisy_jacobian
 from jaxstrat.models._expansions import Expansion
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._kernel.kernel import Kernel
@@ -150,7 +153,7 @@ class RootFinder(Problem):
         return _Distance(self.loss, self.rows, weights * self.count, self.penalty, R=R)
 
     def first_tuning(self, weights: Array, theta: Array) -> PyTree:
-        return _undoing(*self.objective(weights).moments(theta)[1:]), np.int32(0)
+        return _whitening(*self.objective(weights).moments(theta)[1:]), np.int32(0)
 
     def retune(
         self, weights: Array, tuning: PyTree, solution: Solution, rounds: Array
@@ -170,6 +173,14 @@ class RootFinder(Problem):
         """Those of ψ, and not of its mixture."""
         A, limits = sandwich.local.jacobian, (sandwich.supervised, sandwich.semi_supervised)
         return A, *(symmetric(A @ cov @ A.T) for cov in limits)
+
+    def completed(self, sandwich: Sandwich, assessed: Assessment, design: Design) -> Assessment:
+        """A is an estimate too, and under a weak instrument a poor one."""
+        found = super().completed(sandwich, assessed, design).uncertainty
+        if found.guard is None:
+            return assessed
+        guard = with_noisy_jacobian(found.guard, sandwich, found.cov, design)
+        return assessed._replace(uncertainty=found._replace(guard=guard))
 
     def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
         """An indicator in ψ has no derivative, and may move its equation either way."""
@@ -203,7 +214,7 @@ class RootFinder(Problem):
         )
 
 
-def _undoing(A: Array, M: Array) -> Array:
+def _whitening(A: Array, M: Array) -> Array:
     """R: it whitens the rows' effects A⁻¹ψ, or if A is singular, only scales the equations."""
     inverse, regular = invert_any(A)
     V = symmetric(inverse @ M @ inverse.T)

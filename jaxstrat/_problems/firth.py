@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._input.design import Design
 from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.conditioning import hessian_root
 from jaxstrat._numerics.control import in_turn, vmap
@@ -191,12 +192,15 @@ class Firth(Problem):
         whole = self.objective(weights, tuning)
         return self.plain.local(weights, theta, None)._replace(whole=whole, pull=whole.pull(theta))
 
-    def completed(self, sandwich: Sandwich, assessed: Assessment) -> Assessment:
+    def completed(self, sandwich: Sandwich, assessed: Assessment, design: Design) -> Assessment:
         """The labels that the penalty stands for have a variance too."""
         found, no_scores, no_interval = assessed
         whole, theta = cast(Penalized, sandwich.local.whole), sandwich.theta
         implied, floor = whole.implied_labels(theta, sandwich.root)
         added = sandwich.around(implied)
+        if design.groups is not None:  # such a label would bring the rest of its group
+            of_rows = (sandwich.J_inverse * sandwich.H).sum() / self.count.sum()
+            added = added * xp.maximum((sandwich.J * found.cov).sum() / where_positive(of_rows), 1)
         cov, guard, none_added = found.cov + added, found.guard, xp.diagonal(added) == 0
         if guard is not None:
             guard = guard.with_profile(by_rise(whole, theta, sandwich.J_inverse, cov, floor))

@@ -7,12 +7,15 @@ import numpy as np
 from jaxstrat._base.errors import FitError
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import Array, Block
+from jaxstrat._input.design import Design
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows, rows_last
 from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
-from jaxstrat.inference._diagnostics.optimum import KINKED, slope_jumps
+from jaxstrat.inference._diagnostics.optimum import KINKED, is_near_quadratic, slope_jumps
+from jaxstrat.inference._intervals.bias import allowed_bias
+from jaxstrat.inference._intervals.rates import with_rates
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Structure
 from jaxstrat.solvers._estimator import Estimator
@@ -50,9 +53,17 @@ class Problem(Estimator):
 
         return Rows(data, len(theta)).map(of_block)
 
-    def completed(self, sandwich: Sandwich, assessed: Assessment) -> Assessment:
-        """With any variance and profile of its own."""
-        return assessed
+    def completed(self, sandwich: Sandwich, assessed: Assessment, design: Design) -> Assessment:
+        """With what the intervals need of this kind of problem, and any variance of its own."""
+        found, structure = assessed.uncertainty, self.loss.structure
+        if found.guard is None:
+            return assessed
+        trusted = structure.built_in or not self.has_loss or sandwich.objective.likely_convex
+        quadratic = trusted or is_near_quadratic(sandwich, found.cov)
+        bias = quadratic * allowed_bias(sandwich, found, design.groups)
+        guard = found.guard._replace(bias=bias, follows=None if trusted else 1.0 * quadratic)
+        assessed = assessed._replace(uncertainty=found._replace(guard=guard))
+        return with_rates(sandwich, assessed) if structure.means else assessed
 
     def as_stated(self, sandwich: Sandwich) -> tuple[Array, ...]:
         """J, I and H, as the user knows them."""

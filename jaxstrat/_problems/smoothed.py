@@ -16,6 +16,7 @@ from jax.tree_util import Partial
 
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import Array, Block, PyTree
+from jaxstrat._input.design import Design
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
@@ -90,7 +91,7 @@ class Smoother(Problem):
         flags = TIED_LABELS.when(atom | (change.min() < -_SETTLED))
         return Local(by_row, self.objective(weights, tuning), by_row.loss, flags=flags)
 
-    def completed(self, sandwich: Sandwich, assessed: Assessment) -> Assessment:
+    def completed(self, sandwich: Sandwich, assessed: Assessment, design: Design) -> Assessment:
         found = assessed.uncertainty
         if (guard := found.guard) is None:
             return assessed

@@ -127,6 +127,12 @@ def _remarks(fit: FitRecord) -> Iterator[str]:
         and 0.85 < gain.min() <= gain.max() < 1.1
     ):
         yield "The gain is about 1: the labels alone would be as precise."
+    if (biased := abs(fit.bias) > fit.se / 2).any():
+        yield (
+            f"With so many parameters, the estimate of {listed(fit.names, biased)} is biased by up "
+            f"to {(abs(fit.bias) / fit.se)[biased].max():.1f} standard errors. The intervals allow "
+            "for that."
+        )
     if thinly_supported(fit).any():
         unit = "rows" if fit.dof is None else "groups"
         yield (

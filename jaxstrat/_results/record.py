@@ -107,6 +107,14 @@ class FitRecord:
         return xp.sqrt(xp.diagonal(xp.asarray(self.cov), axis1=-2, axis2=-1))
 
     @property
+    def bias(self) -> Array:
+        """The bias of `coef` that the intervals allow for. With few parameters it is taken as 0."""
+        if self.cov is None:
+            return None
+        bias = None if self._guard is None else self._guard.bias
+        return 0 * self.coef if bias is None else bias
+
+    @property
     def excess_risk(self) -> Array:
         """½ tr(J · cov): the loss per row that estimation is expected to cost."""
         if self.cov is None:
@@ -139,7 +147,8 @@ class FitRecord:
             quantile = simultaneous_quantile(level, None, spread.cov, spread.dof)
         else:
             quantile = spread.quantile(level)
-        return ends(coef, spread.margins(quantile))
+        found = ends(coef, spread.margins(quantile))
+        return found if spread.guard is None else spread.guard.in_range(found)
 
     def estimate(self, f: Callable[[PyTree], PyTree]) -> Estimate:
         """`f(params)` with its standard error and interval, by the delta method."""

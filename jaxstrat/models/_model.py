@@ -46,6 +46,10 @@ class Structure(NamedTuple):
     form: Literal["rows", "equations", "joint", "quantile"] = "rows"
     # θ has one entry for each column of x.
     by_column: bool = False
+    # The loss is a squared error, so that where x marks subgroups, θ holds their labels' means.
+    means: bool = False
+    # The parameters are separate problems, so a weighting may correct some and leave the others.
+    separable: bool = False
     # What it means if the last parameter alone diverges.
     boundary: str = ""
     # Why a row's weight can't stand for several copies of it.

@@ -47,12 +47,12 @@ def poisson() -> Model:
 
 def linear() -> Model:
     """Least squares, ℓ = (y − θ·x)²/2. There is no noise parameter."""
-    return _of_predictor(_linear, Domain(scalar_labels))
+    return _of_predictor(_linear, Domain(scalar_labels), means=True)
 
 
 def mean() -> Model:
     """The mean of `y`, with `x=None`. `y` has shape (n,), or (n, k) for k means."""
-    return built_in(_mean, _zero_mean, Structure(built_in=True), Domain(_no_x), COLUMNS)
+    return built_in(_mean, _zero_mean, Structure(built_in=True, means=True), Domain(_no_x), COLUMNS)
 
 
 def softplus(z: jax.Array) -> jax.Array:
@@ -87,9 +87,11 @@ def _no_x(x: PyTree, name: str) -> None:
         raise InputError(f"js.models.mean() has no features: pass {name}=None.")
 
 
-def _of_predictor(log_prob: Callable[..., Any], y: Domain, own: bool = True) -> Model:
+def _of_predictor(
+    log_prob: Callable[..., Any], y: Domain, own: bool = True, means: bool = False
+) -> Model:
     whole = Partial(_through_predictor, as_pytree(log_prob))
-    structure = Structure(built_in=own, by_column=True)
+    structure = Structure(built_in=own, by_column=True, means=means)
     return built_in(whole, zero_per_column, structure, COLUMNS, y)
 
 

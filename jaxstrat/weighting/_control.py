@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._numerics.backend import xp
@@ -35,6 +36,13 @@ class Control(NamedTuple):
     own_share: Array  # this and the next are as in `Guess`
     pool_curvature: Array
     coefficients: Any  # what makes f of φ
+    corrected: Array = 1.0  # a column with a 0 for each score that gets no guess
+
+    def only(self, corrected: Array) -> "Control":
+        column = corrected[:, None]
+        return self._replace(
+            f=self.f * column, pool_mean=self.pool_mean * corrected, corrected=column
+        )
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,15 @@ class ControlVariate(ABC):
 
     def solve(self) -> tuple[Array, Control, Array, Array]:
         """θ, its control, the weights, and which parameters' corrections they have missed."""
+        if not self.pilot.loss.structure.separable:
+            return self._solve(None)
+        # A subgroup whose few labels can't make its correction falls back on those alone.
+        corrected = np.ones(len(self.pilot.theta), bool)
+        while ((missed := (found := self._solve(corrected))[-1]) & corrected).any():
+            corrected = corrected & ~missed
+        return found
+
+    def _solve(self, only: Array | None) -> tuple[Array, Control, Array, Array]:
         pilot, estimator = self.pilot, self.pilot.estimator
 
         def curvature(block: PyTree, mass: Array) -> Array:
@@ -78,10 +95,12 @@ class ControlVariate(ABC):
 
         # The pool knows part of J too. With few labels, steps by their J alone may not converge.
         shift = self.pool.sum(curvature, self.pool_mass) - self.labeled.sum(curvature, pilot.mass)
+        shift = shift if only is None else shift * only * only[:, None]
 
         def newton_step(theta: Array, _: None) -> tuple[Array, Any]:
             g = estimator.rows.map(partial(pilot.loss.scores, theta))
             control = self.best_control(theta, g, self.labeled.map(partial(self.phi, theta)))
+            control = control if only is None else control.only(only)
             corrected = (g - control.f) @ pilot.mass + control.pool_mean
             onward, decrement = pilot.step(theta, corrected, control.pool_curvature * shift)
             return onward, (decrement, (theta, g, corrected, control))
@@ -97,10 +116,11 @@ class ControlVariate(ABC):
 
     def guess(self, theta: Array, control: Control, weights: Array) -> Guess:
         """What the covariance must know of the control."""
-        count, on_pool = (
-            self.pilot.estimator.count,
-            partial(self.on_pool, theta, control.coefficients),
-        )
+
+        def on_pool(block: PyTree) -> Array:
+            return control.corrected * self.on_pool(theta, control.coefficients, block)
+
+        count = self.pilot.estimator.count
         guess = Guess.given(control.f, control.own_share, weights, count, self.pool.data, on_pool)
         return replace(
             guess,

@@ -3,27 +3,28 @@
 That model can't be wrong, and it takes any weighting.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.types import Array
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.estimates import (
-    Answers,
     crossed_keys,
-    gain,
-    on_unbounded_scale,
-    variance_from_labels_alone,
 )
 from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.subgroups import Selection, Subgroups
-from jaxstrat.frames._table.messages import listing, quote
+from jaxstrat.frames._table.messages import listing
 from jaxstrat.frames._table.table import Table
+from jaxstrat.models._model import Domain, Structure, built_in, class_labels
+from jaxstrat.models._regression import COLUMNS, scalar_labels
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,22 @@ class BySubgroup:
         _point_out_unlabeled(sampling, subgroups, by, term)
         return cls(sampling, subgroups, classes, keys)
 
+    def family(self, log_prob: Callable[..., jax.Array]) -> Family:
+        """For a squared error, with a parameter for each subgroup and any class."""
+        k = len(self.classes)
+        y = class_labels(k) if k else Domain(scalar_labels)
+        structure = Structure(built_in=True, classes=k or None, means=True, separable=True)
+        model = built_in(log_prob, partial(_zeros, k), structure, COLUMNS, y)
+        return Family("softmax" if k else "linear", model, self.subgroups.titles(), self.classes)
+
     def labeled(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
         source = self.sampling.source
         return self._matrix(source.table, source.labeled), self.sampling.labels(family)
 
-    def fit(self, family: Family, x: np.ndarray, y: np.ndarray, **options: Any) -> Fit:
+    def fit(self, family: Family, x: np.ndarray, y: np.ndarray) -> Fit:
+        names = [f"{title}: {k}" for title in family.columns for k in self.classes]
         weighting = self.sampling.weighting(family, self._matrix)
-        return self.sampling.fit(family, x, y, weighting, **options)
+        return self.sampling.fit(family, x, y, weighting, names=names or family.columns)
 
     def _matrix(self, table: Table, mask: np.ndarray) -> np.ndarray:
         codes = self.subgroups.codes(Selection(table, mask))
@@ -69,31 +79,27 @@ def subgroup_means(
 ) -> pd.DataFrame:
     """Three classes or more get their shares."""
     parts = BySubgroup.of(sampling, variables, by, "mean")
-    classes = parts.classes
-    family = Family.of("softmax" if classes else "linear", parts.subgroups.titles(), classes)
-    x, y = parts.labeled(family)
-    if classes and (empty := np.argwhere(x.T @ np.eye(len(classes))[y] == 0)).size:
-        subgroup, code = empty[0]
-        raise InputError(
-            f"No row of {quote(family.columns[subgroup])} is labeled {quote(classes[code])}, "
-            "so that share has no interval. Merge some subgroups or classes."
-        )
-    fit = parts.fit(family, x, y, **family.options(x, y, 0.0))
-    value, jacobian = _shares(fit) if classes else (fit.coef, np.eye(len(fit.coef)))
-    estimate = fit._from_tangent(value, jacobian)
-    answers = Answers(
-        parts.keys, estimate, gain(variance_from_labels_alone(fit, jacobian), estimate)
-    )
-    frame = on_unbounded_scale(answers, "probability" if classes else "any", level, simultaneous)
+    family = parts.family(_within)
+    fit = parts.fit(family, *parts.labeled(family))
+    lower, upper = fit.conf_int(level, simultaneous=simultaneous).T
+    estimate = np.fmin(np.fmax(fit.coef, lower), upper)  # a rate of 0, and not of −1e-17
+    numbers = {"estimate": estimate, "std_error": fit.se, "lower": lower, "upper": upper}
+    frame = parts.keys.assign(**numbers, gain=fit.gain, p_value=fit.p_values)
     frame.attrs["notes"] = fit.notes()
     return frame
 
 
-def _shares(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """The probabilities of a softmax fit by subgroup and then class, and their derivatives."""
-    p = softmax(np.insert(fit.params, 0, 0.0, axis=0).T, axis=1)
-    within = p[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])[..., 1:]
-    return p.ravel(), np.einsum("gck,gh->gckh", within, np.eye(len(p))).reshape(p.size, -1)
+def measured(theta: jax.Array, y: jax.Array) -> jax.Array:
+    """What is averaged: the label, or a mark for each class."""
+    return y if theta.ndim == 1 else y == jnp.arange(theta.shape[1])
+
+
+def _within(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    return -((measured(theta, y) - x @ theta) ** 2).sum() / 2
+
+
+def _zeros(classes: int, x: Array, y: Array) -> np.ndarray:
+    return np.zeros((x.shape[1], classes) if classes else x.shape[1])
 
 
 def _point_out_unlabeled(

@@ -4,7 +4,6 @@ It is the population's size times the mean of a label that counts only within th
 """
 
 from dataclasses import replace
-from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +12,13 @@ import pandas as pd
 from scipy import sparse
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import Array
 from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat.frames._answers.estimates import Answers, as_frame
-from jaxstrat.frames._answers.means import BySubgroup
+from jaxstrat.frames._answers.means import BySubgroup, measured
 from jaxstrat.frames._answers.target import with_noise
-from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.weighting import marginal_total
 from jaxstrat.frames._table.messages import plural
-from jaxstrat.models._model import Domain, Model, Structure, built_in, class_labels
-from jaxstrat.models._regression import COLUMNS, scalar_labels
 
 
 def subgroup_totals(
@@ -32,14 +27,12 @@ def subgroup_totals(
     """Three classes or more get the number of rows in each."""
     parts = BySubgroup.of(sampling, variables, by, "total")
     size, estimated, remark = _population(sampling)
-    model, titles = _model(len(parts.classes)), parts.subgroups.titles()
-    family = Family("softmax" if parts.classes else "linear", model, titles, parts.classes)
+    family = parts.family(_of_all_rows)
     x, y = parts.labeled(family)
-    names = [f"{title}: {k}" for title in titles for k in parts.classes] or titles
-    fit = parts.fit(family, x, y, names=names)
-    estimate = fit._from_tangent(fit.coef, np.eye(len(names)))
+    fit = parts.fit(family, x, y)
+    estimate = fit._from_tangent(fit.coef, np.eye(len(fit.coef)))
     if estimated:
-        sample, g = sampling.design.sample, weighted_scores(model, fit.params, x, y, None)
+        sample, g = sampling.design.sample, weighted_scores(family.model, fit.params, x, y, None)
         z, labeled_z = (sparse.csr_array(np.ones((n, 1))) for n in (sample.rows.size, len(x)))
         own, shared = sample.covariances(z, labeled_z, -g * fit.weights[:, None])
         estimate = with_noise(estimate, own * np.outer(fit.coef, fit.coef), shared * fit.coef)
@@ -76,17 +69,5 @@ def _population(sampling: Sampling) -> tuple[float, bool, str]:
     return len(rows), bool(sample.rows.mask.all()), remark
 
 
-@cache
-def _model(classes: int) -> Model:
-    y = class_labels(classes) if classes else Domain(scalar_labels)
-    structure = Structure(built_in=True, classes=classes or None)
-    return built_in(_log_prob, partial(_zeros, classes), structure, COLUMNS, y)
-
-
-def _zeros(classes: int, x: Array, y: Array) -> np.ndarray:
-    return np.zeros((x.shape[1], classes) if classes else x.shape[1])
-
-
-def _log_prob(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-    within = x * y if theta.ndim == 1 else x[:, None] * (y == jnp.arange(theta.shape[1]))
-    return -((within - theta) ** 2).sum() / 2
+def _of_all_rows(theta: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    return -((jnp.tensordot(x, measured(theta, y), 0) - theta) ** 2).sum() / 2

@@ -5,6 +5,7 @@ import numpy as np
 from jaxstrat._base.status import Flag
 from jaxstrat._base.types import Array
 from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import in_turn
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
@@ -12,6 +13,8 @@ from jaxstrat.models._objective import Objective
 
 # A fit is flagged beyond this many standard errors from the optimum.
 _FAR = 0.25
+# A step has left the valley if the loss has risen this many times as far as a quadratic.
+_STEEPER = 3.0
 
 NOT_OPTIMUM = Caveat(
     Flag.NOT_OPTIMUM,
@@ -51,3 +54,15 @@ def slope_jumps(objective: Objective, sandwich: Sandwich, gradient: Array, cov: 
     step = one_standard_error(cov)
     end, curvature = (v @ step for v in objective.along(sandwich.theta + step, step))
     return end - gradient @ step > 1.25 * xp.maximum(curvature, step @ sandwich.J @ step)
+
+
+def is_near_quadratic(sandwich: Sandwich, cov: Array) -> Array:
+    """Whether the loss rises as J says, two standard errors out in every direction at once.
+
+    Such a step leaves the bent valley of a network's loss, which rises hundreds of times more.
+    """
+    p, expected = len(cov), 2 * xp.nan_to_num(sandwich.J * cov).sum()
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], p)
+    steps = np.outer([0, 1, -1], signs) @ sandwich.root.T * xp.sqrt(2 * expected / p)
+    here, *ends = in_turn(sandwich.local.whole.value, sandwich.theta + steps)
+    return ~(xp.minimum(*ends) - here > _STEEPER * expected)

@@ -27,6 +27,8 @@ _MOST_EVALUATIONS = 2**20
 # An output follows another's path only if the two are this well correlated. It is then taken to
 # cross a pole there only if they are nearly the same.
 _ALIKE, _SAME = 0.5, 0.99
+# A path has kept its direction if that has moved by under this many standard errors.
+_UNTURNED = 1e-6
 _SIGN = np.array([-1.0, 1.0])
 
 
@@ -75,9 +77,19 @@ def tangent_by_paths(f: Traced, theta: np.ndarray) -> tuple[Array, Array]:
 
 
 def follow(
-    f: Traced, theta: Array, value: Array, jacobian: Array, cov: Array, margins: Array
+    f: Traced,
+    theta: Array,
+    value: Array,
+    jacobian: Array,
+    cov: Array,
+    margins: Array,
+    follows: Array | None,
 ) -> Curve:
-    """The curve of one fit. `margins` are those of the tangent, at each of the `LEVELS`."""
+    """The curve of one fit. `margins` are those of the tangent, at each of the `LEVELS`.
+
+    Unless the loss `follows` a straight path, only a function of one linear index is bent, since
+    its interval is just that of the index.
+    """
     cov, mixes = xp.nan_to_num(cov), _own_outputs(len(value))
     paths, walk = _start(jacobian, cov, margins)
 
@@ -90,9 +102,12 @@ def follow(
         walk = _step(last, paths, distance, value, cov, found)
         return walk, Curve(walk.straight, walk.bent)
 
-    curve = scan(advance, walk, paths.distances)[1]
-    followed = ((paths.alike > _ALIKE) & (curve.straight[0] > 0))[..., None]
-    return Curve(*(xp.where(followed, xp.moveaxis(a, 0, -1), margins) for a in curve))
+    end, curve = scan(advance, walk, paths.distances)
+    followed = (paths.alike > _ALIKE) & (curve.straight[0] > 0)
+    if follows is not None:
+        turn = xp.abs(end.direction - walk.direction) > _UNTURNED * xp.sqrt(xp.diagonal(cov))
+        followed = followed & ((follows > 0) | (mixes is not None and ~turn.any((1, 2))[:, None]))
+    return Curve(*(xp.where(followed[..., None], xp.moveaxis(a, 0, -1), margins) for a in curve))
 
 
 def _sharing(outputs: int) -> int:

@@ -184,7 +184,8 @@ def _curved(f: Traced, theta: Array, spread: Spread, J: Array, quantiles: Array)
     estimate = from_tangent(*(tangent if tracing() else tangent_by_paths)(f, theta), spread, J)
     estimate = _unknown_where_flat(estimate, theta, partial(on_all, values_at, f))
     margins = xp.moveaxis(in_turn(estimate._margins, quantiles), 0, -1)
-    curve = follow(f, theta, estimate.value.ravel(), estimate._jacobian, spread.cov, margins)
+    value, follows = estimate.value.ravel(), spread.guard and spread.guard.follows
+    curve = follow(f, theta, value, estimate._jacobian, spread.cov, margins, follows)
     return replace(estimate, _curve=curve)
 
 

@@ -102,6 +102,13 @@ class Guard(NamedTuple):
     # Under Firth's penalty, the two parts of each coefficient's `Curve`.
     straight: Array = None
     bent: Array = None
+    # If the true value were m further down or up, the variance would be V + `tilt` m + `curl` m².
+    tilt: Array = None
+    curl: Array = None
+    room: Array = None  # the distances to 0 and to 1 if it is a rate, and otherwise NaN
+    bias: Array = None
+    # One number: 0 if the loss lies in a bent valley, which a straight path would leave.
+    follows: Array = None
 
     def with_profile(self, curve: Curve) -> "Guard":
         """The profile shows the skew, in place of the third moment."""
@@ -142,7 +149,29 @@ class Guard(NamedTuple):
         tail = gamma * (2 * z**2 + 1) / 6 * xp.minimum(z, 1)
         tail = tail + z * _UNSEEN_TAIL * xp.minimum(gamma, _MOST_SKEWNESS) ** 3
         widest = xp.maximum(widest, se[..., None] * (xp.maximum(t, plain)[..., None] + tail))
-        return widest if self.bent is None else Curve(self.straight, self.bent).bend(widest)
+        if self.bent is not None:
+            return Curve(self.straight, self.bent).bend(widest)
+        if self.tilt is None:
+            return widest
+        by_score = self._by_score_test(plain[..., None])
+        if self.room is None:
+            return xp.maximum(widest, by_score)
+        of_rate = xp.maximum(by_score, self.open_ended[..., None, None] * widest)
+        return xp.where(xp.isnan(self.room), widest, xp.minimum(of_rate, self.room))
+
+    def in_range(self, values: Array) -> Array:
+        """Several values of each coefficient, which rounding may have taken past 0 or 1."""
+        if self.room is None:
+            return values
+        xp = namespace(self, values)
+        return xp.where(xp.isnan(self.room[..., :1]), values, values.clip(0, 1))
+
+    def _by_score_test(self, z: Array) -> Array:
+        """The m that is z standard errors under the variance that it implies, if there is one."""
+        xp = namespace(self, z)
+        rest, half = 1 - z**2 * self.curl[..., None], z**2 * self.tilt / 2
+        root = xp.sqrt(half**2 + xp.abs(rest) * z**2 * self.variance[..., None])
+        return xp.where(rest > 0, (half + root) / xp.where(rest > 0, rest, 1.0), np.inf)
 
     def _for_unseen_labels(self, z: Array) -> Array:
         xp, delta = namespace(self, z), self.reach

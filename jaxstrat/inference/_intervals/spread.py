@@ -13,6 +13,9 @@ from jaxstrat._numerics.linalg import invert
 from jaxstrat.inference._intervals.guard import Guard
 from jaxstrat.inference._intervals.student import two_sided_quantile
 
+# A bias leaves the interval's other side with fewer misses. That is worth these standard errors.
+_SLACK = 0.3
+
 
 def read_level(level: Any) -> float:
     if is_traced(level):
@@ -58,7 +61,7 @@ class Spread(NamedTuple):
     def margins(self, quantile: Array) -> Array:
         if self.guard is None:
             return symmetric_margins(self.se, quantile)
-        return self.guard.margins(self.se, quantile, self.dof)
+        return _with_bias(self.guard.margins(self.se, quantile, self.dof), self.guard.bias, self.se)
 
     def combined_se(self, rows: Array) -> Array:
         """Of `rows @ θ`. It is NaN for a row that uses a coefficient with no interval."""
@@ -72,11 +75,12 @@ class Spread(NamedTuple):
         """Of `rows @ θ`. What the guard adds to a coefficient's squared margin is carried over,
         from the one that adds most. A row that uses a single coefficient gets just its margins.
         """
-        xp = namespace(self, rows, quantile)
-        plain = symmetric_margins(self.combined_se(rows), quantile)
+        xp, se = namespace(self, rows, quantile), self.combined_se(rows)
+        plain = symmetric_margins(se, quantile)
         if self.guard is None:
             return plain
-        added = self.margins(quantile) ** 2 - symmetric_margins(self.se, quantile) ** 2
+        guarded = self.guard.margins(self.se, quantile, self.dof)
+        added = guarded**2 - symmetric_margins(self.se, quantile) ** 2
         added = xp.nan_to_num(added)[..., None, :, :]
         # How far a row moves when one coefficient is moved and the others are refitted. J tells,
         # since no unlucky residual can hide a rare level from it.
@@ -87,7 +91,17 @@ class Spread(NamedTuple):
         carried = pull**2 * xp.where(pull > 0, added, added[..., ::-1])
         # A profile may make one side of a coefficient's interval the shorter.
         carried = xp.where(single, carried.sum(-2), xp.maximum(carried.max(-2), 0))
-        return xp.sqrt(xp.maximum(plain**2 + carried, 0))
+        bias = None if self.guard.bias is None else (rows * self.guard.bias[..., None, :]).sum(-1)
+        return _with_bias(xp.sqrt(xp.maximum(plain**2 + carried, 0)), bias, se)
+
+
+def _with_bias(margins: Array, bias: Array | None, se: Array) -> Array:
+    """An estimate that tends to be too high gets a longer way down."""
+    if bias is None:
+        return margins
+    xp = namespace(margins, bias)
+    more = bias * abs(bias) / xp.where(bias == 0, 1.0, abs(bias) + _SLACK * se)
+    return margins + xp.maximum(xp.stack([more, -more], axis=-1), 0)
 
 
 def symmetric_margins(se: Array, quantile: Array) -> Array:
