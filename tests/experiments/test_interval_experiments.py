@@ -8,6 +8,7 @@ pytestmark = pytest.mark.long
     [
         ("coverage.few_disagreements", "few-disagreements", 8),
         ("coverage.every_weighting", "coverage", 4),
+        ("coverage.strained", "strained", 1),
         ("coverage.plans", "planning", 1),
         ("weightings.assumptions", "assumptions", 3),
         ("designs.surveys", "designs", 1),

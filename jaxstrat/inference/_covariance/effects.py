@@ -16,9 +16,10 @@ from jaxstrat._numerics.blocks import rows_first, rows_last
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import row_dot
 from jaxstrat.inference._intervals.guard import Moves
-from jaxstrat.models._expansions import ByIndex
+from jaxstrat.models._expansions import ByIndex, Expansion
 from jaxstrat.models._indices.columns import Slopes, times
 from jaxstrat.models._kernel.unrolling import SHORT
+from jaxstrat.models._loss import Loss
 from jaxstrat.models._objective import Objective
 from jaxstrat.models._other_labels import Others, at_labels
 
@@ -35,7 +36,19 @@ class Effects(NamedTuple):
 def effects(
     objective: Objective, theta: Array, J_inverse: Array, block: Block, others: Others | None
 ) -> Effects:
-    here, loss = objective.at(theta, block, 2), objective.loss
+    here = objective.at(theta, block, 2)
+    found = _effects(here, objective.loss, theta, J_inverse, block, others)
+    one_index = isinstance(here, ByIndex) and sum(map(len, here.s)) == 1
+    if one_index or not objective.loss.structure.means:
+        return found
+    # Several means have diagonal Hessians of 0s and 1s, which need not be taken along a row's score.
+    unit = xp.diagonal(J_inverse)[:, None] + xp.zeros_like(found.u)
+    return found._replace(expected=(here.hessian_times(unit), 1.0))
+
+
+def _effects(
+    here: Expansion, loss: Loss, theta: Array, J_inverse: Array, block: Block, others: Others | None
+) -> Effects:
     if not isinstance(here, ByIndex) or here.columns_read_label:
         return _from_slopes(
             here.scores(),

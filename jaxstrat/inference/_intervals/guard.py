@@ -156,7 +156,7 @@ class Guard(NamedTuple):
         by_score = self._by_score_test(plain[..., None])
         if self.room is None:
             return xp.maximum(widest, by_score)
-        of_rate = xp.maximum(by_score, self.open_ended[..., None, None] * widest)
+        of_rate = xp.maximum(by_score, xp.where(self.open_ended[..., None, None] > 0, widest, 0.0))
         return xp.where(xp.isnan(self.room), widest, xp.minimum(of_rate, self.room))
 
     def in_range(self, values: Array) -> Array:

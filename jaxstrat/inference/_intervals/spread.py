@@ -79,20 +79,19 @@ class Spread(NamedTuple):
         plain = symmetric_margins(se, quantile)
         if self.guard is None:
             return plain
-        guarded = self.guard.margins(self.se, quantile, self.dof)
-        added = guarded**2 - symmetric_margins(self.se, quantile) ** 2
-        added = xp.nan_to_num(added)[..., None, :, :]
+        own = xp.nan_to_num(self.guard.margins(self.se, quantile, self.dof) ** 2)
+        added = xp.nan_to_num(own - symmetric_margins(self.se, quantile) ** 2)
         # How far a row moves when one coefficient is moved and the others are refitted. J tells,
         # since no unlucky residual can hide a rare level from it.
         diagonal = xp.diagonal(self.J_inverse, axis1=-2, axis2=-1)[..., None, :]
         pull = rows @ self.J_inverse / xp.where(diagonal > 0, diagonal, 1.0)
         single = (rows != 0).sum(-1, keepdims=True) == 1
         pull = xp.where(single, rows, pull)[..., None]
-        carried = pull**2 * xp.where(pull > 0, added, added[..., ::-1])
-        # A profile may make one side of a coefficient's interval the shorter.
-        carried = xp.where(single, carried.sum(-2), xp.maximum(carried.max(-2), 0))
+        sides = xp.where(single[..., None], own[..., None, :, :], added[..., None, :, :])
+        carried = (pull**2 * xp.where(pull > 0, sides, sides[..., ::-1])).max(-2)
+        squares = xp.where(single & ~xp.isnan(plain), 0.0, plain**2) + xp.maximum(carried, 0)
         bias = None if self.guard.bias is None else (rows * self.guard.bias[..., None, :]).sum(-1)
-        return _with_bias(xp.sqrt(xp.maximum(plain**2 + carried, 0)), bias, se)
+        return _with_bias(xp.sqrt(squares), bias, se)
 
 
 def _with_bias(margins: Array, bias: Array | None, se: Array) -> Array:
