@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from frames.reviews import FORMULA, TERMS, arrays, assert_same, clean_fit, reviews
 
@@ -150,3 +151,21 @@ def test_a_lazy_frame_is_refused():
     ):
         with pytest.raises(js.InputError, match=r"Call its collect\(\)"):
             call()
+
+
+@pytest.mark.parametrize("use_dictionary", [True, False])
+def test_an_enum_that_arrow_holds_as_unordered_keeps_its_order(unfitted, tmp_path, use_dictionary):
+    """As polars 1.40 exports it."""
+    y = pa.array(["high", "lö;w", "middle"]).dictionary_encode()
+    field = pa.field("y", y.type, metadata={"_PL_ENUM_VALUES2": "5;lö;w6;middle4;high"})
+    table = pa.table([y], pa.schema([field])).append_column("x", [[1, 2, 4]])
+    pq.write_table(table, path := tmp_path / "a", use_dictionary=use_dictionary)
+    for data in table, path:
+        assert list(unfitted("y ~ x", data, "ordinal").fit.y) == [2, 0, 1]
+
+
+def test_an_arrow_order_of_numbers_is_asked_for_after_parquet(unfitted, tmp_path):
+    y = pa.DictionaryArray.from_arrays([0, 1, 2], [3, 1, 2], ordered=True)
+    pq.write_table(pa.table({"y": y}), path := tmp_path / "a")
+    with pytest.raises(js.InputError, match="order in `levels`"):
+        unfitted("y ~ 1", path, "ordinal")

@@ -137,13 +137,16 @@ def test_an_order_that_parquet_does_not_store_is_asked_for(unfitted, save):
 
     assert ordered([3, 2, 1]).to_parquet() == ordered([1, 2, 3]).to_parquet()
     path = save(ordered([3, 2, 1]).to_parquet())
-    told = "does not hold their order, so it is taken as '1', '2', '3'"
-    with pytest.warns(js.JaxstratWarning, match=told):
+    told = "does not hold the order of '1', '2', '3'"
+    with pytest.raises(js.InputError, match=told):
         unfitted("code ~ y", path, "ordinal")
-    with pytest.warns(js.JaxstratWarning, match=told):
+    with pytest.raises(js.InputError, match="code > 1"):
         unfitted("y ~ I(code > 1)", path)
     with pytest.warns(js.JaxstratWarning, match=told):
-        js.read_table(path)
+        assert not js.read_table(path).code.cat.ordered
+    with pytest.raises(js.InputError, match=told):
+        plain = ordered(["3", "2", "1"]).to_parquet(use_dictionary=False)
+        unfitted("code ~ y", save(plain, "plain"), "ordinal")
     assert unfitted("code ~ y", path, "ordinal", levels=[3, 2, 1]).classes == ("3", "2", "1")
     path = save(ordered(["3", "2", "1"]).to_parquet())
     assert unfitted("code ~ y", path, "ordinal").classes == ("3", "2", "1")

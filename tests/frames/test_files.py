@@ -2,6 +2,7 @@
 
 import io
 import unicodedata
+from csv import field_size_limit
 
 import numpy as np
 import pandas as pd
@@ -359,3 +360,19 @@ def test_rows_between_two_stray_quotation_marks_are_warned_of(save, notes):
 
 def test_a_cell_of_several_lines_is_not_taken_for_rows(save):
     assert len(js.read_table(save('y,note\n0,a\n1,"Hello\nwell, goodbye"\n2,c\n'))) == 3
+
+
+@pytest.mark.parametrize("blank", ["\n", ",,\n", "  \n"])
+def test_a_blank_row_changes_no_type(save, blank):
+    found = js.read_table(save(f"n,x,ok\n{2**53 // 10},1.0,true\n{blank}-2,2.0,false\n"))
+    expected = pd.DataFrame({"n": [2**53 // 10, -2], "x": [1.0, 2.0], "ok": [True, False]})
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_long_cell_leaves_the_csv_modules_limit_alone(save):
+    before = field_size_limit(1000)
+    try:
+        assert len(js.read_table(save(f'x,text\n1,"{"a" * 200_000}"\n')).text[0]) == 200_000
+        assert field_size_limit() == 1000
+    finally:
+        field_size_limit(before)

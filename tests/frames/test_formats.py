@@ -3,8 +3,8 @@
 import gzip
 import io
 import json
+import pickle
 import tarfile
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from frames.reviews import FORMULA, arrays, assert_same, clean_fit, reviews
 
 import jaxstrat as js
 from jaxstrat import cli
-from jaxstrat.frames._files.formats import LIMITS
 
 TABLE = reviews()
 RECORDS = json.loads(TABLE.to_json(orient="records"))
@@ -175,28 +174,6 @@ def test_is_refused(save, message, content):
         js.fit_formula(FORMULA, save(content), strata="judge")
 
 
-def test_a_gzip_bomb_is_refused_without_being_held(save):
-    path = save(gzip.compress(b"1,2\n" * 250_000) * 1001)
-    tracemalloc.start()
-    try:
-        with pytest.raises(js.InputError, match="more than 1,000 MB, which is the limit for gzip"):
-            js.read_table(path)
-        assert tracemalloc.get_traced_memory()[1] < 50e6
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize(
-    ("kind", "raw"), [("JSON", LINES.encode()), ("Stata", stata(TABLE))], ids=["j", "s"]
-)
-def test_a_limit_holds_to_the_byte(save, monkeypatch, kind, raw, pack):
-    monkeypatch.setitem(LIMITS, kind, len(raw))
-    assert len(js.read_table(save(pack(raw)))) == 600
-    with pytest.raises(js.InputError, match=f"limit for {kind}"):
-        js.read_table(save(pack(raw + b"\n")))
-
-
 @pytest.mark.parametrize("kind", ["lines", "stata 118", "gzip parquet"])
 def test_options_of_other_formats(save, kind):
     path = save(SAME[kind])
@@ -247,3 +224,45 @@ def test_a_float_of_stata_counts_as_it_prints(save, unfitted):
     fit = unfitted("y ~ I(p >= 0.7)", path, strata="p", marginal={0.1: 1, 0.7: 3}).fit
     assert list(fit.x[:, 1]) == [1, 0, 1]
     assert fit.weighting.names == ("0.1", "0.7")
+
+
+@pytest.mark.parametrize("version", [114, 117])
+@pytest.mark.parametrize(
+    ("saved_in", "encoding", "words"),
+    [
+        ("cp1251", "cp1251", ["да", "не\nзнаю"]),
+        ("cp1252", None, ["Can’t say", "5 € à…"]),
+        ("utf-8", None, ["sûr", "数学"]),
+    ],
+)
+def test_old_stata_text_is_in_a_code_page(save, version, saved_in, encoding, words):
+    stored = [word.encode(saved_in).decode("latin-1") for word in words]
+    table = pd.DataFrame({"k": np.int8([1, 2]), "text": stored})
+    raw = stata(table, version, value_labels={"k": dict(enumerate(stored, 1))})
+    found = js.read_table(save(raw), encoding=encoding)
+    assert cells(found.text) == words
+    assert cells(found.k) == [word.replace("\n", " ") for word in words]
+
+
+@pytest.mark.parametrize("unmeasured", [1, 300])
+@pytest.mark.parametrize("word", [False, True])
+def test_a_boolean_among_measurements_is_no_number(save, unfitted, word, unmeasured):
+    y = [0.0, 1.0, *np.arange(30) / 7 + 2, *[word] * unmeasured]
+    for data in save(lines({"y": value} for value in y)), {"y": np.array(y, dtype=object)}:
+        with pytest.raises(js.InputError, match=f"holds '{word}', which is not a number"):
+            unfitted("y ~ 1", data)
+
+
+def test_a_count_among_many_noes_is_refused_and_a_0_is_a_no(save, unfitted):
+    with pytest.raises(js.InputError, match="holds '3', which is not yes or no"):
+        unfitted("y ~ 1", save(lines({"y": v} for v in [0, 3, False, False, False])))
+    mixed = save(lines({"y": v} for v in [0, True, False, 1]))
+    assert list(unfitted("y ~ 1", mixed, "logistic").fit.y) == [0, 1, 0, 1]
+
+
+def test_a_format_that_is_not_read_is_named(save):
+    TABLE.to_feather(feather := io.BytesIO())
+    np.save(array := io.BytesIO(), np.arange(4))
+    for name, raw in ("Feather", feather), ("NumPy", array), ("pickle", pickle.dumps(TABLE)):
+        with pytest.raises(js.InputError, match=f"is a {name}.* Save its table as CSV"):
+            js.read_table(save(raw if name == "pickle" else raw.getvalue()))

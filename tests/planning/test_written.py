@@ -1,6 +1,9 @@
 """The file that a plan writes, and the command."""
 
 import csv
+import datetime
+import errno
+import os
 
 import numpy as np
 import openpyxl
@@ -66,8 +69,8 @@ def test_no_file_is_replaced_unasked_or_by_a_failed_write(choice, tmp_path):
     (path := tmp_path / "a.xlsx").write_text("mine")
     with pytest.raises(js.InputError, match="exists already"):
         choice.write(path)
-    unfit = js.planning.choose("y ~ x", TABLE.assign(text="a\x01"), budget=4)
-    with pytest.raises(js.InputError, match=r"row 0 .* control character"):
+    unfit = js.planning.choose("y ~ x", TABLE.assign(text="a" * 40_000), budget=4)
+    with pytest.raises(js.InputError, match=r"row 0 .* too long"):
         unfit.write(path, overwrite=True)
     assert path.read_text() == "mine"
     choice.write(path, overwrite=True)
@@ -115,3 +118,44 @@ def test_a_named_index_and_nested_values_are_written_whole(tmp_path):
     js.planning.choose("y ~ x", table, budget=4).write(tmp_path / "a.csv")
     back = js.read_table(tmp_path / "a.csv")
     assert back.code.tolist() == TABLE.code.tolist() and back.v[0] == str(list(range(2000)))
+
+
+@pytest.mark.parametrize("before", [None, "mine"])
+def test_a_full_disk_leaves_what_was_there(choice, tmp_path, monkeypatch, before):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    path = tmp_path / "a.csv"
+    if before:
+        path.write_text(before)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(js.InputError, match="No space left"):
+        choice.write(path, overwrite=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ([before] if before else [])
+
+
+def test_a_sheet_keeps_every_value(tmp_path):
+    texts = ["a\ufffeb", "a\x01b", "a\r\nb", "_x000D_"]
+    days = [datetime.date(2024, 3, day) for day in range(1, 5)]
+    columns = {"narrow": np.float32([0.1, 0.7, 2, 3]), "wide": [0.1 + 0.2] * 4, "day": days}
+    table = pd.DataFrame(columns | {"text": texts, "y": np.nan})
+    js.planning.choose("y ~ 1", table, budget=2).write(path := tmp_path / "a.xlsx")
+    back = pd.read_excel(path)
+    assert back.narrow.tolist() == [0.1, 0.7, 2, 3] and (back.wide == 0.1 + 0.2).all()
+    assert back.day.dt.date.tolist() == days and js.read_table(path).text.tolist() == texts
+
+
+def test_bands_are_written_as_their_names(tmp_path):
+    table = pd.DataFrame({"band": pd.cut([9, 1], [0, 3, 10]), "y": np.nan})
+    js.planning.choose("y ~ 1", table, budget=1).write(path := tmp_path / "a.parquet")
+    assert js.read_table(path).band.sort_values().tolist() == ["(0, 3]", "(3, 10]"]
+
+
+@pytest.mark.parametrize("pad", ["", " "])
+def test_a_text_files_cells_are_written_as_they_were(tmp_path, pad):
+    cells = [f"{'true' if i % 2 else 'FALSE'},{i / 7 if i else 'NA'}" for i in range(30)]
+    rows = [f'{own},{pad}" a, b",{"" if pad else "  "}code,' for own in cells]
+    (tmp_path / "a.csv").write_text("\n".join(["ok,x,quoted,text,y", *rows]))
+    js.planning.choose("y ~ 1", tmp_path / "a.csv", budget=2).write(tmp_path / "b.csv")
+    written = (tmp_path / "b.csv").read_text().splitlines()[1:]
+    assert [line.rsplit(",", 3)[0] for line in written] == [r.replace(', "', ',"') for r in rows]

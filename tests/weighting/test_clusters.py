@@ -114,3 +114,10 @@ def test_bad_input_is_refused(features, options, message):
 def test_a_k_that_contradicts_fitted_clusters_is_refused():
     with pytest.raises(js.InputError, match="`k` is 4, but `pool` holds 3"):
         js.cluster_stratify(X, pool=js.Clusters(POOL, 3), k=4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_more_clusters_than_distinct_rows_need_no_filter_of_warnings(monkeypatch):
+    monkeypatch.setattr("warnings.simplefilter", lambda *_, **__: None)
+    pool = np.repeat([[0.3, 1], [0.1 + 0.2, 1], [5, 1], [5, 2]], 25, axis=0)
+    assert sorted(np.bincount(js.Clusters(pool, 10).labels)) == [25, 25, 50]

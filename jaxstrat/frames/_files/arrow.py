@@ -30,14 +30,37 @@ def as_pandas(data: Any, name: str) -> Any:
             f"pandas can't hold a column of {name}: {label(error)}. Select those that you need."
         ) from None
     if not hasattr(data, "to_arrow"):
-        return found
+        return with_levels(found, enum_levels(data.schema)) if is_arrow_table(data) else found
     if not is_arrow_table(data):
-        return _sorted_unless_ordered(found)
-    return pd.DataFrame({title: _sorted_unless_ordered(column) for title, column in found.items()})
+        return _as_declared(found, data.dtype)
+    return pd.DataFrame({title: _as_declared(found[title], data[title].dtype) for title in found})
 
 
-def _sorted_unless_ordered(column: pd.Series) -> pd.Series:
+def _as_declared(column: pd.Series, dtype: Any) -> pd.Series:
     """Only an Enum declares an order. A Categorical has its levels as polars first met them."""
-    if not isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.ordered:
+    if not isinstance(column.dtype, pd.CategoricalDtype):
         return column
+    if type(dtype).__name__ == "Enum":
+        return column.cat.set_categories(dtype.categories.to_list(), ordered=True)
     return column.cat.set_categories(sorted(column.dropna().unique()))
+
+
+def enum_levels(schema: Any) -> dict[str, list[str]]:
+    """The levels of each polars Enum, which it notes in an Arrow schema as b"3;low4;high"."""
+    found: dict[str, list[str]] = {}
+    for field in schema:
+        notes = (field.metadata or {}).items()
+        rest = b"".join(note for key, note in notes if key.startswith(b"_PL_ENUM_VALUES"))
+        while rest:
+            size, _, rest = rest.partition(b";")
+            found.setdefault(field.name, []).append(rest[: int(size)].decode())
+            rest = rest[int(size) :]
+    return found
+
+
+def with_levels(frame: pd.DataFrame, levels: dict[str, list[str]]) -> pd.DataFrame:
+    """Those columns as ordered, unless they have gained other values since."""
+    for position, (title, column) in enumerate(list(frame.items())):
+        if title in levels and column.dropna().isin(levels[title]).all():
+            frame.isetitem(position, pd.Categorical(column, levels[title], ordered=True))
+    return frame

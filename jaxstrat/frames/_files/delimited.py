@@ -1,9 +1,10 @@
 """CSV and its relatives, as spreadsheets in any locale save them."""
 
-import csv
+import importlib.util
 import io
 import re
-from functools import cache
+import threading
+from functools import cache, partial
 from itertools import islice, zip_longest
 from statistics import multimode
 from typing import Any
@@ -14,6 +15,7 @@ import pandas as pd
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._files.encoding import as_utf8
 from jaxstrat.frames._files.layout import TOP_ROWS, count_descriptions, find_header, rows_of_data
+from jaxstrat.frames._files.limits import check_shape
 from jaxstrat.frames._table.messages import Notes, plural
 from jaxstrat.frames._table.rounds import ROUND
 from jaxstrat.frames._table.table import Table
@@ -31,6 +33,8 @@ from jaxstrat.frames._table.text import (
 # out, since one document could fill the sample.
 _TOP_BYTES, _SAMPLE_BYTES = 500_000, 20_000
 _QUOTED = re.compile(rb'("[^"]*("|\Z))+')
+_INTEGER = r" *[-+]?[0-9]{1,18} *"
+_DETECTING = threading.Lock()  # CleverCSV changes a setting of its own meanwhile
 _MARKERS = ["", "NaN", *MISSING, *map(str.upper, MISSING)]
 
 
@@ -46,7 +50,10 @@ def read_delimited(
     notes = Notes()
     data = as_utf8(raw, name, encoding, notes)
     sep_is_guessed, sep = sep is None, sep or _find_separator(data, name)
-    top = list(islice(_split(io.BytesIO(data), sep), TOP_ROWS + (header_row or 0)))
+    top = []
+    for row in islice(_split(io.BytesIO(data), sep), TOP_ROWS + (header_row or 0)):
+        check_shape(1, len(row), "text", name)
+        top.append(row)
     rows = [list(map(label, row)) for row in top]
     header_row = find_header(rows, name, header_row, notes) + 1
     if sep_is_guessed and sep == ",":
@@ -66,26 +73,35 @@ def read_delimited(
     if is_guessed and len(marks) == 1 and sep not in marks:
         decimal = min(marks)
     # Left as text, one "NA" would send a million measurements down the slow path.
-    measured = [i for i, texts in enumerate(columns) if _is_measurement(texts)]
+    measured = {i for i, texts in enumerate(columns) if _is_measurement(texts)}
     missing = {i: _MARKERS if i in measured else [""] for i in range(width)}
     mark = decimal if decimal and decimal != sep else "."
-    body = _parse(data, name, sep=sep, names=range(width), decimal=mark, na_values=missing)
+    parse = partial(_parse, data, name, sep=sep, names=range(width))
+    body = parse(decimal=mark, na_values=missing, skipinitialspace=True)
+    body.index += skipped + 1  # as a spreadsheet numbers the rows
     _refuse_long_rows(body.iloc[:, len(header) :].notna().any(axis=1), name, skipped + 1)
-
-    frame = rows_of_data(body.iloc[:, : len(header)], header, skipped)
-
+    frame = rows_of_data(body.iloc[:, : len(header)], header)
     numeric = [i for i, (_, values) in enumerate(frame.items()) if _holds_numbers(values)]
+    is_planned, numbered = ROUND in header, frame.index
+    # Many columns are read at once, but not the measurements for the sake of a column of codes.
+    batch = dict.fromkeys(range(len(header)), "words")
+    batch |= {i: "measurements" if i in measured else "codes" for i in numeric}
 
     @cache
-    def read_as_text(are_measured: bool) -> pd.DataFrame:
-        """Many columns at once, but not the measurements for the sake of a column of codes."""
-        chosen = [i for i in numeric if (i in measured) == are_measured]
-        options = {"names": range(width), "usecols": chosen, "na_values": missing, "dtype": str}
-        texts = _parse(data, name, sep=sep, **options)
-        return texts.iloc[frame.index - skipped - 1].set_axis(frame.index)
+    def read_as_text(chosen: str) -> pd.DataFrame:
+        columns = [i for i, own in batch.items() if own == chosen]
+        padded = _pads_quotes(data, sep)
+        texts = parse(usecols=columns, na_values=[""], dtype=str, skipinitialspace=padded)
+        return texts.iloc[numbered - skipped - 1].set_axis(numbered)
 
     def text_of(position: int) -> pd.Series:
-        return read_as_text(position in measured)[position]
+        texts = read_as_text(batch[position])[position]
+        return texts.map(unprotected) if is_planned and batch[position] == "words" else texts
+
+    if len(frame) < len(body):  # a blank row has made floats of the integers
+        for i in (i for i in numeric if (frame.iloc[:, i] % 1 == 0).all()):
+            if text_of(i).str.fullmatch(_INTEGER).all():
+                frame.isetitem(i, pd.to_numeric(text_of(i)))
 
     # pandas never doubts that 1.050 is 1.05. A column that might be misread so is kept as text, to
     # be judged on all its rows. So is one of integers that are too long for 64 bits.
@@ -101,11 +117,17 @@ def read_delimited(
         )
         if is_doubtful or kind == "O":
             frame.isetitem(i, text_of(i))
-    if ROUND in header:  # a plan wrote it
+    if is_planned:
         frame = frame.rename(columns=unprotected)
         for i in (i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O"):
             frame.isetitem(i, frame.iloc[:, i].map(unprotected, na_action="ignore"))
     return Table(frame, name, decimal, "file", header_row, notes, is_guessed, text_of, sep=sep)
+
+
+def _pads_quotes(data: bytes, sep: str) -> bool:
+    """Whether spaces stand before a quoted cell, and so are no part of the cells."""
+    padding = re.compile(rb'(^|%b) +"' % re.escape(sep.encode()), re.MULTILINE)
+    return b' "' in data and bool(padding.search(_QUOTED.sub(b'"', data)))
 
 
 def _holds_numbers(values: pd.Series) -> bool:
@@ -124,11 +146,12 @@ def _parse(data: bytes, name: str, **options: Any) -> pd.DataFrame:
             io.BytesIO(data),
             keep_default_na=False,
             skip_blank_lines=False,
-            skipinitialspace=True,
             low_memory=False,
             **options,
         )
     except pd.errors.ParserError as error:
+        if "out of memory" in str(error):
+            raise MemoryError from None
         raise InputError(
             f"{name} can't be read as a table. Look for a quotation mark that is never closed, or "
             f"a row with too many cells. Counting from below the header: {str(error).strip()}"
@@ -143,7 +166,8 @@ def _find_separator(data: bytes, name: str) -> str:
     from clevercsv import Detector
 
     sample = _QUOTED.sub(b"text", data[:_TOP_BYTES])[:_SAMPLE_BYTES].decode(errors="ignore")
-    dialect = Detector().detect(sample, delimiters=",;\t|")
+    with _DETECTING:
+        dialect = Detector().detect(sample, delimiters=",;\t|")
     if dialect is None:
         raise InputError(f"Can't tell what separates the columns of {name}. Say it by `sep`.")
     return dialect.delimiter or ","  # a single column has none
@@ -165,11 +189,20 @@ def _refuse_split_values(rows: list[list[str]], name: str) -> None:
             )
 
 
+@cache
+def _csv() -> Any:
+    """A private copy of the csv module's parser. Its limit on a field is far below the length of a
+    document, and to raise that of the shared copy would change it for the whole process."""
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
 def _split(stream: io.BytesIO, sep: str, *, strict: bool = False) -> Any:
-    # The csv module's limit on a field is global, and far below the length of a document.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     lines = map(bytes.decode, stream)
-    return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
+    return _csv().reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -184,18 +217,21 @@ def _is_measurement(texts: set[str]) -> bool:
 def _check_widths(data: bytes, sep: str, width: int, name: str, first: int, notes: Notes) -> None:
     """Catch the rows whose values would land in the wrong columns, and those lost in a quote."""
     lines = data.count(b"\n") + (not data.endswith(b"\n"))
+    if not (has_quotes := b'"' in data):
+        check_shape(lines, width, "text", name)
     # If the separators add up, a short row comes with a long one, which pandas refuses unless it
     # is the first.
-    adds_up = b'"' not in data and data.count(sep.encode()) == lines * (width - 1)
+    adds_up = not has_quotes and data.count(sep.encode()) == lines * (width - 1)
     if adds_up and len(next(_split(io.BytesIO(data), sep), [])) == width:
         return
     widths = np.array([len(row) if any(row) else 0 for row in _split(io.BytesIO(data), sep)])
+    check_shape(len(widths), width, "text", name)
     if len(widths) < lines:
         read = 0
         try:
             for _ in _split(io.BytesIO(data), sep, strict=True):
                 read += 1
-        except csv.Error:
+        except _csv().Error:
             raise InputError(
                 f"A quotation mark in row {first + read} of {name} is not closed, and would "
                 "swallow the rows below. Remove it, or close it."

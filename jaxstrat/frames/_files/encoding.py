@@ -9,10 +9,9 @@ from jaxstrat.frames._table.messages import Notes
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
-def as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes:
-    """The file in UTF-8 with Unix line ends, and without a byte-order mark or NUL padding."""
+def as_text(raw: bytes, name: str, encoding: str | None, notes: Notes) -> str:
     try:
-        data = raw.decode(encoding or _find_encoding(raw, name, notes)).encode()
+        return raw.decode(encoding or _find_encoding(raw, name, notes))
     except LookupError:
         raise InputError(f"`encoding` {encoding!r} is unknown. Try utf-8 or cp1252.") from None
     except UnicodeError:
@@ -21,6 +20,11 @@ def as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes:
             f"{name} is not text in {tried}. Name its encoding with `encoding`, or save it as CSV "
             "in UTF-8, as Parquet or as xlsx."
         ) from None
+
+
+def as_utf8(raw: bytes, name: str, encoding: str | None, notes: Notes) -> bytes:
+    """The file in UTF-8 with Unix line ends, and without a byte-order mark or NUL padding."""
+    data = as_text(raw, name, encoding, notes).encode(errors="backslashreplace")
     data = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 

@@ -10,12 +10,9 @@ import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._files.encoding import as_utf8
+from jaxstrat.frames._files.limits import check_shape
 from jaxstrat.frames._table.messages import Notes, listing, quote
 from jaxstrat.frames._table.table import Table
-
-# An absent key takes no room in the file, so a small one can stand for a huge table.
-MOST_CELLS = 100_000_000
-MOST_COLUMNS = 10_000
 
 _NOT_SPACE = re.compile(r"\S")
 _TWICE = object()  # the value of a key to which one object gives different values
@@ -124,11 +121,7 @@ def _keys(objects: Iterable[dict[str, Any]]) -> list[str]:
 def _check_shape(rows: int, columns: int, name: str) -> None:
     if not rows * columns:
         raise InputError(f"There are no rows of data in {name}.")
-    if rows * columns > MOST_CELLS or columns > MOST_COLUMNS:
-        raise InputError(
-            f"{name} has {rows:,} rows and {columns:,} columns. The limits for JSON are "
-            f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells. Keep only the keys that you need."
-        )
+    check_shape(rows, columns, "JSON", name)  # an absent key takes no room in the file
 
 
 def _cell(value: Any) -> Any:

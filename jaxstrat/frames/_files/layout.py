@@ -89,12 +89,13 @@ def _belongs(text: str, column: list[str]) -> bool | None:
     return False if has_levels and len(text) > max(map(len, column)) else None
 
 
-def rows_of_data(body: pd.DataFrame, header: list[str], skipped: int) -> pd.DataFrame:
-    """`body` under its header, without its blank rows, and numbered as a spreadsheet shows it."""
-    numbers = pd.RangeIndex(skipped + 1, skipped + 1 + len(body))
-    frame = blank = body.set_axis(header, axis=1).set_axis(numbers)
+def rows_of_data(body: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """`body` under its header, with the types that its columns have without its blank rows."""
+    frame = blank = body.set_axis(header, axis=1)
     for i in np.argsort([dtype.kind not in "iuf" for dtype in frame.dtypes]):  # cheap ones first
         values = blank.iloc[:, i]
         spaces = values.dtype.kind not in "iuf" and values.astype(str).str.fullmatch(_SPACES)
         blank = blank[values.isna() | spaces]
-    return frame.drop(index=blank.index) if len(blank) else frame
+        if not len(blank):
+            return frame.infer_objects()
+    return frame.drop(index=blank.index).infer_objects()

@@ -15,8 +15,9 @@ from jaxstrat.frames._files.arrow import as_pandas
 from jaxstrat.frames._files.delimited import is_separator, read_delimited
 from jaxstrat.frames._files.formats import read_bytes
 from jaxstrat.frames._files.json import read_json
+from jaxstrat.frames._files.limits import within_memory
 from jaxstrat.frames._files.parquet import read_parquet
-from jaxstrat.frames._files.stata import read_stata
+from jaxstrat.frames._files.stata import is_unicode, read_stata
 from jaxstrat.frames._files.totals import check_for_totals
 from jaxstrat.frames._files.workbook import read_workbook
 from jaxstrat.frames._table.messages import listing, quote, tell
@@ -44,14 +45,15 @@ def read_table(
         path: The file. Its content tells the format, whatever its name.
         sep: The character between the columns of a text file.
         decimal: The decimal mark, "." or ",".
-        encoding: A text file's encoding, such as "cp1250" or "shift-jis".
+        encoding: The encoding of a text file or an old Stata file, such as "cp1250".
         header_row: The row of column names, counting from 1.
         sheet: The name of a workbook's sheet.
     """
     table = read_file(path, sep, decimal, encoding, header_row, sheet)
     table.notes.caveats += [problem for i, problem in table.unreadable.items() if table.names[i]]
     table.notes.caveats += [*table.lost_orders.values(), *table.caveats.values()]
-    frame = as_data_frame(table)
+    with within_memory(table.name):
+        frame = as_data_frame(table)
     frame.attrs["notes"] = list(tell([table.notes]))
     return frame
 
@@ -132,7 +134,22 @@ def read_file(
     if not (header_row is None or (isinstance(header_row, Integral) and header_row >= 1)):
         raise InputError(f"`header_row` must be a row's number, from 1, not {header_row!r}.")
     name = Path(path).name
-    raw, kind = read_bytes(path, name)
+    with within_memory(name):
+        table = _read(*read_bytes(path, name), name, sep, decimal, encoding, header_row, sheet)
+        check_for_totals(table)
+    return table
+
+
+def _read(
+    raw: bytes,
+    kind: str,
+    name: str,
+    sep: str | None,
+    decimal: str | None,
+    encoding: str | None,
+    header_row: int | None,
+    sheet: str | None,
+) -> Table:
     if sheet is not None and kind != "xlsx":
         raise InputError(f"{name} is not an xlsx workbook, so it has no sheets. Drop `sheet`.")
     if header_row is not None and kind not in ("text", "xlsx"):
@@ -142,7 +159,7 @@ def read_file(
     elif kind == "xlsx":
         table = read_workbook(raw, name, decimal, header_row, sheet)
     elif kind == "Stata":
-        table = read_stata(raw, name, decimal)
+        table = read_stata(raw, name, decimal, encoding)
     elif kind == "JSON":
         table = read_json(raw, name, decimal, encoding)
     else:
@@ -150,7 +167,6 @@ def read_file(
     # These are not refused, since the command gives them to each of its files.
     if sep is not None and kind != "text":
         table.notes.remarks.append(f"`sep` was not used for the {kind} file {name}.")
-    if encoding is not None and kind not in ("text", "JSON"):
+    if encoding is not None and (kind in ("Parquet", "xlsx") or is_unicode(raw)):
         table.notes.remarks.append(f"`encoding` was not used for the {kind} file {name}.")
-    check_for_totals(table)
     return table

@@ -2,35 +2,63 @@
 
 import io
 from collections import Counter
+from itertools import chain, islice
 from typing import Any
 
 import pandas as pd
 from pandas.io.stata import StataReader
 
-from jaxstrat._base.errors import InputError
-from jaxstrat.frames._table.messages import listing, quote
+from jaxstrat.frames._files.encoding import as_text
+from jaxstrat.frames._files.formats import decoding
+from jaxstrat.frames._files.limits import check_bytes, check_shape
+from jaxstrat.frames._table.messages import Notes, listing, quote
 from jaxstrat.frames._table.table import Table
 from jaxstrat.frames._table.text import label
 
 _FIRST_MISSING = 2_147_483_621  # among value labels, the codes of . and of .a to .z start here
 
 
-def read_stata(raw: bytes, name: str, decimal: str | None) -> Table:
+class _Reader(StataReader):
+    """Nothing public gives the number of rows, or a column's set of labels."""
+
+    def __init__(self, raw: bytes, name: str) -> None:
+        # pandas' own levels refuse a repeated label, and mix numbers with labels.
+        super().__init__(io.BytesIO(raw), convert_categoricals=False)
+        self.name = name
+
+    def values_and_labels(self) -> tuple[pd.DataFrame, list[dict[int, str]]]:
+        columns = len(self.variable_labels())
+        check_shape(self._nobs, columns, "Stata", self.name)
+        frame, label_sets = self.read(), self.value_labels()
+        return frame, [label_sets.get(title, {}) for title in self._lbllist]
+
+    def _insert_strls(self, data: pd.DataFrame) -> pd.DataFrame:
+        """A long text is saved once, however many cells hold it."""
+        keys = (
+            key for i, kind in enumerate(self._typlist) if kind == "Q" for key in data.iloc[:, i]
+        )
+        check_bytes(sum(len(self.GSO[str(key)]) for key in keys), "Stata", self.name)
+        return super()._insert_strls(data)
+
+
+def is_unicode(raw: bytes) -> bool:
+    """Before Stata 14, which is release 118, text is in the code page of the machine."""
+    return raw.startswith(b"<stata_dta>") and b"<release>117" not in raw[:40]
+
+
+def read_stata(raw: bytes, name: str, decimal: str | None, encoding: str | None) -> Table:
     """Every kind of missing value, and empty text, is an empty cell."""
-    try:
+    with decoding(name, "a whole Stata file", "Copy or save it again"):
         if raw.startswith(b"<stata_dta>") and b"</stata_dta>" not in raw[-100:]:
             raise EOFError("its end is missing")  # pandas may only lose the labels
-        # pandas' own levels refuse a repeated label, and mix numbers with labels.
-        with StataReader(io.BytesIO(raw), convert_categoricals=False) as reader:
-            frame, label_sets = reader.read(), reader.value_labels()
-            set_names = reader._lbllist  # nothing public says which set a column has
-    except Exception as error:  # pandas lets the errors of struct and NumPy through
-        raise InputError(
-            f"{name} is not a whole Stata file ({label(error)}). Copy or save it again."
-        ) from None
-    frame, caveats = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), {}
+        with _Reader(raw, name) as reader:
+            frame, label_sets = reader.values_and_labels()
+    notes, caveats = Notes(), {}
+    if not is_unicode(raw):
+        frame, label_sets = _recoded(frame, label_sets, name, encoding, notes)
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
     for position, (title, values) in enumerate(list(frame.items())):
-        labels = _labels(label_sets.get(set_names[position], {}))
+        labels = _labels(label_sets[position])
         if values.dtype.kind == "O":
             values = values.mask(values == "")
         elif values.dtype.kind == "i":
@@ -40,7 +68,33 @@ def read_stata(raw: bytes, name: str, decimal: str | None) -> Table:
             if caveat:
                 caveats[position] = f"Column {quote(title)} of {name} {caveat}"
         frame.isetitem(position, values)
-    return Table(frame, name, decimal, "file", caveats=caveats)
+    return Table(frame, name, decimal, "file", notes=notes, caveats=caveats)
+
+
+def _recoded(
+    frame: pd.DataFrame,
+    label_sets: list[dict[int, str]],
+    name: str,
+    encoding: str | None,
+    notes: Notes,
+) -> tuple[pd.DataFrame, list[dict[int, str]]]:
+    """pandas has read the text as Latin-1, which gives its bytes back."""
+    worded = [title for title, dtype in frame.dtypes.items() if dtype.kind == "O"]
+    texts = chain(frame, *(frame[t].unique() for t in worded), *(s.values() for s in label_sets))
+    foreign = sorted({text for text in texts if not text.isascii()})
+    if not foreign:
+        return frame, label_sets
+    # All are decoded together, in lines. Each has its own count of them.
+    lines = iter(as_text("\n".join(foreign).encode("latin-1"), name, encoding, notes).split("\n"))
+    right = {text: "\n".join(islice(lines, text.count("\n") + 1)) for text in foreign}
+
+    def recode(text: str) -> str:
+        return right.get(text, text)
+
+    for title in worded:
+        frame[title] = frame[title].map(recode)
+    label_sets = [{code: recode(text) for code, text in own.items()} for own in label_sets]
+    return frame.rename(columns=recode), label_sets
 
 
 def _labels(given: dict[Any, str]) -> dict[int, str]:

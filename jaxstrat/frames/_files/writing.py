@@ -4,10 +4,10 @@ import io
 import json
 import os
 import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from jaxstrat.frames._table.text import protected
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_EXACT = 1_048_575, 16_384, 32_767, 10**15
 # What a number would not give back: 011, +49151, 12E3 or a long identifier, and the version 1.10.
 _CODE, _VERSION = re.compile(r"\+.*|0\d.*|\d+[eE]\d+|-?\d{16,}"), re.compile(r".*[.,]\d+0")
+# What XML would refuse or change, and an underscore that would be read as the start of an escape.
+_TO_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 
 def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
@@ -45,29 +47,43 @@ def write_table(table: Table, path: str | os.PathLike[str], overwrite: bool) -> 
         warn(f"{path.name} will lack some cells. {problem}")
     if table.origin == "frame" and any(name is not None for name in table.frame.index.names):
         table = Table(table.frame.reset_index(allow_duplicates=True), table.name)
-    content = WRITERS[path.suffix.lower()](table)
     try:
-        if not path.exists():
-            with path.open("xb") as file:
-                file.write(content)
-            return
-        check_destination(path, overwrite)
-        with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
-            (new := Path(folder, path.name)).write_bytes(content)
-            shutil.copymode(path, new)
-            new.replace(path.resolve())
+        content = WRITERS[path.suffix.lower()](table)
+        _replace(check_destination(path, overwrite).resolve(), content)
     except OSError as error:
         raise InputError(f"Can't write {path}: {error.strerror}.") from None
 
 
+def _replace(path: Path, content: bytes) -> None:
+    """Write beside `path`, and take its name only when all is on the disk."""
+    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def _as_text(table: Table, sep: str) -> bytes:
     """The cells of a text file keep their spelling."""
-    columns = [_text_cells(table.at(i).written.series) for i in range(len(table.names))]
+    columns = [_text_cells(_as_saved(table.at(i))) for i in range(len(table.names))]
     frame = pd.concat(columns, axis=1).set_axis(list(map(protected, table.names)), axis=1)
     decimal = "." if table.decimal == sep else table.decimal or ("," if sep == ";" else ".")
     text = frame.to_csv(sep=sep, decimal=decimal, index=False, lineterminator="\r\n")
     # Without its mark, Excel takes UTF-8 for a local encoding.
-    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace")
+
+
+def _as_saved(column: Column) -> pd.Series:
+    """A text file's own cells, with their spaces and letter case, or else the column's values."""
+    text_of, position = column.table.text_of, column.position
+    texts = None if text_of is None or position is None else text_of(position)
+    return column.series if texts is None else texts
 
 
 def _text_cells(values: pd.Series) -> pd.Series:
@@ -91,13 +107,16 @@ def _typed(table: Table) -> pd.DataFrame:
     """For a format that has types, in which a text file's codes stay text."""
 
     def cells(column: Column) -> pd.Series:
+        values = column.series
         if column.written is not column:
-            texts, kinds = (
-                column.written.distinct[2],
-                [_CODE] + [_VERSION] * (not column.is_measurement),
-            )
-            column = column.written if any(k.fullmatch(t) for k in kinds for t in texts) else column
-        return column.series.infer_objects().reset_index(drop=True)
+            kinds = [_CODE] if column.is_measurement else [_CODE, _VERSION]
+            if any(kind.fullmatch(text) for kind in kinds for text in column.written.distinct[2]):
+                values = column.written.series
+        elif pd.api.types.infer_dtype(values) == "string":
+            values = _as_saved(column)
+        elif column.stored_as_categories and values.cat.categories.dtype == "interval":
+            values = values.cat.rename_categories(str)  # as from pd.cut, which no format holds
+        return values.infer_objects().reset_index(drop=True)
 
     columns = [cells(table.at(i)) for i in range(len(table.names))]
     return pd.concat(columns, axis=1).set_axis(table.names, axis=1)
@@ -106,7 +125,7 @@ def _typed(table: Table) -> pd.DataFrame:
 def _as_workbook(table: Table) -> bytes:
     try:
         import openpyxl
-        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+        from openpyxl.cell.cell import WriteOnlyCell
     except ImportError:
         raise InputError("Writing xlsx needs openpyxl: pip install openpyxl.") from None
     if len(table) > _MOST_ROWS or len(table.names) > _MOST_COLUMNS:
@@ -114,24 +133,26 @@ def _as_workbook(table: Table) -> bytes:
             f"A sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns, and {table.name} has "
             "more. Write CSV or Parquet."
         )
-    cells = _typed(table).astype(object).to_numpy()
-    rows = [table.names, *(list(map(_sheet_value, row)) for row in cells)]
+    typed = Table(_typed(table))
+    columns = [_sheet_values(typed.at(i)) for i in range(len(table.names))]
+    rows = [list(map(_sheet_value, table.names)), *zip(*columns, strict=True)]
     for i, row in enumerate(rows):
-        for text in (value for value in row if isinstance(value, str)):
-            if len(text) > _MOST_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
-                raise InputError(
-                    f"In {table.row(i - 1) if i else 'the header'}, {quote(text)} is too long for "
-                    "a sheet, or has a control character. Write CSV or Parquet."
-                )
+        for text in (v for v in row if isinstance(v, str) and len(v) > _MOST_CHARACTERS):
+            raise InputError(
+                f"In {table.row(i - 1) if i else 'the header'}, {quote(text)} is too long for a "
+                "sheet. Write CSV or Parquet."
+            )
     book, stream = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
 
     def cell(value: Any) -> Any:
-        if not isinstance(value, str):
+        if not isinstance(value, str | float):
             return value
-        text = WriteOnlyCell(sheet, value)
-        text.data_type, text.quotePrefix = "s", True  # the second, for when it is edited
-        return text
+        spelled = WriteOnlyCell(sheet, str(value))  # openpyxl would round a float to 16 digits
+        spelled.data_type = "s" if isinstance(value, str) else "n"
+        if isinstance(value, str):
+            spelled.quotePrefix = True  # for when it is edited
+        return spelled
 
     for row in rows:
         sheet.append(list(map(cell, row)))
@@ -139,14 +160,23 @@ def _as_workbook(table: Table) -> bytes:
     return stream.getvalue()
 
 
+def _sheet_values(column: Column) -> list[Any]:
+    values = column.series.astype(object) if column.decimals is None else column.decimals
+    return list(map(_sheet_value, values))
+
+
 def _sheet_value(value: Any) -> Any:
     """What a sheet can't hold exactly becomes text."""
     if pd.isna(value) is True:
         return None
-    if isinstance(value, datetime) and value.tzinfo is None:
-        return value
-    exact = isinstance(value, int | float) and abs(value) < _MOST_EXACT
-    return value if exact else _spelled(value)
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, date | time):
+        if getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900:
+            return value
+    elif isinstance(value, int | float) and abs(value) < _MOST_EXACT:
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+    return _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", _spelled(value))
 
 
 def _as_parquet(table: Table) -> bytes:

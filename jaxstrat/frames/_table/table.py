@@ -27,6 +27,7 @@ from jaxstrat.frames._table.text import (
 
 # A column of codes may have this many distinct values, however few its rows.
 _FEW_VALUES = 20
+_NUMBERS = int, float, np.number, np.bool_
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Table:
         decimal: The mark that settles text such as "1,234".
         header_row: Where a sheet or text file has its column names.
         decimal_is_guessed: Whether other columns gave `decimal`, so that one may contradict it.
-        text_of: Reads the column of numbers at a position again, as the file's own text, if any.
+        text_of: Reads the column at a position again, as the file's own text, if any.
         unreadable: By position, why a column can't be used.
         lost_orders: By position, a caveat on a column whose declared order the file has lost.
         caveats: By position, what to warn of if a column is used.
@@ -159,6 +160,9 @@ class Column:
                 f"Column {quote(self.name)} holds lists or other nested values. "
                 "Give each value a column of its own."
             ) from None
+        if stored.dtype == object and 0 < sum(map(_is_bit, stored)) < len(stored):
+            # Python holds False equal to 0, and among other values it is not.
+            codes, stored = pd.factorize(self.series.map(_bool_as_text))
         # NumPy's own 32-bit floats print as 0.1, and widened to Python's as 0.10000000149.
         values = list(stored.to_numpy() if stored.dtype == np.float32 else stored)
         texts = [label(value) for value in values]
@@ -171,7 +175,9 @@ class Column:
         if self.table.text_of is None or self.position is None or not self.stored_as_numbers:
             return self
         text = self.table.text_of(self.position)
-        return self if text is None else Column(self.table, self.name, text)
+        return (
+            self if text is None else Column(self.table, self.name, text.where(self.series.notna()))
+        )
 
     @cached_property
     def spelling(self) -> Spelling:
@@ -228,7 +234,8 @@ class Column:
             return self.series.to_numpy(dtype=np.float64, na_value=np.nan)
         _, values, texts = self.distinct
         # Among measurements, a "no" is a stray word and not a 0.
-        truth = TRUTH if self.looks_yes_no() or self.words() <= {*TRUTH, "0", "1"} else {}
+        is_yes_no = self.looks_yes_no() and not self.is_measurement
+        truth = TRUTH if is_yes_no or self.words() <= {*TRUTH, "0", "1"} else {}
         decimal = self._decimal()
         parsed = np.array(
             [
@@ -236,7 +243,8 @@ class Column:
                 for v, text in zip(values, texts, strict=True)
             ]
         )
-        stray = self.per_row(np.isnan(parsed), False) & ~self.marked_missing()
+        unfit = ~np.isin(parsed, [0, 1]) if truth else np.isnan(parsed)
+        stray = self.per_row(unfit, False) & ~self.marked_missing()
         if stray.any():
             expected = "yes or no" if truth else "a number"
             raise InputError(
@@ -316,6 +324,14 @@ class Column:
         else:
             problem = f"{self.holds(lacking)}, which is no finite number"
         raise InputError(f"{problem}{_others(lacking)}. {remedy}")
+
+
+def _is_bit(value: Any) -> bool:
+    return isinstance(value, _NUMBERS) and value in (0, 1)
+
+
+def _bool_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, bool | np.bool_) else value
 
 
 def _others(rows: np.ndarray) -> str:

@@ -1,22 +1,25 @@
 """Cross-fit a scikit-learn estimator, outside the compiled program. Tables have rows first."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._numerics.blocks import rows_last
 from jaxstrat.weighting._learned.cross_fit import Predictions
+from jaxstrat.weighting._learned.features import as_table
 from jaxstrat.weighting._learned.folds import FOLDS, UNSEEN, Folds
-from jaxstrat.weighting._learned.labels import limits
+from jaxstrat.weighting._learned.labels import Labels, limits
 
 _BLOCK = 50_000
 
 
 def check_learner(learner: Any) -> None:
-    if isinstance(learner, type) or not all(
-        hasattr(learner, method) for method in ("fit", "predict", "get_params")
-    ):
+    # A stack has no `predict` until it is fitted.
+    needed = "fit", "get_params", "score" if hasattr(learner, "final_estimator") else "predict"
+    if isinstance(learner, type) or not all(hasattr(learner, method) for method in needed):
         raise InputError(
             "`learner` must be a scikit-learn regressor or classifier, such as "
             f"RandomForestRegressor(), not {learner!r}."
@@ -28,15 +31,20 @@ def cross_fit_outside(
     table: Any,
     pool: Any,
     folds: Folds,
-    targets: np.ndarray,
+    labels: Labels,
     mass: np.ndarray,
     seed: int,
 ) -> Predictions:
+    from sklearn.base import clone
+
+    learner = copy.deepcopy(clone(learner))  # a clone may share a frozen estimator
+    _seed(learner, seed)
+    targets, classes = np.asarray(labels.targets), _classes(labels)
     found = Predictions(*(np.zeros((len(targets), t.shape[0])) for t in (table, pool)))
     for k in range(FOLDS):
         if not len(seen := np.flatnonzero((folds.labeled != k) & (mass > 0))):
             continue
-        predict = _trained(learner, table[seen], targets[:, seen].T, mass[seen], seed)
+        predict = _trained(learner, table[seen], targets[:, seen].T, classes[seen], mass[seen])
         for predictions, rows, fold in zip(found, (table, pool), folds[:2], strict=True):
             share = np.where(fold == UNSEEN, 1 / FOLDS, fold == k)
             wanted = np.flatnonzero(share)
@@ -48,36 +56,74 @@ def cross_fit_outside(
     return found
 
 
+def _seed(part: Any, seed: int) -> None:
+    """Set each `random_state` that is None, in splitters and a search's candidates too."""
+    if hasattr(part, "get_params") or hasattr(part, "get_n_splits"):
+        if getattr(part, "random_state", seed) is None:
+            part.random_state = seed
+        part = {} if isinstance(part, type) else vars(part)
+    if isinstance(part, dict | list | tuple):
+        for inner in part.values() if isinstance(part, dict) else part:
+            _seed(inner, seed)
+
+
+def _classes(labels: Labels) -> np.ndarray:
+    """What a classifier is told: the label itself if it is a whole number, or else its rank."""
+    table = np.asarray(as_table(rows_last(labels.y)))
+    if len(table) == 1 and (table % 1 == 0).all():
+        return table[0].astype(int)
+    return np.unique(table, axis=1, return_inverse=True)[1].ravel()
+
+
+def _weight_argument(learner: Any) -> str | None:
+    """The argument of `fit` by which weights reach the estimator that makes the predictions."""
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import has_fit_parameter
+
+    if isinstance(learner, Pipeline):
+        name, last = learner.steps[-1]
+        return (inner := _weight_argument(last)) and f"{name}__{inner}"
+    if hasattr(learner, "refit") and hasattr(learner, "estimator"):  # a search
+        return _weight_argument(learner.estimator)
+    if hasattr(learner, "regressor"):  # with a transformed target
+        return "sample_weight" if learner.regressor is None else _weight_argument(learner.regressor)
+    if hasattr(learner, "estimators"):  # voting or stacking, which gives them to all or to none
+        members = [member for _, member in learner.estimators if member != "drop"]
+        members += [last] if (last := getattr(learner, "final_estimator", None)) is not None else []
+        takes_them = all(_weight_argument(member) == "sample_weight" for member in members)
+    else:
+        takes_them = has_fit_parameter(learner, "sample_weight")
+    return "sample_weight" if takes_them else None
+
+
 def _trained(
-    learner: Any, table: Any, targets: np.ndarray, mass: np.ndarray, seed: int
+    learner: Any, table: Any, targets: np.ndarray, classes: np.ndarray, mass: np.ndarray
 ) -> Callable[[Any], np.ndarray]:
     """A function that predicts the targets of some rows."""
+    from sklearn import config_context
     from sklearn.base import clone, is_classifier
-    from sklearn.utils.validation import has_fit_parameter
+
+    argument = _weight_argument(learner) if np.ptp(mass) > 0 else None
 
     def fitted(y: np.ndarray) -> Any:
         fresh = clone(learner)
-        unset = [
-            k for k, v in fresh.get_params().items() if k.endswith("random_state") and v is None
-        ]
-        weighted = np.ptp(mass) > 0 and has_fit_parameter(fresh, "sample_weight")
-        fresh.set_params(**dict.fromkeys(unset, seed))
-        fresh.fit(table, y, **({"sample_weight": mass} if weighted else {}))
+        with config_context(enable_metadata_routing=False):  # for this thread alone
+            fresh.fit(table, y, **({argument: mass} if argument else {}))
         return fresh
 
-    classes, codes = np.unique(targets, axis=0, return_inverse=True)
-    if len(classes) == 1:
-        return lambda rows: classes.repeat(rows.shape[0], axis=0)
+    distinct, first = np.unique(classes, return_index=True)
+    if len(distinct) == 1:
+        return lambda rows: targets[first].repeat(rows.shape[0], axis=0)
     if is_classifier(learner):
-        if len(classes) > max(2, len(codes) / 2):
+        if len(distinct) > max(2, len(classes) / 2):
             raise InputError(
-                f"`learner` is a classifier, but {len(codes)} labels take {len(classes)} different "
-                "values. Use a regressor."
+                f"`learner` is a classifier, but {len(classes)} labels take {len(distinct)} "
+                "different values. Use a regressor."
             )
-        model = fitted(codes.ravel())
+        model = fitted(classes)
         if hasattr(model, "predict_proba"):
-            return lambda rows: model.predict_proba(rows) @ classes
-        return lambda rows: classes[model.predict(rows)]
+            return lambda rows: model.predict_proba(rows) @ targets[first]
+        return lambda rows: targets[first[np.searchsorted(distinct, model.predict(rows))]]
 
     believed = limits(targets.T, mass)
     models = {j: fitted(targets[:, j]) for j in np.flatnonzero(np.ptp(targets, axis=0))}

@@ -217,8 +217,8 @@ class Learned(Weighting):
         folds = self._folds(*keys, count, examples.groups, examples.pool_groups)
         table, pool = (table.T, pool.T) if sparse is None else sparse.in_place_of(table.T, pool.T)
         mass = count if base is None else count * base * (count @ base) / (count @ base**2)
-        targets = Labels(y, examples.model._structure).targets
-        return cross_fit_outside(learner, table, pool, folds, targets, mass, self.seed)
+        labels = Labels(y, examples.model._structure)
+        return cross_fit_outside(learner, table, pool, folds, labels, mass, self.seed)
 
     def _position_checks(self, x: PyTree) -> Iterator[Check]:
         if (labeled := self.labeled) is None:

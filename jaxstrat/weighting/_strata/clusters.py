@@ -1,7 +1,6 @@
 """Strata for continuous features: k-means clusters of the pool."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -148,17 +147,20 @@ def _read(rows: Any, name: str) -> Array:
 
 def _k_means(pool: Array, k: int, seed: int) -> np.ndarray:
     from sklearn.cluster import KMeans, MiniBatchKMeans
-    from sklearn.exceptions import ConvergenceWarning
 
     pool, origin = _centred(pool)
     if pool.shape[0] <= _FULL_BATCH:
-        method = KMeans(k, n_init=1, random_state=seed)
+        method = KMeans(min(k, _count_distinct(pool)), n_init=1, random_state=seed)
     else:
         method = MiniBatchKMeans(k, n_init=1, random_state=seed, batch_size=max(4096, 10 * k))
-    with warnings.catch_warnings():
-        # Its warning is of centres that coincide, which are dropped.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return method.fit(pool).cluster_centers_ + origin
+    return method.fit(pool).cluster_centers_ + origin
+
+
+def _count_distinct(pool: Array) -> int:
+    """How many rows differ by more than rounding. scikit-learn warns if asked for more centres."""
+    directions = np.random.default_rng(0).normal(size=(pool.shape[1], 2))
+    images = pool @ (directions / (abs(pool).max() or 1))
+    return len(np.unique(images.astype(np.float32), axis=0))
 
 
 def _centred(pool: Array) -> tuple[Array, np.ndarray]:
