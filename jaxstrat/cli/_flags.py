@@ -71,7 +71,7 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the file (each is detected if not given)").add_argument
     add("--sep", type=_separator, metavar="CHAR", help="the separator, such as ';' or tab")
     add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark: '.' or ','")
-    add("--encoding", metavar="NAME", help="such as cp1250 or shift-jis")
+    add("--encoding", metavar="NAME", help="of text or old Stata, such as cp1250 or shift-jis")
     add("--header-row", type=int, metavar="N", help="the row of column names, counting from 1")
     add("--sheet", metavar="NAME", help="the sheet of an xlsx workbook")
 

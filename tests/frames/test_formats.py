@@ -266,3 +266,9 @@ def test_a_format_that_is_not_read_is_named(save):
     for name, raw in ("Feather", feather), ("NumPy", array), ("pickle", pickle.dumps(TABLE)):
         with pytest.raises(js.InputError, match=f"is a {name}.* Save its table as CSV"):
             js.read_table(save(raw if name == "pickle" else raw.getvalue()))
+
+
+def test_old_stata_dates_that_pandas_leaves_as_objects(save):
+    raw = stata(pd.DataFrame({"t": pd.to_datetime([0, None])}), 114, convert_dates={"t": "tc"})
+    with pytest.warns(UserWarning, match="%tC"):
+        assert cells(js.read_table(save(raw.replace(b"%tc", b"%tC"))).t) == [3653 * 864e5, None]

@@ -14,12 +14,13 @@ from openpyxl.cell.text import InlineFont
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
 import jaxstrat as js
+from jaxstrat.frames._files.limits import LIMITS
 
 DAY = datetime.datetime(2024, 3, 1, 12, 30)
 CELLS = {"n": [1, -2], "x": [0.5, 1e-20], "ok": [True, False], "when": [DAY, DAY], "g": ["a", "<é"]}
 
 
-def workbook(columns, edit=lambda book: None, rewrite=lambda xml: xml):
+def workbook(columns, edit=lambda book: None, rewrite=lambda xml: xml, more=()):
     book, saved, rewritten = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
     for row in [list(columns), *zip(*columns.values(), strict=True)]:
         book.active.append(row)
@@ -28,6 +29,8 @@ def workbook(columns, edit=lambda book: None, rewrite=lambda xml: xml):
     with zipfile.ZipFile(saved) as old, zipfile.ZipFile(rewritten, "w") as new:
         for name in old.namelist():
             new.writestr(name, rewrite(old.read(name).decode()))
+        for name, xml in more:
+            new.writestr(name, xml)
     return rewritten.getvalue()
 
 
@@ -84,3 +87,18 @@ def test_a_stray_cell_in_the_far_corner_adds_one_row_and_one_column(save):
 def test_a_blank_row_changes_no_type(save):
     found = js.read_table(save(workbook({"n": [1, None, 2], "ok": [True, " ", False]})))
     pd.testing.assert_frame_equal(found, pd.DataFrame({"n": [1, 2], "ok": [True, False]}))
+
+
+def test_a_text_that_is_saved_once_is_in_every_cell_and_counts_there(save, monkeypatch):
+    def share(xml):
+        link = '<Relationship Id="s" Type="a/sharedStrings" Target="texts.xml"/></Relationships>'
+        xml = xml.replace("</Relationships>", link)
+        return re.sub(r't="inlineStr"><is><t>(\d)</t></is>', r't="s"><v>\1</v>', xml)
+
+    long = "a" * 30_000
+    texts = f'<sst xmlns="a"><si><t>b</t></si><si><r><t>{long}</t></r></si></sst>'
+    path = save(workbook({"g": list("10" * 50)}, rewrite=share, more=[("xl/texts.xml", texts)]))
+    assert js.read_table(path).g.tolist() == [long, "b"] * 50
+    monkeypatch.setitem(LIMITS, "xlsx", LIMITS["xlsx"]._replace(megabytes=1))
+    with pytest.raises(js.InputError, match="limit for xlsx"):
+        js.read_table(path)

@@ -30,7 +30,9 @@ def as_pandas(data: Any, name: str) -> Any:
             f"pandas can't hold a column of {name}: {label(error)}. Select those that you need."
         ) from None
     if not hasattr(data, "to_arrow"):
-        return with_levels(found, enum_levels(data.schema)) if is_arrow_table(data) else found
+        if is_arrow_table(data):
+            set_levels(found, enum_levels(data.schema))
+        return found
     if not is_arrow_table(data):
         return _as_declared(found, data.dtype)
     return pd.DataFrame({title: _as_declared(found[title], data[title].dtype) for title in found})
@@ -58,9 +60,8 @@ def enum_levels(schema: Any) -> dict[str, list[str]]:
     return found
 
 
-def with_levels(frame: pd.DataFrame, levels: dict[str, list[str]]) -> pd.DataFrame:
-    """Those columns as ordered, unless they have gained other values since."""
+def set_levels(frame: pd.DataFrame, levels: dict[str, list[str]]) -> None:
+    """Make those columns ordered, unless they have gained other values since."""
     for position, (title, column) in enumerate(list(frame.items())):
         if title in levels and column.dropna().isin(levels[title]).all():
             frame.isetitem(position, pd.Categorical(column, levels[title], ordered=True))
-    return frame

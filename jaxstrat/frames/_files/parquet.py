@@ -6,17 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from jaxstrat.frames._files.arrow import enum_levels, with_levels
+from jaxstrat.frames._files.arrow import enum_levels, set_levels
 from jaxstrat.frames._files.formats import decoding
 from jaxstrat.frames._files.limits import check_bytes, check_shape
 from jaxstrat.frames._table.messages import listing, quote
 from jaxstrat.frames._table.table import Table
 
 _BATCH = 512  # the rows whose text is held at once while it is measured
+_REMEDY = "Copy it again, or save only the columns that you need"
 
 
 def read_parquet(raw: bytes, name: str, decimal: str | None) -> Table:
-    with decoding(name, "a whole Parquet file of plain columns", "Copy or save it again"):
+    with decoding(name, "a whole Parquet file that pandas can hold", _REMEDY):
         from pyarrow import BufferReader
         from pyarrow.parquet import ParquetFile
 
@@ -26,11 +27,17 @@ def read_parquet(raw: bytes, name: str, decimal: str | None) -> Table:
         _check_size(file, chunks, name)
         # Nullable types keep long integer identifiers exact beside an empty value.
         frame = pd.read_parquet(io.BytesIO(raw), dtype_backend="numpy_nullable")
-        is_ordered, enums = _declared_categories(file), enum_levels(file.schema_arrow)
-    if any(level is not None and level not in frame for level in frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    frame = with_levels(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), enums)
+        if any(level is not None and level not in frame for level in frame.index.names):
+            frame = frame.reset_index(allow_duplicates=True)
+        frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+        lost_orders = _restore_levels(frame, file, chunks, name)
+    return Table(frame, name, decimal, "file", lost_orders=lost_orders)
 
+
+def _restore_levels(frame: pd.DataFrame, file: Any, chunks: list[Any], name: str) -> dict[int, str]:
+    """Make categorical what was saved so. Return, by position, what to say of a lost order."""
+    is_ordered, enums = _declared_categories(file), enum_levels(file.schema_arrow)
+    set_levels(frame, enums)
     # The order of the levels is that of the file's dictionary, and only if they are text. Of any
     # others the file keeps the values, and that they had an order, but not which.
     plain = {chunk.path_in_schema for chunk in chunks if not chunk.has_dictionary_page}
@@ -47,7 +54,7 @@ def read_parquet(raw: bytes, name: str, decimal: str | None) -> Table:
                     f"hold the order of {listing(levels)}. Give an outcome's order in `levels`, "
                     "or save the levels as text, with Parquet's dictionary."
                 )
-    return Table(frame, name, decimal, "file", lost_orders=lost_orders)
+    return lost_orders
 
 
 def _check_size(file: Any, chunks: list[Any], name: str) -> None:

@@ -81,7 +81,7 @@ def _recoded(
     """pandas has read the text as Latin-1, which gives its bytes back."""
     worded = [title for title, dtype in frame.dtypes.items() if dtype.kind == "O"]
     texts = chain(frame, *(frame[t].unique() for t in worded), *(s.values() for s in label_sets))
-    foreign = sorted({text for text in texts if not text.isascii()})
+    foreign = sorted({text for text in texts if isinstance(text, str) and not text.isascii()})
     if not foreign:
         return frame, label_sets
     # All are decoded together, in lines. Each has its own count of them.
