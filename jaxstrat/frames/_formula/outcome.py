@@ -210,8 +210,8 @@ def _classes(column: Column, kind: Kind, levels: Sequence[Any] | None, notes: No
         return classes
     categories = column.categories()
     classes = list(categories.categories)
-    if kind != "classes" and column.position in column.table.lost_orders:
-        raise InputError(column.table.lost_orders[column.position])
+    if kind != "classes" and column.lost_order:
+        raise InputError(column.lost_order)
     if column.looks_numeric() and not categories.ordered:
         numbers = pd.Series(column.numbers()).groupby(categories, observed=True).first()
         classes = list(numbers.dropna().sort_values(kind="stable").index)

@@ -301,8 +301,13 @@ class Column:
         codes = np.append(levels.get_indexer(texts), -1)[codes]
         return pd.Categorical.from_codes(codes, levels, ordered=declared and dtype.ordered)
 
+    @property
+    def lost_order(self) -> str | None:
+        return None if self.position is None else self.table.lost_orders.get(self.position)
+
     def point_out_lost_order(self, notes: Notes) -> None:
-        notes.caveats += [told for i, told in self.table.lost_orders.items() if i == self.position]
+        if self.lost_order:
+            notes.caveats.append(self.lost_order)
 
     def holds(self, rows: np.ndarray) -> str:
         """The start of a message on the first of these rows."""
