@@ -77,7 +77,9 @@ def test_a_weak_instrument_gets_anderson_and_rubins_far_end():
 @pytest.mark.filterwarnings("ignore::jaxstrat.JaxstratWarning")
 def test_an_unrelated_instrument_gets_no_ends():
     x, z, y = instrumented(0.0)
-    assert (js.fit(INSTRUMENTED, (x, z), y).conf_int() == [-np.inf, np.inf]).all()
+    fit = js.fit(INSTRUMENTED, (x, z), y)
+    for found in fit, fit.estimate(lambda slope: 2 * slope), fit.estimate(jnp.sinh):
+        assert (found.conf_int() == [-np.inf, np.inf]).all()
 
 
 def test_firths_half_label_is_half_a_group():

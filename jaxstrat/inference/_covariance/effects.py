@@ -41,7 +41,7 @@ def effects(
     one_index = isinstance(here, ByIndex) and sum(map(len, here.s)) == 1
     if one_index or not objective.loss.structure.means:
         return found
-    # Several means have diagonal Hessians of 0s and 1s, which need not be taken along a row's score.
+    # Several means have diagonal Hessians of 0s and 1s, so no score need stand in for them.
     unit = xp.diagonal(J_inverse)[:, None] + xp.zeros_like(found.u)
     return found._replace(expected=(here.hessian_times(unit), 1.0))
 

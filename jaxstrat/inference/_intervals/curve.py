@@ -107,7 +107,8 @@ def follow(
     if follows is not None:
         turn = xp.abs(end.direction - walk.direction) > _UNTURNED * xp.sqrt(xp.diagonal(cov))
         followed = followed & ((follows > 0) | (mixes is not None and ~turn.any((1, 2))[:, None]))
-    return Curve(*(xp.where(followed[..., None], xp.moveaxis(a, 0, -1), margins) for a in curve))
+    followed = followed[..., None] & ~xp.isinf(margins)
+    return Curve(*(xp.where(followed, xp.moveaxis(a, 0, -1), margins) for a in curve))
 
 
 def _sharing(outputs: int) -> int:
@@ -178,4 +179,4 @@ def _interpolate(at: Array, x: Array, y: Array) -> Array:
     )
     with np.errstate(all="ignore"):
         inside = y0 + (at - x0) / (x1 - x0) * (y1 - y0)
-    return xp.where(at == x0, y0, xp.where(xp.isinf(y1), y1 + 0 * at, inside))
+    return xp.where(at == x0, y0, xp.where(xp.isinf(y1) & ~xp.isnan(at), y1, inside))

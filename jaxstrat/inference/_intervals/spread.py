@@ -79,8 +79,8 @@ class Spread(NamedTuple):
         plain = symmetric_margins(se, quantile)
         if self.guard is None:
             return plain
-        own = xp.nan_to_num(self.guard.margins(self.se, quantile, self.dof) ** 2)
-        added = xp.nan_to_num(own - symmetric_margins(self.se, quantile) ** 2)
+        own = self.guard.margins(self.se, quantile, self.dof) ** 2
+        added = own - symmetric_margins(self.se, quantile) ** 2
         # How far a row moves when one coefficient is moved and the others are refitted. J tells,
         # since no unlucky residual can hide a rare level from it.
         diagonal = xp.diagonal(self.J_inverse, axis1=-2, axis2=-1)[..., None, :]
@@ -88,8 +88,9 @@ class Spread(NamedTuple):
         single = (rows != 0).sum(-1, keepdims=True) == 1
         pull = xp.where(single, rows, pull)[..., None]
         sides = xp.where(single[..., None], own[..., None, :, :], added[..., None, :, :])
-        carried = (pull**2 * xp.where(pull > 0, sides, sides[..., ::-1])).max(-2)
-        squares = xp.where(single & ~xp.isnan(plain), 0.0, plain**2) + xp.maximum(carried, 0)
+        sides = xp.where(pull > 0, sides, sides[..., ::-1])
+        carried = (pull**2 * xp.where((pull != 0) & (sides > 0), sides, 0.0)).max(-2)
+        squares = xp.where(single & ~xp.isnan(plain), 0.0, plain**2) + carried
         bias = None if self.guard.bias is None else (rows * self.guard.bias[..., None, :]).sum(-1)
         return _with_bias(xp.sqrt(squares), bias, se)
 
