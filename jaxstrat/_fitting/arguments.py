@@ -122,7 +122,7 @@ def prepare(
     function: Any = as_pytree(model.log_prob)
     if not structure.built_in:
         loss = make_loss(function, structure, start, (x, y), np.ones(n))
-        bad |= check(index_checks(loss, start, (x, y), bare), active)
+        bad |= check(index_checks(loss, start, (x, y), bare, active), active)
         if one_program:
             function = known_by(loss.traced(rows_last((x, y))), function)
         elif isinstance(loss, RowLoss):

@@ -17,6 +17,8 @@ from jaxstrat._jax.jaxprs import uses
 
 # A scalar function of arrays.
 Scalar = Callable[..., jax.Array]
+# The second is what `custom_vjp` makes under `jax_custom_vjp3`.
+_REVERSE_ONLY = ("custom_vjp_call", "call_hi_primitive")
 
 
 def with_forward_mode(f: Callable[..., jax.Array], *like: PyTree) -> Callable[..., jax.Array]:
@@ -33,7 +35,7 @@ def with_forward_mode(f: Callable[..., jax.Array], *like: PyTree) -> Callable[..
 
     def of_trees(*arguments: PyTree) -> jax.Array:
         arrays = *closed.consts, *jax.tree.leaves(arguments)
-        if not uses(closed.jaxpr, "custom_vjp_call"):
+        if not uses(closed.jaxpr, *_REVERSE_ONLY):
             return plain(*arrays)
         if not result.shape:
             return _value(plain)(*arrays)

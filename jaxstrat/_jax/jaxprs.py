@@ -23,6 +23,22 @@ def equations(program: Jaxpr) -> Iterator[JaxprEqn]:
         yield from equations(inner)
 
 
+def constants_of(program: Jaxpr) -> Iterator[Var]:
+    """What it closes over, and what the jitted functions in it do."""
+    yield from program.constvars
+    for inner in subjaxprs(program):
+        yield from constants_of(inner)
+
+
+def numbers_in(program: Jaxpr) -> Iterator[Any]:
+    """The values that are written into it, and into its loops and calls."""
+    yield from (v.val for v in program.outvars if isinstance(v, Literal))
+    for equation in equations(program):
+        yield from (v.val for v in equation.invars if isinstance(v, Literal))
+        if equation.primitive.name == "jit":
+            yield from equation.params["jaxpr"].consts
+
+
 def uses(program: Jaxpr, *primitives: str) -> bool:
     return any(equation.primitive.name in primitives for equation in equations(program))
 
@@ -150,7 +166,12 @@ def type_of(value: Any) -> jax.ShapeDtypeStruct:
 
 
 def source_of(equation: JaxprEqn) -> str | None:
-    """The name and place of the function, if the equation calls one that has its own derivative."""
+    """The name and place of the function, if the equation calls one that has its own derivative.
+
+    None if that only gives a new rule to another such function, whose name and place it takes.
+    """
     if equation.primitive.name != "custom_jvp_call":
         return None
-    return equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
+    inner = equation.params["call_jaxpr"].jaxpr
+    source = inner.debug_info.func_src_info
+    return None if source in map(source_of, inner.eqns) else source

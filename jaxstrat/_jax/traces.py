@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.fingerprint import by_value, fingerprint
-from jaxstrat._jax.jaxprs import type_of
+from jaxstrat._jax.jaxprs import numbers_in, type_of
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,19 @@ def trace(apply: Callable[..., PyTree], function: PyTree, *types: PyTree) -> Tra
     closed, result = jax.make_jaxpr(fresh, return_shape=True)(list(map(type_of, own)), *types)
     body = Body(fingerprint(closed.jaxpr), jax.tree.structure(result), closed.jaxpr)
     return Traced(body, own, list(closed.consts))
+
+
+def same_numbers(first: Traced, second: Traced) -> bool:
+    """Whether two traces of a function hold the same numbers, as they do unless it has a state.
+
+    Their fingerprints can differ for less, such as a callback that is made anew.
+    """
+    numbers = [first.closed_over, second.closed_over]
+    if first.body != second.body:
+        numbers = [[*t.closed_over, *numbers_in(t.body.jaxpr)] for t in (first, second)]
+    return len(numbers[0]) == len(numbers[1]) and all(
+        a is b or by_value(a) == by_value(b) for a, b in zip(*numbers, strict=True)
+    )
 
 
 @dataclass(frozen=True)

@@ -36,5 +36,12 @@ def float64() -> Iterator[None]:
             "`with jax.enable_x64(True):`, or use js.replicate, which does so itself."
         )
     separate_precisions()
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), as_numpy_promotes():
+        yield
+
+
+@contextmanager
+def as_numpy_promotes() -> Iterator[None]:
+    """Code that NumPy runs too mixes ranks and types, whatever the user has told JAX to forbid."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._jax.tracing import as_numpy_promotes, float64, tracing
 
 
 class _Namespace:
@@ -54,7 +54,7 @@ def with_jvp(rule: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callabl
 
     def with_rule(f: Callable[..., Any]) -> Callable[..., Any]:
         custom = jax.custom_jvp(f)
-        custom.defjvp(rule)
+        custom.defjvp(as_numpy_promotes()(rule))  # it may be traced when the call is over
         return custom
 
     return when_traced(with_rule)

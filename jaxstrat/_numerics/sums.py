@@ -117,6 +117,6 @@ def _small_gram(columns: jax.Array, mass: jax.Array) -> jax.Array:
 
 
 _small_gram.defjvps(
-    lambda change, _, columns, mass: (half := jnp.inner(change * mass, columns)) + half.T,
-    lambda change, _, columns, mass: jnp.inner(columns * change, columns),
+    lambda change, _, columns, mass: (half := jnp.inner(change * mass[None], columns)) + half.T,
+    lambda change, _, columns, mass: jnp.inner(columns * change[None], columns),
 )

@@ -30,6 +30,19 @@ def test_the_fit_is_that_of_the_built_in_model(survey, predictor):
     assert_allclose(found.conf_int(), expected.conf_int(), rtol=1e-8)
 
 
+def test_the_same_under_jaxs_coming_form_of_custom_vjp(survey):
+    before = jax.config.jax_custom_vjp3
+    jax.config.update("jax_custom_vjp3", True)
+    try:
+        new = jax.custom_vjp(lambda z: jnp.exp(z))
+        new.defvjp(lambda z: (new(z), new(z)), lambda value, cotangent: (cotangent * value,))
+        model = js.Model(lambda theta, x, y: y * (theta @ x) - new(theta @ x), np.zeros(3))
+        found = js.fit(model, survey.x, survey.count)
+    finally:
+        jax.config.update("jax_custom_vjp3", before)
+    assert_allclose(found.se, js.fit(js.models.poisson(), survey.x, survey.count).se, rtol=1e-8)
+
+
 def test_a_function_of_the_estimate(survey):
     fit = js.fit(js.models.poisson(), survey.x, survey.count)
     assert_allclose(fit.estimate(exp).se, np.exp(fit.coef) * fit.se)

@@ -1,5 +1,8 @@
 """The function that is fitted is the one that is written now, and its indices are in range."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxstrat as js
+from jaxstrat._jax.jaxprs import type_of
+from jaxstrat._jax.programs import Compiled
 
 RNG = np.random.default_rng(0)
 Y, LEVEL = RNG.normal(size=40), np.arange(40) % 3
@@ -89,6 +94,9 @@ SPELLINGS = {
     "several": lambda theta, level: theta[jnp.stack([level, level])].mean(),
     "jitted": jax.jit(lambda theta, level: theta[level]),
     "loop": in_a_loop,
+    "checkpoint": jax.checkpoint(lambda theta, level: theta[level]),
+    "window": lambda theta, level: jax.lax.dynamic_slice(jnp.append(theta, 0), [level], [2])[0],
+    "written": lambda t, level: t @ jax.lax.dynamic_update_slice(np.zeros(3), np.ones(1), [level]),
     "through a table": lambda theta, level: theta[jnp.arange(3)[level]],
 }
 
@@ -144,3 +152,56 @@ def test_a_predicted_label_out_of_range_is_refused():
 def test_one_that_is_masked_is_harmless(masked):
     model = js.Model(lambda theta, level, y: -((y - masked(theta, level)) ** 2), np.zeros(2))
     assert_allclose(js.fit(model, LEVEL, Y).coef, [Y[k == LEVEL].mean() for k in range(2)])
+
+
+def test_a_new_rule_for_one_of_jaxs_functions_is_seen():
+    for slope in 1.0, 3.0:
+        relu = jax.custom_jvp(jax.nn.relu)
+        relu.defjvps(lambda change, *_, slope=slope: slope * change)
+        model = js.Model(lambda theta, _, y, relu=relu: -relu(theta), 0.0)
+        assert_allclose(js.scores(model, 1.0, None, Y), slope)
+
+
+def test_the_square_of_a_zero_that_is_out_of_range_is_refused():
+    model = js.Model(lambda t, level, y: -(((y - t) * jnp.array([1.0, 0.0])[level]) ** 2), 0.0)
+    with pytest.raises(js.InputError, match="out of range in row 2,"):
+        js.fit(model, LEVEL, Y)
+
+
+def test_a_count_of_zero_excuses_a_row_under_any_weighting():
+    model = js.Model(lambda t, x, y: jax.nn.log_softmax(jnp.r_[0.0, t] * x)[y], np.zeros(2))
+    x, wild, counts = np.ones(40), np.r_[9, LEVEL[1:]], np.arange(40) > 0
+    for weighting in (
+        lambda _: js.learned(pool_x=np.ones(80)),
+        lambda y: js.prediction_powered(y, pool_x=x, pool_y_pred=LEVEL),
+    ):
+        with warnings.catch_warnings(action="ignore", category=js.JaxstratWarning):
+            fits = [js.fit(model, x, y, weighting(y), counts=counts) for y in (wild, LEVEL)]
+        assert_allclose(fits[0].coef, fits[1].coef)
+
+
+def test_a_sum_over_all_rows_is_seen_in_a_function_within_a_function():
+    risk_set = jax.jit(lambda theta, y: jnp.log(jnp.sum((y <= Y) * jnp.exp(LEVEL * theta))))
+    model = js.Model(jax.checkpoint(lambda theta, x, y: theta * x - risk_set(theta, y)), 0.0)
+    with pytest.warns(js.JaxstratWarning, match="sum over all the rows"):
+        js.fit(model, LEVEL, Y)
+
+
+def test_jaxs_strict_settings_do_not_reach_the_library(x64):
+    def of_a_fit(y):
+        return js.fit(js.models.mean(), None, y).cov
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        fit = js.fit(by_level("one"), LEVEL, Y)
+        assert jax.eval_shape(of_a_fit, Y).shape == (1, 1)
+    assert_allclose(fit.coef, [Y[k == LEVEL].mean() for k in range(3)])
+
+
+def test_a_callback_has_64_bits_on_whichever_thread_it_runs():
+    """XLA uses its threads only at times, so this calls the program's callback from another."""
+    program = Compiled(lambda a: jax.pure_callback(np.negative, type_of(a), a))
+    with jax.enable_x64(True):
+        assert program(Y)[0] == -Y[0]
+        (callback,) = program.trace(Y).lower()._lowering.compile_args["host_callbacks"]
+    with ThreadPoolExecutor(1) as pool:
+        assert (pool.submit(callback, Y).result()[0] == -Y).all()

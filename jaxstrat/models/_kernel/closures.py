@@ -2,7 +2,7 @@
 
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxstrat._jax.jaxprs import equations, shape_of
+from jaxstrat._jax.jaxprs import constants_of, equations, shape_of
 
 # A shorter array is more likely a few constants than the data.
 _FEWEST_ROWS = 10
@@ -15,10 +15,8 @@ def summed_lengths(program: ClosedJaxpr, row_leaves: int) -> list[int]:
     longer its effect on the estimate.
     """
     inputs = program.jaxpr.invars
-    given, constants = (
-        inputs[: 1 + row_leaves],
-        (*inputs[1 + row_leaves :], *program.jaxpr.constvars),
-    )
+    given = inputs[: 1 + row_leaves]
+    constants = (*inputs[1 + row_leaves :], *constants_of(program.jaxpr))
     # The parameters are taken out of θ by equations that only rearrange.
     parameters = {inputs[0]}
     for equation in program.eqns:

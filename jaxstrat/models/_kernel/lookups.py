@@ -19,7 +19,16 @@ from jaxstrat._jax.jaxprs import Rule, as_written, call, equations, shape_of
 
 # Small enough to keep a probability or a scale in its range, as a rule.
 _PUSH = 1e-4
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+# Up by more than down, or the square of a 0 would be the same either way.
+_WAYS = (-1, 2)
+# The setting that holds each kind of call's program.
+_CALLS = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+}
 _LOOPS = ("scan", "while", "cond")
 
 
@@ -32,7 +41,7 @@ def misreads(program: ClosedJaxpr, arguments: Sequence[Any]) -> jax.Array:
     theta, *others = arguments
     # At a start of zeros, one factor of a product would hide the other.
     theta = theta + _PUSH * (1 + jnp.abs(theta)) * (2 + np.cos(np.arange(len(theta))))
-    down, up = (call(program, [theta, *others], partial(_pushed, way))[0] for way in (-1, 1))
+    down, up = (call(program, [theta, *others], partial(_pushed, way))[0] for way in _WAYS)
     return (jnp.abs(up - down) > 0).any()
 
 
@@ -41,14 +50,15 @@ def _is_unchecked(equation: JaxprEqn) -> bool:
     name, settings = equation.primitive.name, equation.params
     if name == "gather":
         return settings["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS
-    return name == "dynamic_slice" and 1 in settings["slice_sizes"]
+    return name in ("dynamic_slice", "dynamic_update_slice")
 
 
 def _pushed(way: int, equation: JaxprEqn, values: list[Any]) -> Sequence[Any]:
     """A rule for running a program."""
     name, rule = equation.primitive.name, partial(_pushed, way)
     if name in _CALLS:
-        return call(equation.params[_CALLS[name]], values, rule)
+        inner = equation.params[_CALLS[name]]
+        return call(ClosedJaxpr(inner, ()) if name == "remat2" else inner, values, rule)
     if name in _LOOPS:
         settings = {key: _rewritten(value, rule) for key, value in equation.params.items()}
         return as_written(equation.replace(params=settings), values)
@@ -75,10 +85,11 @@ def _rewritten(setting: Any, rule: Rule) -> Any:
 
 def _beyond(equation: JaxprEqn, values: list[Any]) -> Array:
     """Which entries of the result come from an index out of range."""
-    shape, sizes = shape_of(equation.invars[0]), equation.params["slice_sizes"]
+    shape = shape_of(equation.invars[0])
     if equation.primitive.name == "gather":
         filling = {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": True}
         marker = equation.replace(params=equation.params | filling)
         return as_written(marker, [jnp.zeros(shape, bool), values[1]])[0]
-    axes = zip(values[1:], shape, sizes, strict=True)
-    return jnp.array([(i < 0) | (i >= length) for i, length, size in axes if size == 1]).any()
+    sizes = equation.params.get("slice_sizes") or shape_of(equation.invars[1])
+    axes = zip(values[len(values) - len(shape) :], shape, sizes, strict=True)
+    return jnp.array([(i < 0) | (i > length - size) for i, length, size in axes]).any()
