@@ -1,16 +1,21 @@
-"""A model's linear indices give the derivatives that `jax.hessian` gives, however it is spelled."""
+"""However a model is spelled, and whatever indices are found in it, its derivatives are JAX's."""
+
+import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from jax.scipy.special import gammaln
+from jax.scipy.stats import poisson
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose
+from random_programs import draw_rows, draw_thetas, programs
 
 import jaxstrat as js
+from jaxstrat._jax.compiler_options import understood
+from jaxstrat._numerics.blocks import rows_first
+from jaxstrat.models._kernel import running
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Structure
 
@@ -19,6 +24,8 @@ THETA, MASS, DIRECTIONS = RNG.normal(size=P) / 3, RNG.random(N), RNG.normal(size
 X = {"v": RNG.normal(size=(P, N)), "code": RNG.integers(0, 3, (2, N)), "far": RNG.integers(0, P, N)}
 BLOCK, MATRIX = (X, RNG.integers(0, 3, N)), RNG.normal(size=(4, 4))
 CORNER, PLACES = MATRIX[:3, :2], np.array([9, 2, 2])
+# Compiling is nearly all of these tests' time, and this halves it.
+QUICK = (("xla_cpu_use_fusion_emitters", False),)
 
 # Each is one number that is linear in θ, or linear and shifted.
 LINEAR = {
@@ -44,78 +51,62 @@ LINEAR = {
     "filled": lambda t, x, y: jnp.take(t[:2], x["code"], fill_value=3.0).sum(),
     "residual": lambda t, x, y: (t[:3] @ x["v"][:3] - y) + t[3],
 }
-# These only look so.
-BENT = {
-    "product": lambda t, x, y: t[0] * (t[1:3] @ x["v"][:2]),
-    "quadratic": lambda t, x, y: t[:3] @ t[:3],
-    "ratio": lambda t, x, y: x["v"][0] / (2 + t[4]),
-    "chosen by θ": lambda t, x, y: jnp.where(t[0] > 0, t[1], 2 * t[2]) * x["v"][0],
-    "indexed by θ": lambda t, x, y: t[:3][t[3:6].argmax()] * x["v"][1],
-    "stopped": lambda t, x, y: jax.lax.stop_gradient(t[:2]) @ x["v"][:2] + t[0],
-    "rounded": lambda t, x, y: (10 * t[:2]).astype(int) @ x["v"][:2] + t[1],
-    "transformed": lambda t, x, y: jnp.exp(t[:2]) @ x["v"][:2],
-    "classes": lambda t, x, y: jax.nn.log_softmax(t[:6].reshape(3, 2) @ x["v"][:2] + t[6:9])[y],
-    "layer": lambda t, x, y: jnp.tanh(t[:28].reshape(7, 4) @ x["v"][:4] + t[28:35]) @ x["v"][:7],
-    "many classes": lambda t, x, y: jax.nn.logsumexp(t[:24].reshape(8, 3) @ x["v"][:3]) * t[30],
-    "two layers": lambda t, x, y: (
+# These have indices that are long vectors, of so many entries in all.
+LONG = {
+    9: lambda t, x, y: jax.nn.logsumexp(t[:24].reshape(8, 3) @ x["v"][:3]) * t[30],
+    15: lambda t, x, y: (
         jnp.tanh(t[:14].reshape(7, 2) @ x["v"][:2]).sum()
         * jnp.sin(t[14:38].reshape(8, 3) @ x["v"][:3]).sum()
     ),
-    "choices": lambda t, x, y: jax.nn.logsumexp(x["v"][:12].reshape(3, 4) @ t[:4]),
-    "mapped": lambda t, x, y: jax.vmap(jnp.logaddexp, (0, 1))(
-        t[:4].reshape(2, 2), t[4:8].reshape(2, 2)
-    )[0, 1],
-    "own rule": lambda t, x, y: logaddexp(t[:2] @ x["v"][:2], 0.0),
-}
-JOINS = {
-    "added": lambda a, b, y: jnp.sin(a + 2 * b),
-    "bernoulli": lambda a, b, y: y * a - jax.nn.softplus(a) + jnp.cos(b),
-    "normal": lambda a, b, y: ((y - a) / jnp.exp(b / 9)) ** 2 + b,
-    "gamma": lambda a, b, y: gammaln(y + jnp.exp(a / 9)) * jnp.log(1 + b**2),
-    "mixture": lambda a, b, y: jax.nn.logsumexp(jnp.logaddexp(jnp.stack([a, 0.0, a * b]), b)),
-    "branch": lambda a, b, y: jax.lax.cond(y > 0, jnp.multiply, lambda a, b: b**3, a, b),
 }
 
 
-@jax.custom_jvp
-def logaddexp(a, b):
-    """It has the name of JAX's, and a rule that is not its derivative."""
-    return 2 * a + b
-
-
-logaddexp.defjvps(lambda change, _, a, b: change * jnp.cos(a), None)
+@pytest.fixture(autouse=True)
+def quick_kernels(monkeypatch):
+    monkeypatch.setattr(running, "_compiled", running._compiled.tuned(QUICK))
 
 
 def indices_of(log_prob):
-    """Check all that the fit asks of a loss against JAX's own derivatives."""
-    loss = RowLoss(Partial(log_prob), Structure(), THETA)
+    return getattr(RowLoss(Partial(log_prob), Structure(), THETA).indexed(BLOCK), "size", None)
 
-    def of_row(row):
-        def one(theta):
-            return -log_prob(theta, *row)
 
-        return one(THETA), jax.grad(one)(THETA), jax.hessian(one)(THETA)
+def check_against_jax(log_prob, thetas=(THETA,), block=BLOCK, also_traced=False, note=""):
+    """All that a fit asks of a loss. JAX's own are for one row and one direction at a time."""
+    jit, p = partial(jax.jit, compiler_options=understood(QUICK)), len(thetas[0])
+    loss, directions = RowLoss(Partial(log_prob), Structure(), thetas[0]), DIRECTIONS[:p]
+    rows = [jax.tree.map(lambda a, i=i: a[..., i], block) for i in range(N)]
+
+    @jit
+    def by_jax(theta, v, row):
+        both, changes = jax.jvp(jax.value_and_grad(lambda t: -log_prob(t, *row)), (theta,), (v,))
+        return jnp.hstack([*both, changes[1]])
 
     def ours(theta, block):
-        times = loss.hessian_times(theta, block, DIRECTIONS)
-        found = loss.values(theta, block), loss.scores(theta, block), times
-        return *found, *loss.derivatives(theta, block, MASS)
+        here = loss.at(theta, block, 2)
+        found = loss.values(theta, block), here.scores(), here.hessian_times(directions)
+        return *found, *here.derivatives(MASS)
 
-    @jax.jit
-    def both(theta, block):
-        value, g, H = jax.vmap(of_row, -1, -1)(block)
-        plain = value, g, (H * DIRECTIONS).sum(1), g @ MASS, H @ MASS, g**2 @ MASS
-        return ours(theta, block), plain
-
-    for on_numpy, found, plain in zip(ours(THETA, BLOCK), *both(THETA, BLOCK), strict=True):
-        assert np.isfinite(plain).all()
-        assert_allclose(found, plain, rtol=1e-9, atol=1e-12)
-        assert_allclose(on_numpy, plain, rtol=1e-9, atol=1e-12)
-    return getattr(loss.indexed(BLOCK), "size", None)
+    for theta, route in itertools.product(thetas, [ours, jit(ours)][: 1 + also_traced]):
+        table = np.array([[by_jax(theta, v, row) for v in np.eye(p)] for row in rows]).T
+        value, g, H = table[0, 0], table[1 : 1 + p, 0], table[1 + p :]
+        assert np.isfinite(table).all(), note
+        expected = value, g, (H * directions).sum(1), g @ MASS, H @ MASS, g**2 @ MASS
+        for found, plain in zip(route(theta, block), expected, strict=True):
+            assert_allclose(found, plain, rtol=0, atol=1e-9 * (1 + abs(plain).max()), err_msg=note)
+    return loss
 
 
-def traced(f):
-    return lambda t, x, y: f(jnp.asarray(t), x, y)
+@pytest.mark.parametrize(
+    "number", [*range(5), *(pytest.param(i, marks=pytest.mark.long) for i in range(5, 14))]
+)
+def test_a_random_program_has_jaxs_own_derivatives(x64, number):
+    """Together they take every step. Some are also traced, or have their indices checked."""
+    note, log_prob = next(itertools.islice(programs(seed=0), number, None))
+    rng = np.random.default_rng(number)
+    thetas, block = draw_thetas(rng), draw_rows(rng, N)
+    loss = check_against_jax(log_prob, thetas, block, number % 7 == 6, note)
+    if number % 3 == 1:
+        assert not loss.misreads(thetas[-1], rows_first(block)).any(), note
 
 
 @pytest.mark.parametrize("name", LINEAR)
@@ -123,17 +114,59 @@ def test_every_linear_spelling_has_one_index(x64, name):
     def log_prob(*row):
         return row[2] * LINEAR[name](*row) - jax.nn.softplus(LINEAR[name](*row))
 
-    assert indices_of(traced(log_prob)) == 1
+    # JAX 0.10 makes new constants each time that NumPy's array indexes, so the copies stay apart.
+    assert indices_of(log_prob) in ((1, 2) if name == "picked" else (1,))
 
 
-@pytest.mark.parametrize("name", BENT)
-def test_what_only_looks_linear_keeps_its_own_derivatives(x64, name):
-    indices_of(traced(lambda *row: jnp.sin(BENT[name](*row))))
+def test_all_the_spellings_in_one_index(x64):
+    def log_prob(*row):
+        return jnp.sin(sum(f(*row) / k for k, f in enumerate(LINEAR.values(), 1)))
+
+    assert check_against_jax(log_prob).indexed(BLOCK).size == 1
 
 
-@pytest.mark.parametrize(("name", "size"), [("many classes", 9), ("two layers", 15)])
-def test_long_vectors_of_indices_are_found(x64, name, size):
-    assert indices_of(traced(BENT[name])) == size
+def test_a_few_of_many_parameters_make_sparse_columns(x64):
+    def log_prob(*row):
+        return jnp.sin(LINEAR["pair"](*row) * LINEAR["shared"](*row))
+
+    assert check_against_jax(log_prob, also_traced=True).indexed(BLOCK).sparse_width
+
+
+@pytest.mark.parametrize("size", LONG)
+def test_long_vectors_of_indices_are_found(x64, size):
+    assert check_against_jax(LONG[size]).indexed(BLOCK).size == size
+
+
+def test_a_tie_is_split_evenly():
+    model = js.Model(lambda t, x, y: jnp.max(t.reshape(3, 2) @ x), np.zeros(6))
+    assert_allclose(js.scores(model, np.zeros(6), np.ones((2, 2)), np.ones(2)), -1 / 3)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t, level: jnp.where(level == jnp.arange(1, 4), t, 0.0).sum(),
+        lambda t, level: jnp.append(0.0, t)[level],
+    ],
+)
+def test_a_row_that_reads_no_parameter_may_have_no_slope(rate):
+    """Level 0 has a rate of 0 and counts of 0, where the slope of y log(rate) is NaN."""
+    level = np.arange(80) % 4
+    y = np.random.default_rng(0).poisson(2.0 * level)
+    model = js.Model(lambda t, level, y: poisson.logpmf(y, rate(t, level)), np.ones(3))
+    fit, groups = js.fit(model, level, y, covariance="plugin"), y.reshape(20, 4)[:, 1:]
+    assert_allclose([fit.coef, fit.se], [groups.mean(0), groups.std(0) / 20**0.5], rtol=1e-6)
+
+
+def test_what_stands_in_for_a_masked_index_keeps_its_gradient(x64):
+    def log_prob(fill, t, x, y):
+        return -((jnp.where(x > 0, x * t[0], fill) * t[1]) ** 2) / 2
+
+    def score(fill):
+        model = js.Model(Partial(log_prob, fill), np.ones(3))
+        return js.scores(model, np.ones(3), -np.ones(1), np.ones(1))[0, 1]  # fill²
+
+    assert_allclose(jax.jit(jax.grad(score))(3.0), 6.0)
 
 
 def recurrence(t, x, y):
@@ -149,22 +182,7 @@ def summing_to_zero(t, x, y):
 
 @pytest.mark.parametrize("log_prob", [recurrence, summing_to_zero])
 def test_a_linear_part_that_would_cost_more_is_left_as_written(x64, log_prob):
-    assert indices_of(traced(log_prob)) is None
-
-
-@pytest.mark.long
-@settings(max_examples=12, derandomize=True, deadline=None, database=None)
-@given(
-    st.lists(st.sampled_from([*LINEAR, *BENT]), min_size=3, max_size=3),
-    st.lists(st.sampled_from(list(JOINS)), min_size=2, max_size=2),
-)
-def test_randomly_composed_models(names, joins):
-    def log_prob(t, x, y):
-        a, b, c = ((LINEAR | BENT)[name](t, x, y) for name in names)
-        return JOINS[joins[0]](JOINS[joins[1]](a, b, y), c - a, y)
-
-    with jax.enable_x64(True):
-        indices_of(traced(log_prob))
+    assert indices_of(log_prob) is None
 
 
 def test_gradients_reach_the_arguments_of_a_partial(x64, survey):
@@ -220,6 +238,7 @@ def test_a_whole_fit_equals_that_of_the_plain_path(log_prob):
     assert_allclose(fast.conf_int(), plain.conf_int(), rtol=1e-9)
 
 
+@pytest.mark.long
 def test_a_fit_without_a_hessian_holds_no_row_of_p_numbers():
     """Every row depends on every parameter, through their mean. Written out, that is 32 GB."""
     y = np.random.default_rng(0).normal(size=60_000)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -81,6 +82,13 @@ class Form:
 
     def each(self, f: Callable[[Term], Term]) -> "Form":
         return Form(tuple(map(f, self.terms)), self.shifted)
+
+    def reached(self, shape: tuple[int, ...]) -> Array | None:
+        """Which entries hold a parameter in this row, or None if all of them always do."""
+        holds = [(term.slots > 0).any(-1) for term in self.terms]
+        if not self.shifted or any(not isinstance(a, jax.Array) and a.all() for a in holds):
+            return None
+        return reduce(jnp.logical_or, holds, jnp.zeros(shape, bool))
 
 
 def keeps_linear(equation: JaxprEqn, moving: Collection[Var]) -> bool:

@@ -28,6 +28,15 @@ from jaxstrat.models._kernel.unrolling import SHORT, entries, unrolled
 _FEW = 8
 
 
+class Rest(NamedTuple):
+    """What f takes from a row, besides its indices."""
+
+    values: list[jax.Array]  # such as y and log y!
+    # A mask or a look-up may leave an index with no parameter. Then f's slope in it may be NaN,
+    # which a column of zeros wouldn't hide. So such a part says where it has one, and its offset.
+    masks: dict[int, tuple[jax.Array, jax.Array]]
+
+
 class LaidOut(NamedTuple):
     """All that a block's loss needs, and that doesn't depend on θ."""
 
@@ -35,7 +44,7 @@ class LaidOut(NamedTuple):
     arrays: list[jax.Array]  # from which `Indexed.columns` makes the columns
     columns: Columns
     offsets: list[jax.Array | None]
-    rest: list[jax.Array]  # what f takes from the rows, such as y and log y!
+    rest: Rest
     constants: PyTree
 
     def at(self, theta: jax.Array, order: int) -> tuple[Array, Array, Array]:
@@ -57,7 +66,7 @@ class Point(NamedTuple):
     """The arguments of f."""
 
     u: Slopes
-    rest: list[jax.Array]
+    rest: Rest
     constants: PyTree
 
 
@@ -145,9 +154,8 @@ class Indexed:
 
         def of_row(row: PyTree) -> PyTree:
             known = self._known(row, constants)
-            return [u.reshape(-1) for u in self._as_written(theta, known)], run(
-                self._program, known, self._rest
-            )
+            rest = Rest(run(self._program, known, self._rest), masks={})
+            return [u.reshape(-1) for u in self._as_written(theta, known)], rest
 
         u, rest = jax.vmap(of_row, -1, -1)(block)
         return Point(u, rest, constants)
@@ -168,12 +176,16 @@ class Indexed:
         self.sparse_width = width**2 if sparse else 0
         self._slots = None if sparse else Slots([part.slots for part in parts], self._p)
         shifted = {v for v, form in zip(self._cut, forms, strict=True) if form.shifted}
-        at_zero = zip(self._as_written(jnp.zeros(self._p), given), self._owners, strict=True)
+        reached = {v: form.reached(shape_of(v)) for v, form in zip(self._cut, forms, strict=True)}
+        maskable = [i for i, v in enumerate(self._owners) if reached[v] is not None]
+        held = _in_parts([mask for mask in reached.values() if mask is not None])
+        at_zero = self._as_written(jnp.zeros(self._p), given)
+        masks = {i: (mask, at_zero[i]) for i, mask in zip(maskable, held, strict=True)}
         found = (
             [part.x for part in parts],
             [part.slots for part in parts if sparse],
-            [u.reshape(-1) if v in shifted else None for u, v in at_zero],
-            run(self._program, given, self._rest, faster),
+            [at_zero[i].reshape(-1) if v in shifted else None for i, v in enumerate(self._owners)],
+            Rest(run(self._program, given, self._rest, faster), masks),
         )
         self._structure = jax.tree.structure(found)
         return found
@@ -184,13 +196,14 @@ class Indexed:
         )
 
     def _as_written(self, theta: Array, known: dict[Var, Array]) -> list[jax.Array]:
-        """Each part of one row's indices: a scalar, or a long vector."""
-        values = run(self._program, known | {self._theta: theta}, self._cut)
-        flat: list[Array] = [value.ravel() if value.ndim else [value] for value in values]
-        return [part for a in flat for part in (list(a) if len(a) <= SHORT else [a])]
+        """Each part of one row's indices."""
+        return _in_parts(run(self._program, known | {self._theta: theta}, self._cut))
 
-    def _after_cut(self, u: list[jax.Array], rest: PyTree) -> jax.Array:
-        known = dict(zip((*self._rest, *self._constants), jax.tree.leaves(rest), strict=True))
+    def _after_cut(self, u: list[jax.Array], rest: tuple[Rest, PyTree]) -> jax.Array:
+        (values, masks), constants = rest
+        given = jax.tree.leaves((values, constants))
+        known = dict(zip((*self._rest, *self._constants), given, strict=True))
+        u = [jnp.where(masks[i][0], a, masks[i][1]) if i in masks else a for i, a in enumerate(u)]
         for v in self._cut:
             own = [part for part, owner in zip(u, self._owners, strict=True) if owner is v]
             known[v] = own[0].reshape(shape_of(v)) if own[0].ndim else entries(own, shape_of(v))
@@ -227,6 +240,12 @@ class Indexed:
             return jax.tree.map(once, by_row(u, (point.rest, point.constants)))
 
         return jax.jit(of_block)
+
+
+def _in_parts(values: list[Array]) -> list[jax.Array]:
+    """Short arrays as scalars, and long ones as vectors."""
+    flat: list[Array] = [value.ravel() if value.ndim else [value] for value in values]
+    return [part for a in flat for part in (list(a) if len(a) <= SHORT else [a])]
 
 
 def _size(variable: Var) -> int:

@@ -5,8 +5,8 @@ XLA is several times slower at stacking, summing and indexing along a short axis
 """
 
 import math
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -24,7 +24,26 @@ SHORT = 6
 _ELEMENTWISE = """add sub mul div neg abs sign max min exp expm1 log log1p logaddexp logistic tanh
 sqrt rsqrt square pow integer_pow lgamma digamma erf erfc eq ne lt le gt ge and or not is_finite
 select_n convert_element_type stop_gradient""".split()  # noqa: SIM905
-_REDUCTIONS = {"reduce_sum": lax.add, "reduce_prod": lax.mul, "reduce_max": lax.max}
+
+
+@jax.custom_jvp
+def _largest(numbers: list[Any]) -> jax.Array:
+    return reduce(lax.max, numbers)
+
+
+@_largest.defjvp
+def _shared_by_ties(given: tuple[list[Any]], changes: tuple[list[Any]]) -> tuple[Any, Any]:
+    """Evenly, as in JAX. The derivative of a chain of `lax.max` would favour the last."""
+    top = _largest(*given)
+    tied = [lax.eq(number, top).astype(top.dtype) for number in given[0]]
+    return top, reduce(lax.add, map(lax.mul, changes[0], tied)) / reduce(lax.add, tied)
+
+
+_REDUCTIONS: dict[str, Callable[[list[Any]], Any]] = {
+    "reduce_sum": partial(reduce, lax.add),
+    "reduce_prod": partial(reduce, lax.mul),
+    "reduce_max": _largest,
+}
 
 
 def entries(numbers: Sequence[Any], shape: tuple[int, ...]) -> Any:
@@ -54,7 +73,7 @@ def _entry_by_entry(name: str, equation: JaxprEqn, values: list[Any]) -> list[np
     elif name in _REDUCTIONS:
         axes = equation.params["axes"]
         lines = np.moveaxis(next(arrays), axes, range(len(axes))).reshape(-1, math.prod(shape))
-        numbers = [reduce(_REDUCTIONS[name], line) for line in lines.T]
+        numbers = [_REDUCTIONS[name](list(line)) for line in lines.T]
     elif name == "dynamic_slice" and shape == (1,):
         table = next(arrays)
         numbers = [lax.select_n(jnp.clip(values[1], 0, len(table) - 1).astype(np.int32), *table)]
