@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.containers import as_floats, as_params
-from jaxstrat._numerics.arrays import flatten, same_tree
+from jaxstrat._numerics.arrays import flatten, namespace, same_tree
 from jaxstrat._results.fit import Fit
 from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.inference._intervals.spread import ends, symmetric_margins
@@ -18,6 +19,8 @@ from jaxstrat.inference._intervals.student import two_sided_quantile
 from jaxstrat.models._arguments import num_params, parameter_names
 
 _OWN_KEYS = ("estimate", "se", "conf_int")
+# Intervals that are this many times nearer their estimates when read the other way were so meant.
+_BETTER_CENTRED = 3
 _UNNAMED = re.compile(r"theta(\[[\d,]+\]|\.\d+)?")
 
 
@@ -109,16 +112,43 @@ def _read_own(given: dict[str, Any], level: float, name: str) -> tuple[PyTree, A
     if se is not None:
         se = _flat_like(as_params(se, "se"), estimate, f'The "se" of the estimator {name!r}')
     if interval is not None:
-        interval = as_floats(interval, "conf_int")
+        interval = as_floats(_ends_last(interval), "conf_int")
         if interval.shape[-1:] != (2,) or interval.size != 2 * p:
             raise InputError(
                 f'The "conf_int" of the estimator {name!r} has shape {interval.shape}, but needs '
-                f"{(p, 2)}: the lower and upper end for each entry of the estimate."
+                f"{(p, 2)}: the lower and upper end for each entry of the estimate. A tuple "
+                "(lower, upper) of arrays will do too."
             )
         interval = interval.reshape(p, 2)
     elif se is not None:
         interval = ends(flatten(estimate), symmetric_margins(se, two_sided_quantile(level, None)))
     return estimate, se, interval
+
+
+def _ends_last(interval: Any) -> Any:
+    """A tuple of two arrays is (lower, upper), as in SciPy and ppi_py."""
+    pair = isinstance(interval, tuple) and len(interval) == 2
+    if pair and all(hasattr(end, "shape") for end in interval):
+        lower, upper = (as_floats(end, "conf_int") for end in interval)
+        if lower.shape == upper.shape:
+            return namespace(lower, upper).stack([lower, upper], -1)
+    return interval
+
+
+def check_ends(outcomes: TrialResult, name: str) -> None:
+    """For all replicates. With two terms, the shape can't tell which axis holds the ends."""
+    if outcomes.interval is None:
+        return
+    given = outcomes.interval
+    turned = given.reshape(len(given), 2, -1).swapaxes(1, 2)
+    with np.errstate(invalid="ignore"):
+        off_centre = np.abs(np.stack([given, turned]).mean(-1) - outcomes.estimate).sum(-1)
+    as_given, as_turned = off_centre[:, np.isfinite(off_centre).all(0)].sum(1)
+    if as_given > _BETTER_CENTRED * as_turned:
+        raise InputError(
+            f'The "conf_int" of the estimator {name!r} fits its estimates only with the axes '
+            "swapped. Give an array with a row for each term, or a tuple (lower, upper) of arrays."
+        )
 
 
 def _flat_truth(truth: PyTree, estimate: PyTree, names: tuple[str, ...], name: str) -> Array:

@@ -14,7 +14,7 @@ from jaxstrat._base.errors import InputError, silently
 from jaxstrat._base.types import PyTree
 from jaxstrat._input.containers import num_rows
 from jaxstrat._jax.programs import check_memory
-from jaxstrat._jax.traces import Traced, trace
+from jaxstrat._jax.traces import Traced, same_numbers, trace
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import to_host
 from jaxstrat._numerics.branches import lean
@@ -25,6 +25,12 @@ from jaxstrat.simulation._chunks import is_unbatchable, run_chunks
 _FEW = 64
 # How far the two routes may differ by rounding, relative to the largest entry of a result.
 _ROUNDING = 1e-9
+_DRAWN_ONCE = (
+    "A function gives other numbers each time it is called, as when it draws from NumPy. They "
+    "would be drawn once, and serve every replicate. Draw with jax.random and a replicate's key, "
+    "or run a plain loop, as js.study does with jit=False. If all replicates should share the "
+    "numbers, draw them outside the function."
+)
 
 
 def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
@@ -68,7 +74,9 @@ def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: _Form) 
         with jax.set_mesh(None):
             return trace(apply, f, [jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in inputs])
 
-    common = traced(lambda f, arrays: lean(lambda: form.call(f, arrays)))
+    common, again = (traced(lambda f, a: lean(lambda: form.call(f, a))) for _ in range(2))
+    if not same_numbers(common, again):
+        raise InputError(_DRAWN_ONCE)
     *types, _ = (v.aval for v in common.body.jaxpr.outvars)
     size, each = len(inputs[0]), sum(a.size * a.dtype.itemsize for a in types)  # type: ignore[attr-defined]
     check_memory(size * each, f"Return less from each of the {size:,} replicates.")
@@ -98,8 +106,8 @@ def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: _Form) 
 def _redone(ordinary: Callable[[int], PyTree], lacking: np.ndarray, results: PyTree) -> bool:
     """Fill in the replicates that are `lacking` by ordinary calls, if `f` means the same in those.
 
-    It may not: it could draw from NumPy, or use what only a tracer has. So it must first give the
-    same as the lean program on a replicate that needed no care.
+    It may not: it could use what only a tracer has. So it must first give the same as
+    the lean program on a replicate that needed no care.
     """
     outputs = jax.tree.leaves(results)
     structure: Any = jax.tree.structure(results)

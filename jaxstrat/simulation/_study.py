@@ -14,7 +14,7 @@ from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import flatten
 from jaxstrat.inference._intervals.spread import read_level
 from jaxstrat.models._model import as_pytree
-from jaxstrat.simulation._outcome import read_truth, with_shared_names
+from jaxstrat.simulation._outcome import check_ends, read_truth, with_shared_names
 from jaxstrat.simulation._performance import MEASURES, Performance, assess, paired_ratio
 from jaxstrat.simulation._population import read_key
 from jaxstrat.simulation._study_table import tabulate
@@ -102,7 +102,8 @@ def study(
         draw: `draw(key)` makes one data set, in any form.
         estimators: A name -> a function of one data set. It returns a `Fit`, an `Estimate`, a plain
             estimate as an array or a pytree, or a dict of an "estimate" with its "se", its
-            "conf_int" of shape (p, 2), or both. An "se" alone gives the normal interval.
+            "conf_int", or both. That has shape (p, 2), or is a tuple (lower, upper) of arrays. An
+            "se" alone gives the normal interval.
         truth: What the estimates aim at: a flat vector, a pytree like the estimate, a dict by the
             terms' names, or a function of the data set that gives one of those. A dict with the
             same keys as `estimators` gives each its own.
@@ -135,6 +136,7 @@ def study(
     for name, outcomes, target in zip(names, found, truths, strict=True):
         if not (finite := np.isfinite(outcomes.truth).all(axis=1)).all():
             raise InputError(f"`truth` must be finite, but isn't in replicate {finite.argmin()}.")
+        check_ends(outcomes, name)
         records[name] = assess(outcomes, truth_varies=callable(target))
     return Study(records, replicates, level)
 

@@ -108,6 +108,13 @@ def test_replicates_that_need_care_get_what_an_ordinary_call_gives(
         assert_allclose([coef[i], se[i]], [expected.coef, expected.se], rtol=1e-9)
 
 
+def test_only_other_numbers_make_two_traces_differ():
+    def doubled(a):
+        return jax.pure_callback(lambda a: 2 * a, a, a, vmap_method="expand_dims") + np.ones(2)
+
+    assert_allclose(js.replicate(doubled, np.arange(3.0)), [[1, 1], [3, 3], [5, 5]])
+
+
 def test_a_function_that_means_something_else_untraced_is_never_run_so():
     x = np.random.default_rng(0).normal(size=(100, 80, 2))
     y = x[..., 0] > np.roll(x[..., 0], 1, 1) * 3 * (np.arange(100) > 0)[:, None]

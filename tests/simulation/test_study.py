@@ -239,12 +239,38 @@ def test_the_plot(awkward):
             js.plot.study(awkward, axes=axes, **options)
 
 
+def two_terms(ends):
+    def estimator(y):
+        estimate = y[:2] + np.array([0, 5.0])
+        return {"estimate": estimate, "conf_int": ends(estimate - 0.25, estimate + 0.5)}
+
+    options = {"truth": [0.5, 5.5], "replicates": 4, "key": KEY}
+    return js.study(Partial(uniform, 1.0), {"a": estimator}, **options)["a"]
+
+
+@pytest.mark.parametrize("ends", [lambda *ends: ends, lambda *ends: jnp.stack(ends, 1)])
+def test_the_ends_of_two_terms_are_read_in_either_form(ends):
+    assert_allclose(two_terms(ends).width, 0.75)
+
+
+@pytest.mark.parametrize("ends", [lambda *e: jnp.stack(e), lambda *e: tuple(jnp.stack(e, 1))])
+def test_ends_on_the_wrong_axis_are_refused(ends):
+    with pytest.raises(js.InputError, match="axes swapped"):
+        two_terms(ends)
+
+
+NOISE = np.random.default_rng(0)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"draw": np.ones(3)}, "`draw` must be a function"),
         ({"draw": lambda: 0}, "one argument, a random key"),
         ({"draw": lambda key: np.random.default_rng().normal(size=3)}, "doesn't use its key"),
+        ({"draw": lambda key: uniform(1.0, key) + NOISE.normal(size=10)}, "drawn once"),
+        ({"estimators": {"a": lambda y: y[NOISE.integers(10, size=99)].mean()}}, "drawn once"),
+        ({"estimators": {"a": lambda y: y.mean() + NOISE.normal()}}, "drawn once"),
         ({"draw": lambda key: np.asarray(jax.random.key_data(key))}, "compile `draw`.*jit=False"),
         ({"estimators": [jnp.mean]}, "must map at least one name"),
         ({"estimators": {1: jnp.mean}}, "must be text"),
