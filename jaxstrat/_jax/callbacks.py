@@ -9,9 +9,14 @@ from typing import Any
 
 import jax
 
+from jaxstrat._jax.jaxprs import uses
 
-def with_wide_callbacks(lowered: jax.stages.Lowered) -> jax.stages.Lowered:
+
+def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
     """The list is changed in place, since a call of the jitted function finds the same one."""
+    lowered = traced.lower()
+    if not uses(traced.jaxpr.jaxpr, "pure_callback", "io_callback"):
+        return lowered
     callbacks = lowered._lowering.compile_args["host_callbacks"]
     for i, callback in enumerate(callbacks):
         if callable(callback):  # a TPU's are not Python's

@@ -17,7 +17,7 @@ import jax
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._jax.callbacks import with_wide_callbacks
+from jaxstrat._jax.callbacks import lower
 from jaxstrat._jax.compiler_options import Options, understood
 from jaxstrat._jax.meshes import on_any_mesh
 from jaxstrat._jax.tracing import tracing
@@ -55,7 +55,7 @@ class _Program:
         if self._fits_in_memory:
             return
         with _announced():
-            use = with_wide_callbacks(self.jitted.lower(*leaves)).compile().memory_analysis()
+            use = lower(self.jitted.trace(*leaves)).compile().memory_analysis()
         if use is not None:
             needed = use.temp_size_in_bytes + use.output_size_in_bytes
             check_memory(needed, device=jax.local_devices()[0])

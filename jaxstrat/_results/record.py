@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.tracing import as_numpy_promotes
 from jaxstrat._numerics.arrays import namespace
 from jaxstrat.inference._intervals.batches import computed
 from jaxstrat.inference._intervals.delta import Estimate, delta_method, from_tangent
@@ -132,6 +133,7 @@ class FitRecord:
         long = self.coef.size > LONG_SEARCH
         return computed(Partial(coefficient_p_values), *self._with_spread(), worth_compiling=long)
 
+    @as_numpy_promotes()
     def conf_int(
         self, level: float = 0.95, *, symmetric: bool = False, simultaneous: bool = False
     ) -> Array:

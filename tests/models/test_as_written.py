@@ -189,11 +189,11 @@ def test_a_sum_over_all_rows_is_seen_in_a_function_within_a_function():
 
 def test_jaxs_strict_settings_do_not_reach_the_library(x64):
     def of_a_fit(y):
-        return js.fit(js.models.mean(), None, y).cov
+        return js.fit(js.models.mean(), None, y).conf_int()
 
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         fit = js.fit(by_level("one"), LEVEL, Y)
-        assert jax.eval_shape(of_a_fit, Y).shape == (1, 1)
+        assert jax.eval_shape(of_a_fit, Y).shape == (1, 2)
     assert_allclose(fit.coef, [Y[k == LEVEL].mean() for k in range(3)])
 
 
@@ -205,3 +205,10 @@ def test_a_callback_has_64_bits_on_whichever_thread_it_runs():
         (callback,) = program.trace(Y).lower()._lowering.compile_args["host_callbacks"]
     with ThreadPoolExecutor(1) as pool:
         assert (pool.submit(callback, Y).result()[0] == -Y).all()
+
+
+def test_a_function_of_the_estimate_is_checked_too():
+    fit = js.fit(by_level("one"), LEVEL, Y)
+    assert_allclose(fit.estimate(lambda p: jnp.exp(p)[jnp.array([2])]).value, np.exp(fit.coef[2]))
+    with pytest.raises(js.InputError, match="out of range"):
+        fit.estimate(lambda p: jnp.exp(p)[3])

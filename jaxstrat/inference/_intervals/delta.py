@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxstrat._base.errors import InputError, is_silent, warn
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.traces import Traced
-from jaxstrat._jax.tracing import float64, tracing
+from jaxstrat._jax.tracing import as_numpy_promotes, float64, tracing
 from jaxstrat._numerics.arrays import namespace, returned
 from jaxstrat._numerics.backend import arithmetic, xp
 from jaxstrat._numerics.control import in_turn
@@ -21,6 +21,7 @@ from jaxstrat.inference._intervals.curve import LEVELS, Curve, follow, tangent_b
 from jaxstrat.inference._intervals.function import (
     OfTheta,
     is_linear,
+    misreads_at,
     of_theta,
     tangent,
     traced,
@@ -35,6 +36,7 @@ from jaxstrat.inference._intervals.p_values import (
 )
 from jaxstrat.inference._intervals.simultaneous import simultaneous_quantile
 from jaxstrat.inference._intervals.spread import Spread, ends
+from jaxstrat.models._kernel.lookups import looks_up
 from jaxstrat.models._kernel.running import on_all
 
 # A function with no slope is constant if it stays the same this many standard errors away.
@@ -95,6 +97,7 @@ class Estimate:
         """Where the interval has the guard of `Fit.conf_int`: everywhere, if the fit has one."""
         return np.full(self.value.shape, self._spread.guard is not None)
 
+    @as_numpy_promotes()
     def conf_int(
         self, level: float = 0.95, *, symmetric: bool = False, simultaneous: bool = False
     ) -> Array:
@@ -168,6 +171,9 @@ def delta_method(
             return _of_branching(written, theta, spread, J)
         except jax.errors.TracerArrayConversionError as error:
             raise InputError(_NOT_DIFFERENTIABLE) from error
+        suspect = not tracing() and looks_up(function.body.jaxpr)
+        if suspect and on_all(misreads_at, function, np.reshape(theta, (-1, p))[0]):
+            raise InputError("`f` indexes an array out of range. Count its entries from 0.")
         if spread.guard is None or is_linear(function, p):
             return for_each_fit(Partial(_straight, function), batch, theta, spread, J)
         quantiles = xp.stack([xp.broadcast_to(spread.quantile(a), batch) for a in LEVELS], axis=-1)

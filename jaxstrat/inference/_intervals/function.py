@@ -14,6 +14,7 @@ from jaxstrat._jax.forward_mode import with_forward_mode
 from jaxstrat._jax.jaxprs import as_written, call, shape_of, type_of
 from jaxstrat._jax.traces import Traced, trace
 from jaxstrat._numerics.arrays import flatten, unflattener
+from jaxstrat.models._kernel.lookups import misreads
 
 # From the flat parameters θ to an array of floats. Its entries are the outputs.
 OfTheta = Callable[[Array], Array]
@@ -72,6 +73,11 @@ def tangent(f: Traced, theta: Array) -> tuple[Array, Array]:
     value = both_modes(theta)
     derivative = jax.jacfwd if value.size >= len(theta) else jax.jacrev
     return value, derivative(both_modes)(theta).reshape(value.size, -1)
+
+
+def misreads_at(f: Traced, theta: Array) -> Array:
+    """A kernel: whether an index out of range bears on the value."""
+    return misreads(jax.make_jaxpr(f)(theta), [theta])
 
 
 def values_at(f: Traced, points: Array) -> Array:
