@@ -158,7 +158,9 @@ def prepare(
         differentiable=tracing() and not is_lean(),
         shards=shards,
     )
-    names = read_names(options.names, p) or (columns if structure.by_column else None)
+    names = read_names(options.names, p) or (
+        columns[:p] if structure.by_column and columns else None
+    )
     description = Description(names, *(getattr(a, "name", None) for a in (weighting, covariance)))
     return Prepared(arrays, settings, description, sampled, covariates)
 

@@ -7,7 +7,7 @@ from jaxstrat._input.checks import Check
 from jaxstrat._numerics.arrays import flatten
 from jaxstrat._numerics.backend import stop_gradient
 from jaxstrat._numerics.blocks import rows_last
-from jaxstrat._problems.joint import JointLoss
+from jaxstrat._problems.joint_loss import JointLoss
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.weighting._protocol import Weighting
 

@@ -22,7 +22,7 @@ _FOR_SMALL = (
 
 
 def suited_to(size: int) -> Options:
-    """For a batch's program, whose arrays hold about `size` numbers for each replicate."""
+    """For a program whose arrays hold about `size` numbers, for each replicate if it has any."""
     return _FOR_SMALL if size <= _SMALL else ()
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._problems.equations import RootFinder, Scores
-from jaxstrat._problems.joint import JointEstimator, JointLoss
+from jaxstrat._problems.joint import JointEstimator
+from jaxstrat._problems.joint_loss import JointLoss
 from jaxstrat._problems.plain import Problem
 from jaxstrat._problems.smoothed import Smoother
 from jaxstrat.models._loss import RowLoss

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._jax.compiler_options import Options
 from jaxstrat._jax.programs import KEPT, Compiled
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.blocks import LONG_BLOCK, SHORT_BLOCK, rows_last
@@ -30,11 +31,11 @@ def block_length(rows: int, width: int = 1) -> int:
     return LONG_BLOCK if rows > LONG_BLOCK // 2 else SHORT_BLOCK
 
 
-def on_all(f: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+def on_all(f: Callable[..., PyTree], *arguments: PyTree, options: Options = ()) -> PyTree:
     """`f(*arguments)`, for a function of a module, since its programs are found by its identity."""
     if tracing():
         return f(*arguments)
-    return jax.tree.map(np.asarray, _compiled(arguments, (), f=f))
+    return jax.tree.map(np.asarray, _compiled.tuned(options)(arguments, (), f=f))
 
 
 def on_rows(
