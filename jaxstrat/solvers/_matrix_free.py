@@ -17,7 +17,7 @@ from jaxstrat.solvers._curvature import FLAT, curvature_scale, random_signs
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution
-from jaxstrat.solvers._separation import Runs, is_collapsing, is_steady
+from jaxstrat.solvers._separation import Runs, is_collapsing, is_steady, look_beyond
 from jaxstrat.solvers._stopping import Progress, is_level, is_settled, scores_cancel
 
 # The share of the gradient that one run of conjugate gradients may leave.
@@ -73,7 +73,7 @@ def newton_cg(
         # A parameter with a tiny part of the loss doesn't show in sums along the step.
         moving = (xp.abs(step) > _MOVES * xp.abs(theta)) & (objective.penalty == 0)
         pulled = moving & ~scores_cancel(gradient, squares) & (step * theta > 0)
-        visible = solved & progress.above_rounding
+        visible = solved & (decrement > progress.rounding)
         collapsing = visible & is_collapsing(decrement, curvature_there)
         # At a kink the curvature collapses too, but not as predicted.
         fading = collapsing & predicted & (slope_there < 0)
@@ -81,14 +81,20 @@ def newton_cg(
         runs = last.runs.after(running, step, progress, fading & running)
         settled = ~visible | is_settled(decrement, curvature_there)
         converged = progress.within(limits.tolerance) & settled & ~pulled.any()
-        separated = runs.endless(progress, objective)
+        endless = runs.endless(progress, objective)
+        ends, onward = only_if(
+            endless,
+            lambda _: look_beyond(objective, theta, step, runs, progress),
+            (np.False_, step),
+        )
+        separated, length = endless & ~ends, xp.where(ends, 1.0, length)
         status = first_failure(
             when((last.steps == 0) & ~xp.isfinite(gradient).all(), Status.NONFINITE_START),
             when(separated, Status.SEPARATED),
             when(~converged, Status.NOT_CONVERGED),
         )
         done = separated | converged | (length == 0)
-        theta = xp.where(length > 0, theta + length * step, theta)
+        theta = xp.where(length > 0, theta + length * onward, theta)
         return _State(theta, step, scale, runs, done, status, last.steps + 1)
 
     none = np.int32(0)

@@ -17,7 +17,7 @@ from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._line_search import as_predicted, backtrack
 from jaxstrat.solvers._newton_step import Restraint, next_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
-from jaxstrat.solvers._separation import Monitor, Seen, is_collapsing
+from jaxstrat.solvers._separation import Monitor, Seen, is_collapsing, look_beyond
 from jaxstrat.solvers._stopping import Progress, is_level, is_settled
 
 # With many rows, the first steps are taken on one row in this many, or in more, to this tolerance.
@@ -171,10 +171,25 @@ def _arrive(
         done=monitor.separated | converged,
         status=when(monitor.separated, Status.SEPARATED),
     )
+    state = rarely(monitor.separated, partial(_unless_it_ends, objective, progress), state)
     if objective.loss.structure.built_in:  # its derivatives keep their digits
         return state
     doubtful = converged & monitor.faded & (last.nudges < 2)
     return rarely(doubtful, partial(_nudged, rule, progress, last.nudges), state)
+
+
+def _unless_it_ends(objective: Objective, progress: Progress, state: _State) -> _State:
+    """Call off the verdict of separation if the run has an end."""
+    theta, *_, step = state.seen
+    ends, step = look_beyond(objective, theta, step, state.monitor.runs, progress)
+    onward = state._replace(
+        seen=state.seen._replace(step=step),
+        monitor=state.monitor._replace(separated=np.False_),
+        vetted=np.True_,
+        done=np.False_,
+        status=np.int32(Status.OK),
+    )
+    return either(ends, onward, state)
 
 
 def _nudged(rule: _Rule, progress: Progress, nudges: Array, state: _State) -> _State:

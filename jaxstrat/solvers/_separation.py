@@ -27,6 +27,9 @@ _VANISHED = 1e-14
 # One contrary label would stop a run at a decrement near its mass. So a run must go on to this
 # share of the lightest row's mass, or to the floor.
 _OF_LIGHTEST, _FLOOR = 1e-3, 1e-20
+# This many steps further on, nothing is left of an exponential. There is an end to the run if this
+# many decrements are still to be gained there.
+_BEYOND, _REVIVED = 800.0, 1e3
 # Rounding often ends a run sooner. A failure is put down to a run of this length that had brought
 # the decrement down to this share, unless a large one then shows that there was a way on.
 _SHORT_RUN, _SMALL, _LARGE = 4, 1e-4, 100.0
@@ -143,6 +146,22 @@ def _suspects(
     one_is_driven_out = (fading & outwards & pulled).any()
     others_rest = (running | leapt | scores_cancel(gradient, squares, _NEARLY_LEVEL)).all()
     return xp.where(others_rest, (running & one_is_driven_out) | leapt, False)
+
+
+def look_beyond(
+    objective: Objective, theta: Array, step: Array, runs: Runs, progress: Progress
+) -> tuple[Array, Array]:
+    """Whether a run that seems endless has an end after all, and the step to go on with.
+
+    A row with a huge feature makes a run of its own, and hides the others' pull until it is spent.
+    So does a narrow kernel in a gap between labels.
+    """
+    run = xp.where(runs.length > 0, step, 0.0)  # the others' rounding may be far larger
+    gradient, product = objective.along(theta + _BEYOND * step, run)
+    slope, curvature = gradient @ run, product @ run
+    unseen = _REVIVED * (progress.decrement + progress.rounding)
+    ends = (curvature >= 0) & (slope**2 > unseen * curvature) & xp.isfinite(slope)
+    return ends, xp.where(ends & (slope < 0), _BEYOND, 1.0) * step
 
 
 def _little_is_left(progress: Progress) -> Array:

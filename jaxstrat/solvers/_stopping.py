@@ -34,25 +34,25 @@ class Progress(NamedTuple):
     first_decrement: Array = 1.0  # at most 1
 
     @property
-    def above_rounding(self) -> Array:
-        return self.decrement > _ROUNDING * self.size
+    def rounding(self) -> Array:
+        """The decrement that the last few bits of θ leave."""
+        return _ROUNDING * self.size
 
     @property
     def negligible(self) -> Array:
         """Whether the step's gain is too small for the loss to show."""
-        rounding = _ROUNDING * self.size
         # Rounding θ moves each row's loss in proportion to its score.
-        of_rows = xp.sqrt(rounding) * xp.sqrt(self.noise)
-        unseen = _UNSEEN * self.noise + _ROUNDINGS * rounding + of_rows
+        of_rows = xp.sqrt(self.rounding) * xp.sqrt(self.noise)
+        unseen = _UNSEEN * self.noise + _ROUNDINGS * self.rounding + of_rows
         return (self.decrement <= unseen) & xp.isfinite(unseen)
 
     def has_vanished(self, share: float, most: Array) -> Array:
         """Whether the decrement is under `most`, and unseen or under that `share` of the first."""
         unseen = _UNSEEN * xp.minimum(self.noise, 1.0) + share * self.first_decrement
-        return self.decrement <= xp.minimum(unseen, most) + _ROUNDINGS * _ROUNDING * self.size
+        return self.decrement <= xp.minimum(unseen, most) + _ROUNDINGS * self.rounding
 
     def within(self, tolerance: float) -> Array:
-        limit = tolerance**2 * self.noise + _ROUNDING * self.size
+        limit = tolerance**2 * self.noise + self.rounding
         return (self.decrement <= limit) & xp.isfinite(limit)
 
 

@@ -211,3 +211,26 @@ def test_the_gradient_of_an_lbfgs_fit_is_right_or_nan(rng, x64):
     assert_allclose(gradient(y, x * units) * units[0], np.linalg.pinv(x)[0], atol=1e-9)
     x[:, 1] = x[:, 0]
     assert np.isnan(gradient(y, x * units)).all()
+
+
+@pytest.mark.parametrize(
+    ("how", "huge"),
+    [
+        (NEWTON, 1e13),
+        (NEWTON, 1e60),
+        pytest.param(MATRIX_FREE, 1e13, marks=pytest.mark.long),
+    ],
+)
+def test_one_huge_feature_is_no_separation(rng, how, huge):
+    x = design(rng)
+    y = 1.0 * (rng.logistic(size=N) < x[:, 1])
+    x[0, 1], y[0] = huge, 1
+    others = glm(x[1:], y[1:], np.ones(N - 1))
+    assert_allclose(js.fit(LOGISTIC, x, y, **how).coef, others, rtol=1e-5)
+    # Against the others' pull, the row holds its coefficient at 0.
+    y[0] = 0
+    others = np.insert(glm(np.delete(x, 1, 1)[1:], y[1:], np.ones(N - 1)), 1, 0)
+    assert_allclose(js.fit(LOGISTIC, x, y, **how).coef, others, atol=1e-6)
+    x[:, 3] = y * (np.arange(N) < 20)
+    with pytest.raises(js.FitError, match=r"Separation.*theta\[3\]"):
+        js.fit(LOGISTIC, x, y, **how)
