@@ -93,6 +93,7 @@ def _problem(arrays: Arrays, settings: Settings) -> Problem:
         solver=settings.solver,
         hessian_allowed=hessian,
         differentiable=settings.differentiable,
+        survey=arrays.design.survey,
     )
     if settings.firth:
         return Firth(**vars(plain), plain=plain, weighted=arrays.weighting is not None)

@@ -1,5 +1,6 @@
 """A loss that is a sum over the rows. Each other kind of problem says where it differs."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jaxstrat._base.errors import FitError
 from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import Array, Block
+from jaxstrat._input.survey import Survey
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows, rows_last
 from jaxstrat.inference._covariance.assessment import Assessment
@@ -27,8 +29,11 @@ COUPLED_ROWS = Caveat(
 )
 
 
+@dataclass(frozen=True)
 class Problem(Estimator):
     """An estimator, with what its intervals and its messages need."""
+
+    survey: Survey | None
 
     has_loss: ClassVar[bool] = True
     takes_ridge: ClassVar[bool] = True

@@ -3,7 +3,8 @@
 A row's bandwidth is the standard error of its own fitted value θ·x, as in Brown and Wang's induced
 smoothing. So it follows the residuals' scale in each part of the data, and the bias vanishes
 beside the standard error. The estimate uses a fraction of it, to stay near the exact quantile.
-J uses a multiple, since it is a density, which takes many rows to estimate.
+J uses a multiple, since it is a density, which takes many rows to estimate. A census has no
+standard error, and gets the exact quantile.
 """
 
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from jaxstrat._problems.plain import Problem
 from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
-from jaxstrat.inference._intervals.profile import by_slope
+from jaxstrat.inference._intervals.profile import Kinks, by_slope
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._objective import Objective
 from jaxstrat.models._quantile import features
@@ -34,6 +35,10 @@ from jaxstrat.solvers._protocol import Solution
 
 # The scales of the kernel, in bandwidths, for the estimate and for J.
 _NARROW, _WIDE = 0.15, 0.6
+# For a finite population the first shrinks, by this factor in a round and down to this scale.
+_SHARPEN, _SHARPEST = 8.0, 2e-7
+# Between two labels the loss can be flat. A pull of this size to the last round's fit settles that.
+_ANCHOR = 1e-6
 # The bandwidths have settled when none changes by more than this share in a round.
 _SETTLED, _MOST_ROUNDS = 0.05, 40
 # A density this many times what the residuals' spread suggests is that of an atom.
@@ -52,6 +57,12 @@ TIED_LABELS = Caveat(
 class Bandwidth(NamedTuple):
     cov: Array  # of θ, roughly; 0 at first
     most: Array  # the mean absolute residual
+    narrow: Array  # the scale of the estimate's kernel, in bandwidths
+    # What the rounds so far have found.
+    theta: Array
+    density: Array  # the J that gave `cov`
+    drift: Array = np.float64(0)  # the last change in the logarithm of a bandwidth
+    turns: Array = np.float64(0)  # how often that has changed its sign
 
     def at(self, x: Array) -> Array:
         """For one row, or for a block."""
@@ -69,18 +80,20 @@ class Smoother(Problem):
         return self._summed(Partial(_narrow, self._tau, tuning), weights)
 
     def first_tuning(self, weights: Array, theta: Array) -> Bandwidth:
-        def size(block: Block, mass: Array) -> Array:
-            return xp.abs(block[1] - theta @ features(*block)) @ mass
-
-        most = where_positive(self.rows.sum(size, weights * self.count))
-        return Bandwidth(xp.zeros(2 * theta.shape), most)
+        none = xp.zeros(2 * theta.shape)
+        return Bandwidth(none, self._most(weights, theta), np.float64(_NARROW), theta, none)
 
     def retune(
         self, weights: Array, tuning: Bandwidth, solution: Solution, rounds: Array
     ) -> tuple[Bandwidth, Array]:
         new, change, atom = self._next(weights, tuning, solution.theta)
         unsettled = xp.abs(change).max() > _SETTLED
-        return new, (solution.status == Status.OK) & unsettled & ~atom & (rounds < _MOST_ROUNDS)
+        # The standard error shrinks with the unseen part of a population, and so must the bias.
+        goal = xp.maximum(_NARROW * xp.sqrt(self._unseen), _SHARPEST)
+        narrow = xp.where(unsettled, tuning.narrow, xp.maximum(tuning.narrow / _SHARPEN, goal))
+        again = (unsettled | (narrow < (1 - _SETTLED) * tuning.narrow)) & ~atom
+        again = again & (solution.status == Status.OK) & (rounds < _MOST_ROUNDS)
+        return new._replace(narrow=narrow), again
 
     def local(self, weights: Array, theta: Array, tuning: Bandwidth) -> Local:
         by_row = self._summed(
@@ -96,15 +109,43 @@ class Smoother(Problem):
             return assessed
         # However far a label moves, its score only changes sign, so none can be missed.
         guard = guard._replace(variance=0 * guard.variance, reach=0 * guard.reach)
-        profile = by_slope(sandwich.local.whole, sandwich.theta, sandwich.J_inverse, found.cov)
+        # Beside a gap the bandwidth is far wider than the labels' spacing, and would bias a test.
+        tuning: Bandwidth = sandwich.local.whole.loss.function.args[1]  # type: ignore[attr-defined]
+        exact = self.objective(sandwich.weights, tuning._replace(narrow=np.float64(_SHARPEST)))
+        ahead = partial(self._ahead, sandwich.theta, exact.mass)
+        profile = by_slope(exact, sandwich.theta, sandwich.J_inverse, found.cov, ahead)
         return assessed._replace(uncertainty=found._replace(guard=guard.with_profile(profile)))
 
     @property
     def _tau(self) -> Array:
         return self.loss.function.args[0]  # type: ignore[attr-defined]
 
+    @property
+    def _unseen(self) -> Array:
+        """Roughly, the share of the population's rows that have no label."""
+        if (survey := self.survey) is None:
+            return 1.0
+        rows = xp.where(survey.rows > 0, survey.rows * survey.weights, 0.0).sum()
+        return xp.maximum(1 - self.count.sum() / rows, 0.0)
+
     def _summed(self, log_prob: Partial, weights: Array) -> Objective:
         return self._sum_of(RowLoss(log_prob, self.loss.structure, self.start), weights)
+
+    def _ahead(self, theta: Array, mass: Array, direction: Array) -> Kinks:
+        def of_block(block: Block) -> tuple[Array, Array]:
+            x = features(*block)
+            rate = direction @ x
+            return xp.abs(rate), xp.maximum(xp.sign(rate) * (block[1] - theta @ x), 0.0)
+
+        rate, residual = self.rows.map(of_block)
+        jump = xp.maximum(mass, 0.0) * rate * (residual > 0)
+        return Kinks(residual / where_positive(rate), jump, residual.max() / rate.max())
+
+    def _most(self, weights: Array, theta: Array) -> Array:
+        def size(block: Block, mass: Array) -> Array:
+            return xp.abs(block[1] - theta @ features(*block)) @ mass
+
+        return where_positive(self.rows.sum(size, weights * self.count))
 
     def _gap(self) -> Array:
         """The geometric mean of the gaps between successive labels, or NaN if they all agree.
@@ -128,19 +169,23 @@ class Smoother(Problem):
             return vmap(partial(gram, x))(factors * w * count)
 
         J, G, B = self.rows.sum(sums, weights, self.count)
-        most, ridge = self.first_tuning(weights, theta).most, xp.diag(self.penalty)
+        # In a gap between labels, a narrow kernel finds no density and a wide one too much.
+        J = last.density + (J - last.density) / 2 ** xp.maximum(last.turns - 1, 0)
+        most, ridge = self._most(weights, theta), xp.diag(self.penalty)
         spread = xp.fmin(most, self._gap())
         inverses = vmap(generalized_inverse)(xp.stack([J, G / spread]) + ridge)
         cov, usual = self._tau * (1 - self._tau) * inverses @ B @ inverses
-        new = Bandwidth(cov, most)
+        new = last._replace(cov=cov, most=most, theta=theta, density=J)
 
         def compare(block: Block) -> tuple[Array, Array]:
             x = features(*block)
             h = new.at(x)
-            return xp.log(h / last.at(x)), _ATOM * h < Bandwidth(usual, spread).at(x)
+            return xp.log(h / last.at(x)), _ATOM * h < new._replace(cov=usual, most=spread).at(x)
 
         change, atom = self.rows.map(compare)
-        return new, change, atom.any()
+        drift = change @ self.count / self.count.sum()
+        turns = last.turns + (drift * last.drift < 0)
+        return new._replace(drift=drift, turns=turns), change, atom.any()
 
 
 def _smooth(tau: Array, residual: Array, scale: Array) -> Array:
@@ -150,7 +195,9 @@ def _smooth(tau: Array, residual: Array, scale: Array) -> Array:
 
 def _narrow(tau: Array, h: Bandwidth, theta: Array, x: Array, y: Array) -> Array:
     x = features(x, y)
-    return _smooth(tau, y - theta @ x, _NARROW * h.at(x))
+    width = h.at(x)
+    anchor = xp.sqrt(width**2 + ((theta - h.theta) @ x) ** 2) - width
+    return _smooth(tau, y - theta @ x, h.narrow * width) - _ANCHOR * anchor
 
 
 def _narrow_score_wide_curvature(
@@ -159,5 +206,5 @@ def _narrow_score_wide_curvature(
     x = features(x, y)
     fitted, at_centre = theta @ x, centre @ x
     u = (at_centre - y) / h.at(x)
-    tilt = jax.nn.sigmoid(u / _NARROW) - jax.nn.sigmoid(u / _WIDE)
+    tilt = jax.nn.sigmoid(u / h.narrow) - jax.nn.sigmoid(u / _WIDE)
     return _smooth(tau, y - fitted, _WIDE * h.at(x)) - tilt * (fitted - at_centre)

@@ -50,3 +50,37 @@ def test_intervals_cover_a_skewed_quantile_with_100_labels(optimized):
 def test_tau_is_a_share(tau):
     with pytest.raises(js.InputError, match="`tau` must be one number"):
         js.models.quantile(tau)
+
+
+@pytest.mark.parametrize("seed", [11, 21])
+def test_a_quantile_between_two_distant_labels(seed):
+    """With 400 labels, the check loss is flat from the fifth largest to the fourth."""
+    y = np.random.default_rng(seed).lognormal(size=400)
+    fit = js.fit(js.models.quantile(0.99), None, y)
+    assert np.sort(y)[-6] < fit.coef[0] < np.sort(y)[-3] and not fit.flags
+
+
+@pytest.mark.parametrize("gap", [100, 1e6])
+@pytest.mark.parametrize("below", [40, 47, 51])
+def test_an_interval_reaches_across_a_gap_to_the_order_statistics(gap, below):
+    y = np.sort(np.random.default_rng(0).normal(size=100) + gap * (np.arange(100) >= below))
+    ends = js.fit(js.models.quantile(0.45), None, y).conf_int()[0]
+    assert_allclose(np.searchsorted(y, ends), stats.binom(100, 0.45).interval(0.95), atol=2)
+
+
+def test_a_census_gives_the_exact_quantile():
+    y = np.random.default_rng(0).lognormal(size=399)
+    for tau in 0.5, 0.9:
+        fit = js.fit(js.models.quantile(tau), None, y, population_size=399)
+        assert_allclose(fit.conf_int(), np.quantile(y, tau, method="inverted_cdf"), rtol=1e-6)
+    fit = js.fit(js.models.quantile(0.5), None, y[1:], population_size=398)
+    assert np.count_nonzero(y[1:] < fit.coef) == 199
+
+
+@pytest.mark.parametrize("theirs", R["quantiles"], ids=lambda case: str(case["tau"]))
+def test_a_census_gives_the_exact_regression(theirs):
+    fit = js.fit(js.models.quantile(theirs["tau"]), X, data.skewed, population_size=len(X))
+    # Several lines may share the least loss.
+    residuals = data.skewed - np.array([fit.coef, theirs["coef"]]) @ X.T
+    ours, least = (residuals * (theirs["tau"] - (residuals < 0))).sum(1)
+    assert_allclose(ours, least, rtol=1e-8)

@@ -21,11 +21,23 @@ from jaxstrat.models._objective import Objective
 _DISTANCES, _STEPS = (0.5, 1.0, 1.5, 2.0, 2.6, 3.3, 4.2, 5.5), 4
 # A step is cut short if the loss rises by more than this many times what was aimed for.
 _OVERSHOOT = 3.0
-# The standard errors at which a slope is taken, and the share of a Newton step that refits the
+# The standard errors that a slope is pushed to, and the share of a Newton step that refits the
 # other coefficients after each.
-_PUSHES, _REFIT = (0.4, 0.8, 1.2, 1.6, 2.0, 2.5, 3.0, 3.6, 4.5, 6.0, 9.0, 16.0, 40.0), 0.7
+_PUSHES = 0.4, 0.8, 1.2, 1.5, 1.75, 2.0, 2.25, 2.55, 3.0, 3.6, 4.5, 6.0, 9.0, 16.0, 40.0
+_REFIT = 0.7
 # Beyond the last label the slope stops growing. A margin is then this many symmetric ones.
 _FLATTEST = 8.0
+
+
+class Kinks(NamedTuple):
+    """Where the slope of a loss steps up along some direction, and by how much, for each row.
+
+    A row that lies behind has zeros.
+    """
+
+    distance: Array
+    jump: Array
+    last: Array  # how far it takes the row that moves fastest to pass the largest residual
 
 
 class Penalized(Protocol):
@@ -83,10 +95,17 @@ def by_rise(
     return _each_side(follow, len(theta))
 
 
-def by_slope(objective: Objective, theta: Array, J_inverse: Array, cov: Array) -> Curve:
+def by_slope(
+    objective: Objective,
+    theta: Array,
+    J_inverse: Array,
+    cov: Array,
+    ahead: Callable[[Array], Kinks],
+) -> Curve:
     """A quantile's J is a density, and noisy. It cancels out of a test of the slope.
 
-    For a plain quantile, this gives Woodruff's interval.
+    For a plain quantile, this gives Woodruff's interval. The kinks `ahead` say how far to push,
+    since the next labels may lie beyond a gap of any width.
     """
     gradient = traced_once(objective.gradient)
     start = gradient(theta)
@@ -95,12 +114,17 @@ def by_slope(objective: Objective, theta: Array, J_inverse: Array, cov: Array) -
         se, along = xp.sqrt(cov[j, j]), J_inverse[j] / J_inverse[j, j]
 
         def visit(aside: Array, distance: Array) -> tuple[Array, Array]:
-            back = J_inverse @ (gradient(theta + aside + sign * distance * along) - start)
+            back = J_inverse @ gradient(theta + aside + sign * distance * along)
             return aside - _REFIT * (back - back[j] * along), sign * back[j]
 
-        distances = se * xp.array(_PUSHES)
+        aims, kinks = se * xp.array(_PUSHES), ahead(sign * along)
+        order = xp.argsort(kinks.distance)
+        passed = sign * J_inverse[j] @ start + J_inverse[j, j] * xp.cumsum(kinks.jump[order])
+        distances = xp.append(kinks.distance[order], xp.inf)[xp.searchsorted(passed, aims)]
+        distances = xp.minimum(distances, xp.maximum(kinks.last, _FLATTEST * aims))
         reached = scan(visit, 0 * theta, distances)[1]
-        return Curve(_growing(xp.maximum(reached, distances / _FLATTEST), se), distances)
+        least = xp.where(distances > kinks.last, aims, aims / _FLATTEST)
+        return Curve(_growing(xp.maximum(reached, least), se), _growing(distances, se))
 
     return _each_side(follow, len(theta))
 
