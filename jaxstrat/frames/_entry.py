@@ -48,7 +48,7 @@ def fit_formula(
     population_size: str | float | None = None,
     dear: str | Sequence[str] | None = None,
     event: Any = None,
-    levels: Sequence[Any] | None = None,
+    levels: Sequence[Any] | Mapping[Any, float] | None = None,
     tau: float | None = None,
     min_count: int | None = None,
     penalty: Any = 0.0,
@@ -89,7 +89,8 @@ def fit_formula(
             filled. By default it is the outcome.
         event: Which of an outcome's two values counts as 1. By default, yes or true.
         levels: The outcome's classes in order, for "softmax", "ordinal" or a `Model`. With
-            versus(), its words for the first player's win, any ties, and the second's win.
+            versus(), its words for the first player's win, any ties, and the second's win, or a
+            mapping from each word to the first player's share of a win.
         tau: For "quantile", which one. By default it is 0.5, the median.
         min_count: As in `post_stratify`.
         penalty: As in `fit`, except that a built-in model's intercepts are left free by a ridge.
@@ -137,8 +138,7 @@ def fit_formula(
         notes.remarks.append(coding.remark())
     else:
         coding = Coding.learn(terms, table, source.labeled, notes)
-        family = Family.of(model, coding.names, outcome.classes, tau)
-        family = family.with_offset() if coding.offsets else family
+        family = Family.of(model, coding.names, outcome.classes, tau).with_columns_for(terms)
     x = family.features(coding.matrix(table, source.labeled))
     coding.report_new_levels(table if pool is None else pool, notes)
 
@@ -147,6 +147,8 @@ def fit_formula(
     known += columns_of(table, list(left)) if costly.columns else []
     known += filter(None, [design_strata])
     known = [name for name in known if name not in costly.columns]
+    is_whole = pool is table and source.labeled.all() and design.weights.base is None
+    family.explain_strata(strata, not is_whole, notes)
     if base_weights is not None:
         point_out_design_weights(source, design, base_weights, [*strata, *calibrate])
     sampling = Sampling(

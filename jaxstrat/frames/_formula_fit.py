@@ -108,7 +108,7 @@ class FormulaFit:
                 several as a list, or as a mapping from a name for each.
             level, exponentiate, simultaneous: As in `tidy`.
         """
-        zeros = self._coding.reference if isinstance(self._coding, Players) else []
+        zeros = self._coding.reference if isinstance(self._coding, Players) else None
         frame = as_frame(estimate_contrasts(self.fit, contrasts, zeros), level, simultaneous)
         return self._exponentiated(frame) if exponentiate else frame
 

@@ -149,3 +149,24 @@ def changed(rows, **values):
 def test_refusals(formula, table, options, message):
     with pytest.raises(js.InputError, match=message):
         js.fit_formula(formula, table, **options)
+
+
+def test_graded_verdicts_need_their_shares():
+    shares = {"A>>B": 1, "A>B": 0.75, "A=B": 0.5, "B>A": 0.25, "B>>A": 0}
+    grade = np.digitize(-LEAD[:n], [-2, -0.3, 0.3, 2])
+    table = games()[:n].assign(winner=np.array(list(shares))[grade])
+    with pytest.raises(js.InputError, match="lesser wins"):
+        js.fit_formula(FORMULA, table, levels=list(shares))
+    theirs = sm.GLM(1 - grade / 4, X[:, 1:], sm.families.Binomial()).fit().params
+    score = by_player(js.fit_formula(FORMULA, table, levels=shares)).estimate
+    np.testing.assert_allclose(score.iloc[1:] - score.iloc[0], theirs, rtol=1e-6)
+
+
+def test_a_contrast_takes_no_absent_player_for_arithmetic():
+    fit = js.fit_formula(FORMULA, games().replace({"q": "p-1", "r": "7"}))
+    score = fit.leaderboard().set_index("player").estimate
+    found = fit.contrast(["p-1 - s", "p-s", "p - 1 - s", "`7` - s"]).estimate
+    np.testing.assert_allclose(found + score.s, score[["p-1", "p", "p", "7"]] - [0, 0, 1, 0])
+    for text in "p-2 - s", "p-2", "p-1-2 - s", "2-p - s", "p-s - p-1", "7 - s":
+        with pytest.raises(js.InputError, match=r"is no coefficient|a number or a name"):
+            fit.contrast(text)

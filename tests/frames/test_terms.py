@@ -129,3 +129,53 @@ def test_names_and_cells_are_neither_run_nor_rendered(tmp_path):
     for tag in "<script>", "<img src=x>", "<i>":
         assert tag not in page
         assert tag.replace("<", "&lt;").replace(">", "&gt;") in page
+
+
+@pytest.mark.parametrize(
+    "term", ["g", "C(g)", "C(g, Treatment('__b'))", "C(g, contr.sum)", "0 + g", "g:x + x - 1"]
+)
+def test_a_level_may_start_with_two_underscores(unfitted, term):
+    def columns(*levels):
+        table = {"g": np.tile(levels, 4), "x": np.arange(12.0), "y": np.arange(12.0)}
+        return unfitted(f"y ~ {term.replace('__b', levels[1])}", table).fit.x
+
+    np.testing.assert_array_equal(columns("__a", "__b", "__c"), columns("a", "b", "c"))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "bs(x, df=10**9)",
+        "bs(x, None, None, 10**9)",
+        "cr(x, 10**9)",
+        "cc(x, knots=np.linspace(1, 2, 10**5))",
+        "poly(x, 10**9)",
+        "hashed(x, levels=10**9)",
+        "C(k, levels=range(10**9))",
+        "hashed(k, 900):C(k, levels=range(900))",
+    ],
+)
+def test_a_wide_transform_is_refused_before_it_is_expanded(term):
+    with pytest.raises(js.InputError, match="the limit is 1,000 columns"):
+        js.fit_formula(f"y ~ {term}", {"x": range(50), "k": [0, 1] * 25, "y": [0, 1] * 25})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_level_that_is_not_listed_is_refused_whatever_becomes_of_warnings(unfitted):
+    table = {"k": [0, 1, 2] * 4, "y": np.arange(12.0)}
+    assert unfitted("y ~ C(k, levels=[2, 1, 0])", table).fit.x[0].tolist() == [1, 0, 1]
+    with pytest.raises(js.InputError, match="'2', outside of the nominated levels"):
+        unfitted("y ~ C(k, levels=[1, 0])", table)
+
+
+def test_a_guess_may_be_in_the_outcome_and_set_the_strata():
+    guess = np.tile(["a", "b", "b", "c"], 50)
+    y = np.where(np.arange(200) % 3 == 0, "a", "b")
+    table = pd.DataFrame({"guess": guess, "y": np.where(np.arange(200) < 90, y, None)})
+    by_stratum = pd.Series(y == guess)[:90].groupby(guess[:90]).mean()
+    found = js.fit_formula("I(y == guess) ~ 1", table, "mean", strata="guess")
+    assert found.coef[0] == pytest.approx(by_stratum @ [0.25, 0.5, 0.25])
+    with pytest.raises(js.InputError, match="'y' is the outcome"):
+        js.fit_formula("I(y == guess) ~ 1", table, "mean", strata="y")
+    with pytest.raises(js.InputError, match="compares text with numbers"):
+        js.fit_formula("I(y == guess) ~ 1", table.assign(guess=1.0), "mean")

@@ -81,7 +81,8 @@ class Averages:
                 continue
             wanted += self._effects_of(name, settings)
         if not wanted:
-            raise InputError("The formula has no variable with a marginal effect to give.")
+            none = "The formula has no variable with a marginal effect to give."
+            raise InputError(" ".join([none, *notes[1:]]))
         frame = as_frame(self._estimate(wanted, grid), level, simultaneous)
         frame.attrs["notes"] = notes
         return frame

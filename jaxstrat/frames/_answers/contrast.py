@@ -20,6 +20,7 @@ from jaxstrat.frames._answers.estimates import Answers, gain, variance_from_labe
 from jaxstrat.frames._table.messages import listing, quote
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_HYPHENATED = re.compile(r"[\w.]+(-[\w.]+)+")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -32,10 +33,10 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _SHAPE = 'Join coefficients and numbers by + - * / ( ) and at most one =, as in "a - 2 * b = 1".'
 
 
-def estimate_contrasts(fit: Fit, given: Any, zeros: Sequence[str] = ()) -> Answers:
+def estimate_contrasts(fit: Fit, given: Any, zeros: Sequence[str] | None = None) -> Answers:
     """`given` is one contrast, a list of them, or a mapping from a name for each.
 
-    `zeros` name any references, whose coefficients are 0.
+    If the coefficients are of players, `zeros` name any references, whose coefficients are 0.
     """
     texts = list(given.values()) if isinstance(given, Mapping) else given
     texts = [texts] if isinstance(texts, str) else texts
@@ -44,7 +45,9 @@ def estimate_contrasts(fit: Fit, given: Any, zeros: Sequence[str] = ()) -> Answe
             f'A contrast is text, such as "a - b". Give one, or a list or dict of them, not '
             f"{given!r}. For a function of the parameters, use `estimate`."
         )
-    trees = [_parse(text, [*fit.names, *zeros]) for text in texts]
+    hyphenated = zeros is not None or any(map(_HYPHENATED.fullmatch, fit.names))
+    zeros = zeros or []
+    trees = [_parse(text, [*fit.names, *zeros], hyphenated) for text in texts]
 
     def values(params: PyTree) -> jax.Array:
         coef = jnp.pad(jnp.asarray(flatten(params)), (0, len(zeros)))
@@ -67,8 +70,11 @@ def estimate_contrasts(fit: Fit, given: Any, zeros: Sequence[str] = ()) -> Answe
     return Answers(keys, estimate, gain(alone, estimate))
 
 
-def _parse(text: str, names: Sequence[str]) -> ast.expr:
-    """A tree in which coefficient j is called `_j`. Where several names fit, the longest wins."""
+def _parse(text: str, names: Sequence[str], hyphenated: bool) -> ast.expr:
+    """A tree in which coefficient j is called `_j`. Where several names fit, the longest wins.
+
+    If names may be `hyphenated`, then "claude-2" is no difference, but a name that isn't there.
+    """
     spelled = {f"`{name}`": j for j, name in enumerate(names)}
     spelled |= {name: j for j, name in enumerate(names) if not re.fullmatch(_NUMBER, name)}
     known = "|".join(map(re.escape, sorted(spelled, key=len, reverse=True)))
@@ -78,6 +84,13 @@ def _parse(text: str, names: Sequence[str]) -> ast.expr:
         if not (found := piece.match(text, position)):
             raise _unknown(text, text[position:].strip(), names)
         name, number, symbol = found.groups()
+        if number in names:
+            raise InputError(
+                f"In the contrast {quote(text)}, {number} may be a number or a name. Write "
+                f"`{number}` between backticks for the name, or {float(number):e} for the number."
+            )
+        if hyphenated and symbol == "-" and (word := _joined(text, found.start(3), names)):
+            raise InputError(f"{_unknown(text, word, names)} To subtract, put spaces around -.")
         code.append(f"_{spelled[name]}" if name else number or symbol.replace("==", "="))
         position = found.end()
     try:
@@ -94,6 +107,13 @@ def _parse(text: str, names: Sequence[str]) -> ast.expr:
             f"The contrast {quote(text)} names no coefficient. They are {listing(names, 12)}."
         )
     return tree
+
+
+def _joined(text: str, at: int, names: Sequence[str]) -> str | None:
+    """The word around a hyphen, unless the whole text is just two names with that between them."""
+    before, after = re.search(r"[\w.-]*\w$", text[:at]), re.match(r"\w[\w.-]*", text[at + 1 :])
+    is_pair = text[:at].strip() in names and text[at + 1 :].strip() in names
+    return f"{before[0]}-{after[0]}" if before and after and not is_pair else None
 
 
 def _unknown(text: str, rest: str, names: Sequence[str]) -> InputError:

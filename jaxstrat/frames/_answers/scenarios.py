@@ -9,18 +9,12 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
+from jaxstrat.frames._answers.slopes import jumps, slopes
 from jaxstrat.frames._formula.code import Use
 from jaxstrat.frames._formula.coding import Coding, Values
-from jaxstrat.frames._formula.expression import as_columns
 from jaxstrat.frames._sampling.subgroups import Selection
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.table import Table
-
-# A slope is a central difference over this share of a value. The value counts as no more than the
-# variable's standard deviation, and as no less than the second share of that.
-_STEP, _LEAST_VALUE = 1e-5, 1e-6
-# A term has a jump if doubling the step changes its slopes by this share.
-_JUMP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -34,30 +28,14 @@ class Scenario:
         """x, and its derivative."""
         values = self._values(coding, rows)
         x = coding.matrix_of(values, *rows)
-        if self.slope is None:
-            return x, None
-        down, up = _moved(values, self.slope, 1)
-        try:
-            change = coding.matrix_of(up, *rows) - coding.matrix_of(down, *rows)
-        except InputError as error:
-            raise InputError(
-                f"The model has no slope in {quote(self.slope.name)} at the edge of a term's "
-                f"domain. Just beyond it: {error}"
-            ) from None
-        return x, change / np.asarray(up[self.slope] - down[self.slope])[:, None]
+        return x, None if self.slope is None else slopes(coding, values, self.slope, rows)
 
     def stepped_term(self, coding: Coding, rows: Selection) -> str | None:
         """A factor that moves by jumps as the variable of `slope` does, if there is one."""
         assert self.slope is not None
         values = self._values(coding, rows)
         for factor in (e for e in coding.factors if e.code and self.slope in e.uses):
-            moved = [*_moved(values, self.slope, 1), *_moved(values, self.slope, 2)]
-            found = np.array([as_columns(factor.evaluate(there)) for there in moved])
-            if factor in coding.levels or found.dtype.kind != "f":
-                return factor.text
-            near, far = found[1] - found[0], (found[3] - found[2]) / 2
-            flat = not near.any() and np.ptp(found[0], axis=1).any()
-            if flat or np.abs(near - far).sum() > _JUMP * np.abs(near).sum():
+            if factor in coding.levels or jumps(factor, values, self.slope):
                 return factor.text
         return None
 
@@ -69,14 +47,6 @@ class Scenario:
             else variable.for_terms(*rows)
             for use, variable in coding.variables.items()
         }
-
-
-def _moved(values: Values, use: Use, steps: int) -> tuple[Values, Values]:
-    own = values[use]
-    size = np.abs(own.to_numpy())
-    spread = (own.std(ddof=0) if np.ptp(own) else size.max()) or 1.0
-    step = steps * _STEP * np.where(size > 0, size.clip(_LEAST_VALUE * spread, spread), spread)
-    return values | {use: own - step}, values | {use: own + step}
 
 
 def find_variable(coding: Coding, name: Any) -> str:

@@ -17,13 +17,17 @@ _ALIAS = re.compile(r"_jaxstrat_((?:[0-9a-f]{2})+)_")
 _GRAMMAR = {"and", "or", "not", "in", "is", "if", "else", "for", "True", "False", "None"}
 _ARITHMETIC = ast.Add, ast.Sub, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow
 _LOGICAL = {ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor"}
+_EQUALITY = {ast.Eq: "eq", ast.NotEq: "ne"}
+
+
+Role = Literal["value", "levels", "text"]
 
 
 class Use(NamedTuple):
     """A column, and what a factor wants of it: `C(name)` levels, and `name == "3.10"` text."""
 
     name: str
-    role: Literal["value", "levels", "text"] = "value"
+    role: Role = "value"
 
 
 def alias(name: str) -> str:
@@ -175,6 +179,13 @@ class _Operations(ast.NodeTransformer):
             return _template(f"_logical_({name!r})", node.left, node.right)
         if isinstance(node.op, _ARITHMETIC):
             node.left, node.right = (_template("_count_()", n) for n in (node.left, node.right))
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        sides, name = [node.left, *node.comparators], _EQUALITY.get(type(node.ops[0]))
+        if name and len(sides) == 2 and all("_rows_[" in ast.unparse(side) for side in sides):
+            return _template(f"_equality_({name!r})", *sides)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:

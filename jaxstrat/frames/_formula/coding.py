@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import UserString
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,16 @@ import pandas as pd
 from formulaic import ModelSpec
 from formulaic.materializers.types import FactorValues
 from formulaic.parser.types import Factor
+from formulaic.transforms import C
+from formulaic.utils.cast import as_columns
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._formula.code import Use
 from jaxstrat.frames._formula.expression import Expression, running_formula, unwrap
-from jaxstrat.frames._formula.parsing import MAX_COLUMNS, Terms, check_width
+from jaxstrat.frames._formula.parsing import Terms
 from jaxstrat.frames._formula.transforms import is_categorical
 from jaxstrat.frames._formula.variables import Variable, infer_all, take
+from jaxstrat.frames._formula.width import MAX_COLUMNS, check_width
 from jaxstrat.frames._table.messages import Notes, listing, plural, quote
 from jaxstrat.frames._table.table import Table
 
@@ -32,6 +36,8 @@ class Coding:
     The factors are evaluated here. formulaic only looks their values up, codes and crosses them.
 
     Attributes:
+        baselines: The arguments of strata().
+        strata: Their combinations in the labeled rows.
         uses: For each column, under the table's name for it, the ways in which it is read.
         choices: For each of those that has levels, the labeled rows' in order, as single rows.
     """
@@ -41,30 +47,36 @@ class Coding:
     levels: Mapping[Expression, list[Any]]
     spec: ModelSpec
     offsets: list[Expression]
+    baselines: list[Expression]
+    strata: pd.MultiIndex | None
     uses: Mapping[str, list[Use]]
     choices: Mapping[str, list[Values]]
 
     @classmethod
     def learn(cls, terms: Terms, table: Table, rows: np.ndarray, notes: Notes) -> Coding:
-        variables = infer_all([*terms.expressions, *terms.offsets], table, notes)
+        variables = infer_all(terms.all_expressions, table, notes)
         columns = take(variables, table, rows)
-        factors, levels, widths = {}, {}, {}
+        factors, levels, counts, widths = {}, {}, {}, {}
         for expression in terms.expressions:
             values = factors[expression.text] = _for_coding(
                 expression.evaluate(columns, first=True)
             )
             if (coded := _as_levels(values)) is not None:
                 levels[expression] = list(coded.dropna().unique())
+                counts[expression.text] = max({len(levels[expression]), *expression.asked})
             elif isinstance(values, Mapping):
                 widths[expression.text] = len(values)
             else:
                 widths[expression.text] = int(np.prod(np.shape(values)[1:]))
-        for offset in terms.offsets:
-            offset.evaluate(columns, first=True)
-        for expression in [*terms.expressions, *terms.offsets]:
+            if widths.get(expression.text, 1) > 1:  # before the next one takes memory too
+                check_width(terms.formula, counts, widths)
+        for expression in [*terms.offsets, *terms.baselines]:
+            expression.evaluate(columns, first=True)
+        strata = _strata(terms.baselines, columns).unique() if terms.baselines else None
+        for expression in terms.all_expressions:
             # Those who write x.median() may well mean that of the whole table.
             (notes.remarks if rows.all() else notes.caveats).extend(expression.notes())
-        check_width(terms.formula, {e.text: len(own) for e, own in levels.items()}, widths)
+        check_width(terms.formula, counts, widths)
         with running_formula("Can't build the formula's columns"):
             matrix = terms.formula.get_model_matrix(
                 _no_columns(rows), context=factors, na_action="ignore", output="numpy"
@@ -77,8 +89,17 @@ class Coding:
             for name, own in uses.items()
             if any(use.role != "value" or variables[use].dtype is not float for use in own)
         }
-        spec = matrix.model_spec
-        return cls(variables, terms.expressions, levels, spec, terms.offsets, uses, choices)
+        return cls(
+            variables=variables,
+            expressions=terms.expressions,
+            levels=levels,
+            spec=matrix.model_spec,
+            offsets=terms.offsets,
+            baselines=terms.baselines,
+            strata=strata,
+            uses=uses,
+            choices=choices,
+        )
 
     @property
     def factors(self) -> list[Expression]:
@@ -95,12 +116,24 @@ class Coding:
         return list(self.spec.column_names)
 
     def matrix(self, table: Table, rows: np.ndarray | None = None) -> np.ndarray:
-        """x for the rows of a boolean mask, or for all. An offset is one more, last column."""
+        """x for the rows of a boolean mask, or for all. Any offset follows, then any stratum."""
         rows = np.ones(len(table), dtype=bool) if rows is None else rows
         return self.matrix_of(take(self.variables, table, rows), table, rows)
 
     def matrix_of(self, columns: Values, table: Table, rows: np.ndarray) -> np.ndarray:
         """x for those rows, if they had these values."""
+        x = self.unchecked_matrix(columns, table, rows)
+        if not np.isfinite(x).all():
+            names = [*self.names, " + ".join(f"offset({o.text})" for o in self.offsets)]
+            row, term = np.argwhere(~np.isfinite(x))[0]
+            raise InputError(
+                f"The term {quote(names[term])} is {x[row, term]} in "
+                f"{table.row(np.flatnonzero(rows)[row])}. Correct the value, or change the term."
+            )
+        return x
+
+    def unchecked_matrix(self, columns: Values, table: Table, rows: np.ndarray) -> np.ndarray:
+        """The same, where an entry need not be finite."""
         positions = np.flatnonzero(rows)
         factors = {e.text: _for_coding(e.evaluate(columns)) for e in self.expressions}
         for expression in self.levels:
@@ -115,13 +148,8 @@ class Coding:
             x = np.asarray(matrix, dtype=np.float64)
         if self.offsets:
             x = np.column_stack([x, sum(_offset(offset, columns) for offset in self.offsets)])
-        if not np.isfinite(x).all():
-            names = [*self.names, " + ".join(f"offset({o.text})" for o in self.offsets)]
-            row, term = np.argwhere(~np.isfinite(x))[0]
-            raise InputError(
-                f"The term {quote(names[term])} is {x[row, term]} in "
-                f"{table.row(positions[row])}. Correct the value, or change the term."
-            )
+        if self.strata is not None:  # those that have no labeled row share the code −1
+            x = np.column_stack([x, self.strata.get_indexer(_strata(self.baselines, columns))])
         return x
 
     def report_new_levels(self, table: Table, notes: Notes) -> None:
@@ -157,6 +185,14 @@ def _offset(expression: Expression, columns: Values) -> np.ndarray:
     return np.asarray(unwrap(values), dtype=np.float64)
 
 
+def _strata(baselines: list[Expression], columns: Values) -> pd.MultiIndex:
+    parts = [np.asarray(unwrap(e.evaluate(columns)), dtype=object) for e in baselines]
+    for expression, part in zip(baselines, parts, strict=True):
+        if part.ndim != 1 or pd.isna(part).any():
+            raise InputError(f"The stratum {quote(expression.text)} needs one value in each row.")
+    return pd.MultiIndex.from_arrays(parts)
+
+
 def _choices(columns: Values) -> list[Values]:
     """The distinct values of one column, in each of the ways in which it is read."""
     columns = dict(sorted(columns.items(), key=lambda item: -item[1].nunique()))
@@ -181,6 +217,12 @@ def _for_coding(values: Any) -> Any:
     if coded is None:
         return values
     coded = coded.cat.remove_unused_categories() if is_categorical(coded) else coded
-    if isinstance(values, FactorValues):
-        return FactorValues(coded, metadata=values.__formulaic_metadata__)
-    return coded
+    metadata = (values if isinstance(values, FactorValues) else C(coded)).__formulaic_metadata__
+
+    def encoder(*args: Any, **keywords: Any) -> FactorValues:
+        """formulaic drops a column whose key is a str that starts with two underscores."""
+        columns = as_columns(metadata.encoder(*args, **keywords))
+        keyed = {UserString(k) if isinstance(k, str) else k: v for k, v in columns.items()}
+        return FactorValues(keyed, metadata=columns.__formulaic_metadata__)
+
+    return FactorValues(coded, metadata=metadata, encoder=encoder)

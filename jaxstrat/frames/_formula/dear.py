@@ -62,7 +62,7 @@ class Dear:
                     f"Column {quote(name)} is `dear`, so it can't also set the weights or groups. "
                     "Those need a column that is known without the label."
                 )
-        in_terms = self.among(table, [*terms.expressions, *terms.offsets])
+        in_terms = self.among(table, [*terms.all_expressions])
         if learn and in_terms:
             raise InputError(
                 f"`learn` predicts the outcome from terms that every row has, but "

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning
 from formulaic.materializers.types import FactorValues
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._formula import transforms
 from jaxstrat.frames._formula.code import Use
+from jaxstrat.frames._formula.width import columns_asked
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.text import label
 
@@ -37,6 +36,7 @@ class Expression:
         compared: Each constant that a column is tested for being equal to.
         states: By the number of the call, the centre, knots and so on of each transform.
         statistics: By the number of the call, each result that sums up the rows, like `x.mean()`.
+        asked: The numbers of columns or levels that its transforms were asked for.
     """
 
     text: str
@@ -45,6 +45,7 @@ class Expression:
     compared: list[tuple[Use, Any]] = field(default_factory=list)
     states: dict[int, dict[str, Any]] = field(default_factory=dict)
     statistics: dict[int, Any] = field(default_factory=dict)
+    asked: set[int] = field(default_factory=set)
 
     def notes(self) -> list[str]:
         if not self.statistics:
@@ -78,8 +79,15 @@ class Expression:
             )
         return values
 
+    def numbers(self, columns: Mapping[Use, pd.Series]) -> np.ndarray:
+        """Its columns as the rows of an array, unchecked: for made-up rows, after real ones."""
+        with running_formula(f"Can't evaluate {quote(self.text)}"):
+            return np.array(as_columns(self._run([columns[use] for use in self.uses])))
+
     def _run(self, inputs: list[pd.Series], first: bool = False) -> Any:
         def call(number: int | None, function: Any, /, *args: Any, **keywords: Any) -> Any:
+            if any(function is transform for transform in transforms.EXPANDING):
+                self.asked.add(columns_asked(function, *args, **keywords))
             if number is not None and transforms.takes_state(function):
                 keywords["_state"] = self.states.setdefault(number, {})
             return transforms.call(function, *args, **keywords)
@@ -98,6 +106,7 @@ class Expression:
             "_frozen_": frozen,
             "_count_": transforms.as_count,
             "_logical_": transforms.logical,
+            "_equality_": transforms.equality,
             "_not_": transforms.negation,
         }
         assert self.code is not None
@@ -169,12 +178,8 @@ def _agree(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> bool:
 
 @contextlib.contextmanager
 def running_formula(failure: str) -> Iterator[None]:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):  # the result is checked, by row
-        warnings.simplefilter("error", DataMismatchWarning)
+    with np.errstate(all="ignore"):  # the result is checked, by row
         try:
             yield
-        except DataMismatchWarning as warning:
-            found = str(warning).partition(". They")[0]
-            raise InputError(f"{found}. Add them to the `levels=` of C(...).") from None
         except Exception as error:  # a formula is the user's code, and may raise anything
             raise InputError(f"{failure}: {label(error)}") from error

@@ -17,10 +17,11 @@ from jaxstrat._jax.tracing import float64
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._formula.offset import linear_predictor, with_offset
 from jaxstrat.frames._formula.outcome import Kind
-from jaxstrat.frames._formula.parsing import INTERCEPT
-from jaxstrat.frames._table.messages import listing, plural
+from jaxstrat.frames._formula.parsing import INTERCEPT, Terms
+from jaxstrat.frames._table.messages import Notes, listing, plural
 from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.models._arguments import parameter_names, read_params
+from jaxstrat.models._cox import has_baselines, with_baselines
 from jaxstrat.models._model import Model
 
 # The values that a prediction can take.
@@ -105,6 +106,7 @@ class Family:
     columns: list[str]
     classes: list[str]
     has_offset: bool = False
+    has_strata: bool = False
 
     @classmethod
     def of(
@@ -121,6 +123,8 @@ class Family:
             _check_columns(model, columns)
             return cls(model, getattr(models, model)(*settings), columns, classes)
         if _is_cox(model):
+            if has_baselines(model):
+                raise InputError("In a formula, write the term strata(site) for `baselines`.")
             _check_columns("cox", columns)
             return cls("cox", model, columns, classes)
         k = model._structure.classes
@@ -131,11 +135,31 @@ class Family:
             )
         return cls("custom", model, columns, classes)
 
-    def with_offset(self) -> "Family":
-        """The same, for an x whose last column is an offset."""
-        if self.name in _NO_OFFSET:
+    def with_columns_for(self, terms: Terms) -> "Family":
+        """The same, for an x that ends with any offset, and then any stratum."""
+        model, has_offset, has_strata = self.model, bool(terms.offsets), bool(terms.baselines)
+        if has_offset and self.name in _NO_OFFSET:
             raise InputError(f"A {self.name} model takes no offset(). {_NO_OFFSET[self.name]}")
-        return replace(self, model=with_offset(self.model), has_offset=True)
+        if has_strata and self.name != "cox":
+            raise InputError(
+                'The term strata() gives each stratum a baseline hazard, under `model` "cox". '
+                "Write C() for an intercept in each, or use the option `strata` to set the weights."
+            )
+        model = with_baselines(model) if has_strata else model
+        model = with_offset(model) if has_offset else model
+        return replace(self, model=model, has_offset=has_offset, has_strata=has_strata)
+
+    def explain_strata(self, strata: list[str], sets_weights: bool, notes: Notes) -> None:
+        """In other survival software, the option `strata` is what the term strata() is here."""
+        if self.name != "cox" or self.has_strata or not strata:
+            return
+        term = f"For a baseline hazard in each stratum, add the term strata({', '.join(strata)})."
+        if not sets_weights:
+            raise InputError(
+                f"The option `strata` weights the labeled rows to match all the rows, but every "
+                f"row is labeled, so drop it. {term}"
+            )
+        notes.remarks.append(f"The option `strata` sets the weights, and nothing else. {term}")
 
     @property
     def predicted_classes(self) -> list[str]:
@@ -152,7 +176,9 @@ class Family:
         """The positions of the columns that the model takes."""
         dropped = INTERCEPT if self.name in ("ordinal", "cox") else None
         kept = [i for i, column in enumerate(self.columns) if column != dropped]
-        return np.array(kept + [len(self.columns)] * self.has_offset)
+        return np.array(
+            kept + [len(self.columns) + i for i in range(self.has_offset + self.has_strata)]
+        )
 
     def labels(self, y: np.ndarray) -> np.ndarray:
         """Whole numbers become integers, so that a model can index with them."""
@@ -216,7 +242,7 @@ class Family:
 
     def prediction(self, fit: Fit, x: np.ndarray) -> tuple[Estimate, Callable[..., Any]]:
         """For each row, on an unbounded scale, and the map back from that scale."""
-        x = x[:, self._taken]
+        x = x[:, self._taken[:-1] if self.has_strata else self._taken]
         if self.name in _INVERSE_LINKS:
             # The coefficients of the columns come first among the parameters.
             columns = x[:, : x.shape[1] - self.has_offset]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -61,7 +61,7 @@ def _holds_scores(column: Column, classes: list[str]) -> bool:
 
 
 def read_outcome(
-    left: Left, table: Table, kind: Kind, event: Any, levels: Sequence[Any] | None, notes: Notes
+    left: Left, table: Table, kind: Kind, event: Any, levels: Collection[Any] | None, notes: Notes
 ) -> Outcome:
     """An empty cell is unlabeled, as is the likes of "NA" if it is no class."""
     if left.time is None:
@@ -90,7 +90,7 @@ def _single(
     table: Table,
     kind: Kind,
     event: Any,
-    levels: Sequence[Any] | None,
+    levels: Collection[Any] | None,
     notes: Notes,
 ) -> Outcome:
     column = outcome_column(left, table, notes)
@@ -197,7 +197,7 @@ def _unknown_event(event: Any, column: Column, found: list[str]) -> InputError:
     )
 
 
-def _classes(column: Column, kind: Kind, levels: Sequence[Any] | None, notes: Notes) -> list[str]:
+def _classes(column: Column, kind: Kind, levels: Collection[Any] | None, notes: Notes) -> list[str]:
     """The classes in the order of their codes."""
     if levels is not None:
         classes = [] if isinstance(levels, str) else [label(level) for level in levels]

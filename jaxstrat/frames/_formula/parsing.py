@@ -1,10 +1,9 @@
 """Parse a formula into its outcome and its terms, and find how wide it would expand."""
 
 import ast
-import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from formulaic import SimpleFormula
@@ -15,15 +14,22 @@ from formulaic.parser.types import ASTNode, Factor, Term, Token
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._formula import code as _code
 from jaxstrat.frames._formula.expression import Expression
+from jaxstrat.frames._formula.width import MAX_COLUMNS, too_wide
 from jaxstrat.frames._table.messages import Notes, quote
 from jaxstrat.frames._table.table import Table
 
-MAX_COLUMNS = 1000
 INTERCEPT = "Intercept"
 _MAX_PRODUCTS = 100_000  # formulaic forms every ordered product of a power, then drops repeats
 _SHAPE = 'A formula has one outcome, a tilde, then the terms, such as "y ~ x + C(topic)".'
+# The calls that must be terms by themselves.
+_ALONE = {
+    "offset": "An offset is added to the terms by itself, with any arithmetic inside it, as in "
+    "offset(-2 * z).",
+    "strata": "Add strata() to the terms by itself. For a slope in each stratum, write x:C(site).",
+}
 _CALLS = {
     "offset": "one argument",
+    "strata": "one or more columns, unnamed",
     "Surv": "a time and an event, in that order and unnamed",
     "versus": "the names of the two columns of players",
 }
@@ -32,13 +38,19 @@ _CALLS = {
 class Terms(NamedTuple):
     """The right side. Each factor of `formula` is a constant, or the `text` of an expression.
 
-    With versus(a, b) there are only those two columns, as `sides`.
+    `baselines` are the arguments of strata(). With versus(a, b) there are only those two columns,
+    as `sides`.
     """
 
     formula: SimpleFormula
     expressions: list[Expression]
     offsets: list[Expression]
+    baselines: list[Expression]
     sides: tuple[str, ...] = ()
+
+    @property
+    def all_expressions(self) -> list[Expression]:
+        return [*self.expressions, *self.offsets, *self.baselines]
 
 
 class Left(NamedTuple):
@@ -61,23 +73,30 @@ def parse(formula: str, table: Table, reserved: Iterable[str], notes: Notes) -> 
         _count_terms(tree, len(free), notes)
         left = _left(tree, formula, table)
         used = {table.column(use.name).name for part in left if part for use in part.uses}
-        if clash := [table.names[i] for i in taken if table.names[i] in used]:
-            raise InputError(
-                f"Column {quote(clash[0])} is the outcome, so it can't also set the weights or "
-                "groups. Those need a column that is known without the label."
-            )
+        _check_known(used, {table.names[i] for i in taken}, table)
         # The name in `. - name` must be a column's, and may be in another letter case.
         names = [token.token for token in tokenize(safe) if token.kind is Token.Kind.NAME]
         spelled = {table.column(_code.restore(name, "")).name: name for name in names}
         dot = [spelled.get(name, _as_term(name)) for name in free if name not in used]
         right = parser.get_terms(safe, context={"__formulaic_variables_available__": dot}).rhs
-        _check_offsets(safe, list(right))
+        _check_alone(safe, list(right))
         return left, _terms(list(right), table)
     except InputError:
         raise
     except Exception as error:  # formulaic's own, and Python's for the code inside a term
         reason = _code.restore(str(error).splitlines()[0].rstrip("."))
         raise InputError(f"Can't parse {quote(formula)}: {reason}. {_SHAPE}") from None
+
+
+def _check_known(outcome: set[str], reserved: set[str], table: Table) -> None:
+    """A column of the `outcome` may set weights if every row has it, and the label takes more."""
+    for name in sorted(outcome & reserved):
+        if outcome <= reserved or (table.column(name).distinct[0] < 0).any():
+            raise InputError(
+                f"Column {quote(name)} is the outcome, so it can't also set the weights or "
+                "groups. Those need a column that is known without the label. If this one is, "
+                "name in `dear` those that only the labeled rows have."
+            )
 
 
 def _as_term(name: str) -> str:
@@ -98,22 +117,23 @@ def _with_aliases(formula: str, table: Table) -> str:
     return _code.PIECE.sub(replace, formula)
 
 
-def _expression(factor: Factor, table: Table) -> Expression:
+def _expression(factor: Factor, table: Table, role: _code.Role = "value") -> Expression:
+    """The `role` is that of a bare column."""
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         name = _code.restore(factor.expr, "")
-        return Expression(name, [_code.Use(name)])
+        return Expression(name, [_code.Use(name, role)])
     code, uses, compared = _code.translate(factor.expr, table.names)
     return Expression(_code.restore(factor.expr), uses, code, compared)
 
 
-def _arguments(factor: Factor, function: str, count: int) -> list[Factor] | None:
+def _arguments(factor: Factor, function: str, count: int | None = None) -> list[Factor] | None:
     """The arguments of a factor that is a call of `function`, or None if it is something else."""
     if factor.eval_method is not Factor.EvalMethod.PYTHON:
         return None
     call = ast.parse(factor.expr, mode="eval").body
     if not isinstance(call, ast.Call) or ast.unparse(call.func) != function:
         return None
-    if len(call.args) != count or call.keywords:
+    if not call.args or count not in (None, len(call.args)) or call.keywords:
         raise InputError(
             f"In {quote(_code.restore(factor.expr))}, {function} takes {_CALLS[function]}."
         )
@@ -123,20 +143,17 @@ def _arguments(factor: Factor, function: str, count: int) -> list[Factor] | None
     ]
 
 
-def _check_offsets(formula: str, terms: Sequence[Term]) -> None:
-    """Each must be a term by itself. formulaic would drop one that is subtracted."""
+def _check_alone(formula: str, terms: Sequence[Term]) -> None:
+    """formulaic would cross such a call with other terms, and drop one that is subtracted."""
     alone = {term.factors[0] for term in terms if len(term.factors) == 1}
     crossed = {factor for term in terms if len(term.factors) > 1 for factor in term.factors}
-    kept = {ast.dump(ast.parse(f.expr)) for f in alone - crossed if _arguments(f, "offset", 1)}
-    for token in tokenize(formula):
-        if token.kind is Token.Kind.PYTHON:
+    for function, advice in _ALONE.items():
+        kept = {ast.dump(ast.parse(f.expr)) for f in alone - crossed if _arguments(f, function)}
+        for token in (token for token in tokenize(formula) if token.kind is Token.Kind.PYTHON):
             tree = ast.parse(token.token.strip())
             calls = [ast.unparse(n.func) for n in ast.walk(tree) if isinstance(n, ast.Call)]
-            if calls.count("offset") > (ast.dump(tree) in kept):
-                raise InputError(
-                    f"Can't use {quote(_code.restore(token.token))} there. An offset is added to "
-                    "the terms by itself, with any arithmetic inside it, as in offset(-2 * z)."
-                )
+            if calls.count(function) > (ast.dump(tree) in kept):
+                raise InputError(f"Can't use {quote(_code.restore(token.token))} there. {advice}")
 
 
 def _left(tree: Any, formula: str, table: Table) -> Left:
@@ -171,10 +188,12 @@ def _sides(terms: Sequence[Term], table: Table) -> tuple[str, ...]:
 
 def _terms(terms: Sequence[Term], table: Table) -> Terms:
     if sides := _sides(terms, table):
-        return Terms(SimpleFormula([]), [], [], sides)
+        return Terms(SimpleFormula([]), [], [], [], sides)
     inside = {term: _arguments(term.factors[0], "offset", 1) for term in terms}
     offsets = [_expression(found[0], table) for found in inside.values() if found]
-    terms = [term for term in terms if not inside[term]]
+    strata = {term: _arguments(term.factors[0], "strata") or [] for term in terms}
+    baselines = [_expression(f, table, "levels") for found in strata.values() for f in found]
+    terms = [term for term in terms if not inside[term] and not strata[term]]
     factors = dict.fromkeys(factor for term in terms for factor in term.factors)
     constants = {f.expr for f in factors if f.eval_method is Factor.EvalMethod.LITERAL}
     expressions = {f: _expression(f, table) for f in factors if f.expr not in constants}
@@ -185,7 +204,7 @@ def _terms(terms: Sequence[Term], table: Table) -> Terms:
             expressions[factor] = Expression(f"`{expression.text}`", expression.uses)
     lookups = {factor: Factor(expression.text) for factor, expression in expressions.items()}
     formula = SimpleFormula([Term(lookups.get(f, f) for f in term.factors) for term in terms])
-    return Terms(formula, list(expressions.values()), offsets)
+    return Terms(formula, list(expressions.values()), offsets, baselines)
 
 
 def _count_terms(node: Any, dot: int, notes: Notes) -> int:
@@ -204,14 +223,14 @@ def _count_terms(node: Any, dot: int, notes: Notes) -> int:
         count = sum(counts) + math.prod(counts)
     elif symbol in ("**", "^") and (power := str(list(node.args)[1])).isdigit():
         if counts[0] ** min(int(power), 20) > _MAX_PRODUCTS or int(power) > MAX_COLUMNS:
-            raise _too_wide(f"The power {power} in the formula forms too many products")
+            raise too_wide(f"The power {power} in the formula forms too many products")
         if isinstance(base := next(iter(node.args)), Token):
             _point_out_own_cross(base, symbol, power, power, notes)
         count = sum(math.comb(counts[0], k) for k in range(1, int(power) + 1))
     else:
         count = counts[0] if symbol in ("-", "~") and len(counts) > 1 else sum(counts)
     if count > MAX_COLUMNS:
-        raise _too_wide(f"The formula expands to {count:,} terms or more")
+        raise too_wide(f"The formula expands to {count:,} terms or more")
     return count
 
 
@@ -220,32 +239,4 @@ def _point_out_own_cross(base: Token, symbol: str, right: str, power: str, notes
     notes.caveats.append(
         f"In a formula, {term}{symbol}{right} crosses {term} with itself, which gives "
         f"{term} again. For the power, write I({term}**{power})."
-    )
-
-
-def check_width(
-    terms: Iterable[Term], levels: Mapping[str, int], widths: Mapping[str, int]
-) -> None:
-    """Refuse terms that make too many columns, given each factor's levels or own columns."""
-    spanned: dict[frozenset[str], int] = {}
-    for term in terms:
-        numeric = [factor.expr for factor in term.factors if factor.expr in widths]
-        coded = [factor.expr for factor in term.factors if levels.get(factor.expr, 0) > 1]
-        width = math.prod(widths[factor] for factor in numeric)
-        total = width * math.prod(levels[factor] for factor in coded)
-        if total <= MAX_COLUMNS:
-            # Terms share their lower-order parts, and each part is coded once.
-            for size in range(len(coded) + 1):
-                for part in itertools.combinations(coded, size):
-                    columns = width * math.prod(levels[factor] - 1 for factor in part)
-                    spanned[frozenset([*numeric, *part])] = columns
-            total = sum(spanned.values())
-        if total > MAX_COLUMNS:
-            raise _too_wide(f"With {quote(term)}, the formula makes {total:,} columns or more")
-
-
-def _too_wide(problem: str) -> InputError:
-    return InputError(
-        f"{problem}, and the limit is {MAX_COLUMNS:,} columns. Use fewer interactions or levels, "
-        "or build the features yourself and call jaxstrat.fit."
     )

@@ -13,7 +13,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import PyTree
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._formula.models import Family, read_ridge
-from jaxstrat.frames._formula.parsing import MAX_COLUMNS
+from jaxstrat.frames._formula.width import MAX_COLUMNS
 from jaxstrat.frames._table.messages import Notes, listing, plural, point_out_twins, quote
 from jaxstrat.frames._table.table import Table
 from jaxstrat.inference._intervals.delta import Estimate

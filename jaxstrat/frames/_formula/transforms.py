@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS, basis_spline
 
+from jaxstrat.frames._table.messages import listing
+
 # A spline's slope at its ends is a difference over this much of its range.
 _SLOPE_STEP = 1e-7
 
@@ -16,7 +18,15 @@ def exp10(x: Any) -> Any:
     return 10.0**x  # formulaic's is the tenth power of x
 
 
-def bs(x: Any, df: Any = None, knots: Any = None, *args: Any, _state: Any = None, **kw: Any) -> Any:
+def bs(
+    x: Any,
+    df: Any = None,
+    knots: Any = None,
+    degree: int = 3,
+    *args: Any,
+    _state: Any = None,
+    **kw: Any,
+) -> Any:
     """B-splines that go on as straight lines beyond the labeled rows' range.
 
     The outer cubics would grow so fast there that a few rows of the pool outweigh all the labels.
@@ -24,7 +34,7 @@ def bs(x: Any, df: Any = None, knots: Any = None, *args: Any, _state: Any = None
     state = {} if _state is None else _state
     knots = None if knots is None else sorted(knots)
     if "extrapolation" in kw or "knots" not in state:
-        basis = basis_spline(x, df, knots, *args, _state=state, **kw)
+        basis = basis_spline(x, df, knots, degree, *args, _state=state, **kw)
         low, high = state["lower_bound"], state["upper_bound"]
         if knots and not low <= knots[0] <= knots[-1] <= high:
             raise ValueError(f"a knot lies outside the range from {low:g} to {high:g}. Drop it.")
@@ -33,7 +43,7 @@ def bs(x: Any, df: Any = None, knots: Any = None, *args: Any, _state: Any = None
     step = _SLOPE_STEP * (high - low)
     near = np.array([low - 2 * step, low - step, high + step, high + 2 * step])
     basis, outer = (
-        basis_spline(at, df, knots, *args, _state=state, extrapolation="extend", **kw)
+        basis_spline(at, df, knots, degree, *args, _state=state, extrapolation="extend", **kw)
         for at in (np.clip(x, low, high), near)
     )
     for key, ends in outer.items():
@@ -42,8 +52,20 @@ def bs(x: Any, df: Any = None, knots: Any = None, *args: Any, _state: Any = None
     return basis
 
 
+def C(data: Any, contrasts: Any = None, *, levels: Any = None, **keywords: Any) -> Any:
+    """formulaic's would code a value that `levels` lacks as if it were the reference."""
+    if levels is not None and (others := set(pd.Series(data).unique()).difference(levels)):
+        raise ValueError(
+            f"the column holds {listing(sorted(map(str, others)))}, outside of the nominated "
+            "levels. Add them to the `levels=` of C(...)."
+        )
+    return TRANSFORMS["C"](data, contrasts, levels=levels, **keywords)
+
+
 # What a term can name, besides columns and Python's built-ins.
-LIBRARY: dict[str, Any] = {**TRANSFORMS, "exp10": exp10, "bs": bs}
+LIBRARY: dict[str, Any] = {**TRANSFORMS, "exp10": exp10, "bs": bs, "C": C}
+# The transforms that make several columns.
+EXPANDING = [LIBRARY[name] for name in ("bs", "cc", "cr", "poly", "C", "hashed")]
 
 
 def takes_state(function: Any) -> bool:
@@ -84,6 +106,14 @@ def logical(name: str, left: Any, right: Any) -> Any:
             raise TypeError("^ is not a power inside a term. Write x**2.")
         raise TypeError("& and | join conditions, each in parentheses, as in (x > 0) & (z < 1).")
     return getattr(operator, name)(left != 0, right != 0)
+
+
+def equality(name: str, *sides: Any) -> Any:
+    """`==` or `!=` of two columns. pandas would compare levels only if both had the same ones."""
+    plain = [side.astype(object) if is_categorical(side) else side for side in sides]
+    if len({pd.api.types.infer_dtype(np.ravel(side)) == "string" for side in plain}) > 1:
+        raise TypeError("it compares text with numbers, which are never equal. Code them alike.")
+    return getattr(operator, name)(*plain)
 
 
 def negation(values: Any) -> Any:

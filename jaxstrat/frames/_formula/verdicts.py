@@ -1,7 +1,8 @@
 """Who won each game, however a column says it: 1 for the first player, 0.5 for a tie, 0."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from jaxstrat.frames._table.table import Column, Table
 from jaxstrat.frames._table.text import TRUTH, label, loosely, number
 
 _TIE = re.compile(r"(tie|tied|draw|drawn)(\W.*|_.*)?")
+# Other words that favour neither side.
+_EVEN = re.compile(r"^(both|neither)|^(equal|even|same)$")
 _SIDES = {"a": 1.0, "first": 1.0, "left": 1.0, "b": 0.0, "second": 0.0, "right": 0.0}
 
 
@@ -28,7 +31,7 @@ def with_verdicts(
     outcome: str | None,
     judges: Sequence[str],
     optional: Sequence[str],
-    levels: Sequence[Any] | None,
+    levels: Collection[Any] | None,
     notes: Notes,
 ) -> Table:
     """The table with numbers in those columns. An `optional` one may hold something else."""
@@ -66,7 +69,29 @@ def with_verdicts(
     return table.with_columns(columns)
 
 
-def _readings(column: Column, sides: Sequence[str], levels: Sequence[Any] | None) -> list[_Reading]:
+def _shares(levels: Collection[Any]) -> dict[str, float]:
+    """The first player's share of a win, for each word."""
+    listed = [] if isinstance(levels, str) else [loosely(label(level)) for level in levels]
+    if len(set(listed)) < max(len(listed), 2):
+        raise InputError("`levels` must list two or more outcomes, each of them once.")
+    if isinstance(levels, Mapping):
+        if not all(isinstance(s, Real) and 0 <= float(s) <= 1 for s in levels.values()):
+            raise InputError("`levels` must map each outcome to a share of a win, from 0 to 1.")
+        return dict(zip(listed, map(float, levels.values()), strict=True))
+    first, *between, last = listed
+    if len(between) > 1 and not all(_TIE.fullmatch(w) or _EVEN.search(w) for w in between):
+        _, *words, _ = map(label, levels)
+        raise InputError(
+            f"In `levels`, {listing(words)} may be kinds of tie, or lesser wins. Give the first "
+            "player's share of a win for each, from 0 to 1: in a mapping as `levels`, such as "
+            "{'A>>B': 1, 'A>B': 0.75, 'A=B': 0.5, ...}, or in the column itself."
+        )
+    return dict.fromkeys([*between, "0.5", "0,5"], 0.5) | {first: 1.0, last: 0.0}
+
+
+def _readings(
+    column: Column, sides: Sequence[str], levels: Collection[Any] | None
+) -> list[_Reading]:
     table, texts = column.table, column.distinct[2]
     ties = column.per_row([bool(_TIE.fullmatch(loosely(text))) for text in texts], False)
 
@@ -76,11 +101,7 @@ def _readings(column: Column, sides: Sequence[str], levels: Sequence[Any] | None
 
     readings = []
     if levels is not None:
-        listed = [] if isinstance(levels, str) else [loosely(label(level)) for level in levels]
-        if len(set(listed)) < max(len(listed), 2):
-            raise InputError("`levels` must list two or more outcomes, each of them once.")
-        words = dict.fromkeys([*listed, "0.5", "0,5"], 0.5) | {listed[0]: 1.0, listed[-1]: 0.0}
-        readings.append(_Reading(by_word(words), "`levels` has it"))
+        readings.append(_Reading(by_word(_shares(levels)), "`levels` has it"))
     decimal = "." if column.stored_as_numbers else table.decimal or "."
     shares = {loosely(text): number(text, decimal) for text in texts}
     shares = {text: share for text, share in shares.items() if 0 <= share <= 1} | TRUTH
