@@ -17,6 +17,7 @@ from jaxstrat._jax.compiler_options import suited_to
 from jaxstrat._jax.forward_mode import with_forward_mode
 from jaxstrat._jax.programs import Compiled
 from jaxstrat._jax.traces import Traced, trace
+from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.arrays import unflattener
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import symmetric
@@ -69,7 +70,10 @@ class OfData:
 
         (J, g), (value, gradient) = jax.jacfwd(slopes, has_aux=True)(theta)
         # A loss need not be proportional to the weights, but their sum is held at 1.
-        return AtData(value, gradient, symmetric(J), g.T + (gradient - self.mass @ g)[:, None])
+        shift = gradient - self.mass @ g
+        # Rounding would give a row without a score a direction, along which its leverage is taken.
+        shift *= jnp.abs(shift) > tolerances.SUM * (self.mass @ jnp.abs(g))
+        return AtData(value, gradient, symmetric(J), g.T + shift[:, None])
 
     def leverage(self, theta: Array, inverse: Array) -> Array:
         """tr(J⁻¹ ∂J/∂wᵢ), for each row."""

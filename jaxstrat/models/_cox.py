@@ -143,7 +143,7 @@ def _running_risk(w: jax.Array, z: jax.Array, start: jax.Array) -> tuple[jax.Arr
     So a far-out row drowns no risk set that it is not in. Each round doubles the rows in a sum.
     """
 
-    def extend(state: Carry, rows: jax.Array) -> tuple[Carry, None]:
+    def extend(state: Carry, rows: Array) -> tuple[Carry, None]:
         risk, top = state
         inside = jnp.arange(len(z)) - rows >= start
         top_before = jnp.where(inside, jnp.roll(top, rows), -jnp.inf)

@@ -1,5 +1,7 @@
 """Cox's risk sets: strata, far-out rows and times that are tied but for rounding."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +39,7 @@ def test_a_stratified_fit_has_lin_and_weis_standard_errors():
     se = np.linalg.norm(residuals @ theirs.cov_params(), axis=0)
     assert_allclose([ours.coef, ours.se], [theirs.params, se], rtol=1e-6)
     assert ours.names == ("a", "b")
+    ours = pickle.loads(pickle.dumps(ours))
     assert_allclose(ours.predict(TABLE).estimate, np.exp(X @ theirs.params), rtol=1e-6)
 
 
