@@ -24,6 +24,9 @@ from jaxstrat.solvers._estimator import Local
 
 # A row of weight 0 still plays a part if changing it moves the gradient by this share of a score.
 _PLAYS_A_PART = 1e-6
+# A squared score under this share of the mean one is what the solver has left of 0, and points
+# nowhere. Cox's model has one in a row that is censored before any event.
+_NO_SCORE = 1e-14
 
 
 @dataclass
@@ -98,7 +101,9 @@ class JointEstimator(Problem):
         inverse = xp.where(definite, inverse, 0.0)
         leverage = loss.own.run(OfData.leverage, theta, inverse)
         leverage = leverage + (inverse * J).sum() - leverage @ mass
-        curvature = leverage / where_positive((g * (inverse @ g)).sum(0), np.inf)
+        length = (g * (inverse @ g)).sum(0)
+        has_score = length > _NO_SCORE * (length @ mass)
+        g, curvature = g * has_score, leverage / where_positive(length * has_score, np.inf)
         quadratic = Quadratic(theta, J - gram(g, mass * curvature))
         by_row = Objective(
             quadratic, Rows(((g.T, curvature), None), len(theta)), mass, self.penalty
