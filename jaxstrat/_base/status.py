@@ -30,7 +30,7 @@ class Flag(enum.IntFlag):
     UNEVEN_MERGE = 1
     LOST_LABELS = 2
     SMALL_POOL = 4
-    UNGROUPED_POOL = 8
+    UNGROUPED_POOL = 8  # only in fits that an earlier release stored
     SINGLE_LABEL = 16
     HIGH_LEVERAGE = 32
     NO_INTERVAL = 64
@@ -42,7 +42,7 @@ class Flag(enum.IntFlag):
     THIN_DESIGN = 4096
     LONG_TAIL = 8192
     HELD_BY_PENALTY = 16384
-    CROSSED_GROUPS = 32768
+    CROSSED_GROUPS = 32768  # only in fits that an earlier release stored
     COUPLED_ROWS = 65536
     TIED_LABELS = 131072
     UNBALANCED = 262144

@@ -1,6 +1,7 @@
 """Read and check the arguments of a fit, and turn them into those of its four steps."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._base.types import PyTree
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.indices import index_checks
 from jaxstrat._fitting.records import Arrays, Settings
 from jaxstrat._fitting.routes import needs_one_program
@@ -16,6 +17,7 @@ from jaxstrat._fitting.rows import Sampled, read_rows
 from jaxstrat._input.checks import Check, RowName, bad_weights, plain_row, run_checks, same_length
 from jaxstrat._input.containers import as_vector, column_names
 from jaxstrat._input.design import DesignArguments
+from jaxstrat._input.order import check_order, indexes_of
 from jaxstrat._input.padding import Padding
 from jaxstrat._input.sharding import shard_rows
 from jaxstrat._jax.traces import known_by
@@ -43,7 +45,8 @@ from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Model, as_pytree
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solver
-from jaxstrat.weighting._balance import Covariates
+from jaxstrat.weighting._balance import Balance, Covariates
+from jaxstrat.weighting._copied import copies_label
 from jaxstrat.weighting._fields import pad_fields
 from jaxstrat.weighting._protocol import Examples, Weighting
 
@@ -72,6 +75,9 @@ class Caller(NamedTuple):
 
     row_name: RowName = plain_row
     covariates: Covariates | None = None  # in place of the weighting's own
+    # From the fit's weights, the test of balance for a weighting that has no pool.
+    balance: Callable[[Array], Balance] | None = None
+    copied: bool | None = None  # as in `Design`, in place of what the weighting would find
 
 
 class Prepared(NamedTuple):
@@ -87,6 +93,7 @@ def prepare(
 ) -> Prepared:
     covariance = read_covariance(options.covariance)
     _check_options(options)
+    _check_order(x, y, weighting, options)
     columns = column_names(x)
     one_program = needs_one_program((x, y), options.solver, weighting, covariance)
     x, y, n = read_examples(model, x, y)
@@ -107,6 +114,10 @@ def prepare(
         bare, own_checks = weighting.prepare(given)
         bad |= check(own_checks, active)
         covariates = caller.covariates or weighting._covariates(given)
+        copied = caller.copied
+        if copied is None and (guesses := weighting._guesses_at_label(x)) is not None:
+            copied = copies_label(guesses, y, np.ones(n) if counts is None else counts)
+        design = replace(design, copied=None if copied is False else copied)
 
     if active is not None and not is_traced(active) and active.all():
         active = None
@@ -174,6 +185,13 @@ def _check_options(options: Options) -> None:
     for given in options.solver, options.covariance:
         if not isinstance(given, Hashable):
             raise InputError(f"Put @dataclass(frozen=True) above {type(given).__name__}.")
+
+
+def _check_order(x: Any, y: Any, weighting: Weighting | None, options: Options) -> None:
+    given = {"x": x, "y": y, "counts": options.counts} | options.design._asdict()
+    if options.design.pool_design_strata is not None:
+        given["pool's population_size"] = given.pop("population_size")
+    check_order(indexes_of(given) + getattr(weighting, "_indexes", ()))
 
 
 def _needs_hessian(p: int, options: Options, weighting: Weighting | None, tuned: bool) -> bool:

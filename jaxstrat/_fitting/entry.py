@@ -57,8 +57,11 @@ def fit(
         penalty: λ: a number, or a pytree like the parameters. The weights sum to 1.
         covariance: "jackknife", "plugin" for the textbook sandwich, None to skip it, or your own.
         counts: Row i stands for `counts[i]` identical observations. 0 leaves it out.
-        groups: Rows that aren't independent share a group.
-        pool_groups: The same variable, for the rows of the weighting's pool.
+        groups: Rows that aren't independent share a group. Two columns, such as items and raters,
+            cluster both ways.
+        pool_groups: The same for the rows of the weighting's pool, or False if those are
+            independent. With `population_size` and no such pool, for all the rows that the labeled
+            ones were picked from.
         influence: Keep each row's effect on the estimate, as `Fit.influence`.
         throw: Raise if the fit fails. If False, and under a transformation, return the failed fit.
         init: Parameters to start from, in place of the model's.
@@ -120,7 +123,7 @@ def _run(
     with float64(), np.errstate(all="ignore"):  # bad input or a failed fit may leave NaN anywhere
         prepared = prepare(model, x, y, weighting, options, caller)
         result, evidence = run(prepared.arrays, prepared.settings)
-        result = _with_balance(_unpadded(returned(result), prepared), prepared)
+        result = _with_balance(_unpadded(returned(result), prepared), prepared, caller)
         if tracing():
             return result
         result = replace(result, status=Status(int(result.status)), flags=Flag(int(result.flags)))
@@ -141,15 +144,24 @@ def _unpadded(result: Fit, prepared: Prepared) -> Fit:
     if report is not None and weighting is not None:
         report = weighting.finish_report(report)
     named = {"_description": prepared.description, "_design": returned(prepared.sampled.facts())}
+    if (copied := prepared.arrays.design.copied) is not None:
+        named["_diagnostics"] = result._diagnostics._replace(copied=returned(np.True_ & copied))
     return replace(result, weights=weights, influence=influence, report=report, **named)
 
 
-def _with_balance(result: Fit, prepared: Prepared) -> Fit:
+def _with_balance(result: Fit, prepared: Prepared, caller: Caller) -> Fit:
     """In an ordinary call NumPy does this, so that it adds nothing to compile."""
-    if prepared.covariates is None or not prepared.covariates.names:
+    covariates, sampled, flags = prepared.covariates, prepared.sampled, result.flags
+    if caller.balance is not None:
+        balance = caller.balance(result.weights)
+    elif covariates is not None and covariates.names:
+        balance = returned(sampled.balance(covariates, result.weights))
+        if sampled.weighting is not None and sampled.weighting.needs_pilot:
+            count = prepared.arrays.count[: prepared.arrays.rows]
+            unseen = covariates.has_unseen(count, sampled.pool_shares)
+            flags = flags | when(result.ok & unseen, Flag.WILD_POOL)
+    else:
         return result
-    balance = returned(prepared.sampled.balance(prepared.covariates, result.weights))
     balance = jax.lax.stop_gradient(balance) if tracing() else balance
     unfair = result.ok & (abs(balance.z) > balance.limit).any()
-    flags = result.flags | when(unfair, Flag.UNBALANCED)
-    return replace(result, balance=balance, flags=flags)
+    return replace(result, balance=balance, flags=flags | when(unfair, Flag.UNBALANCED))

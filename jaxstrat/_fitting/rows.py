@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxstrat._base.types import Array
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, same_length
 from jaxstrat._input.design import Design, DesignArguments
+from jaxstrat._input.groups import are_ratings, count_by
 from jaxstrat._numerics.arrays import namespace
 from jaxstrat._results.record import DesignFacts
 from jaxstrat.weighting._balance import Balance, Covariates, Side, check_balance
@@ -17,6 +19,7 @@ from jaxstrat.weighting._fields import (
     count_rows,
     field_checks,
     given_weights,
+    pool_rows,
     read_fields,
     with_weights,
     without_weightless,
@@ -39,6 +42,13 @@ class Sampled(NamedTuple):
         population = namespace(survey).where(survey.units > 0, survey.population, 0.0).sum()
         return DesignFacts((survey.units > 0).sum(), survey.labeled_units.sum(), population)
 
+    @property
+    def pool_shares(self) -> Array:
+        assert self.weighting is not None
+        weights = given_weights(self.weighting, labeled=False)
+        weights = np.ones(self.pool_rows) if weights is None else weights
+        return weights / weights.sum()
+
     def balance(self, covariates: Covariates, weights: Array) -> Balance:
         """A weighting that fits the model corrects its scores, and mends no sampling."""
         weighting, design = self.weighting, self.design
@@ -47,12 +57,15 @@ class Sampled(NamedTuple):
         if weighting.needs_pilot:
             base = given_weights(weighting, labeled=True)
             weights = namespace(count, base).where(count > 0, 1.0 if base is None else base, 0.0)
-        ones, pool_weights = np.ones(self.pool_rows), given_weights(weighting, labeled=False)
-        in_pool = ones if pool_weights is None else pool_weights
-        labeled = Side(weights / (weights @ count), count, design.groups)
-        pool = Side(in_pool / in_pool.sum(), ones, design.pool_groups)
-        groups = max(design.num_groups, design.num_pool_groups)
-        return check_balance(covariates, labeled, pool, groups)
+
+        def by(way: Design) -> Balance:
+            labeled = Side(weights / (weights @ count), count, way.groups)
+            pool = Side(self.pool_shares, np.ones(self.pool_rows), way.pool_groups)
+            return check_balance(
+                covariates, labeled, pool, max(way.num_groups, way.num_pool_groups)
+            )
+
+        return reduce(Balance.or_milder, map(by, [design, *design.crossed[:1]]))
 
 
 def read_rows(
@@ -78,4 +91,25 @@ def read_rows(
         weighting = with_weights(weighting, own, pool) if weighting else importance_weights(own)
     if weighting is not None and given_weights(weighting, labeled=False) is not None:
         design = replace(design, weighted_pool=True)
-    return Sampled(weighting, counts, N or 0, design), [*checks, design_checks]
+    elif weighting is not None and in_pool is not None and design.pool_groups is not None:
+        checks.append([_repeated_items(design, count, in_pool, pool_rows(weighting))])
+    return Sampled(weighting, counts, N or 0, design), [design_checks, *checks]
+
+
+def _repeated_items(design: Design, count: Array, in_pool: Array, pool: PyTree) -> Check:
+    """The rows of an item agree on what the weighting knows of them."""
+    groups, size = design.pool_groups, design.num_pool_groups
+    rows, xp = count_by(groups, in_pool, size), namespace(groups, pool)
+    known = xp.reshape(jax.tree.leaves(pool)[0], (len(groups), -1)).sum(1)
+    means = count_by(groups, 1.0 * known, size) / rows.clip(1)
+    agree = xp.isclose(xp.take(means, groups), known).all()
+    return Check(
+        agree & are_ratings(count_by(design.groups, count, size), rows),
+        lambda *_: (
+            "In `pool_groups` only the labeled groups have several rows, as when items are joined "
+            "to their ratings. Those items would count several times in the target. Put each item "
+            "in the pool once, and divide a rating's `base_weights` by its item's number of "
+            "ratings. If every row is meant to count, give `pool_weights` of 1."
+        ),
+        labeled=False,
+    )

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.arrow import columns_of, from_arrow, is_arrow, is_arrow_table
-from jaxstrat._input.containers import is_missing
-from jaxstrat._numerics.arrays import to_host
+from jaxstrat._input.containers import as_array, is_missing
+from jaxstrat._numerics.arrays import is_traced, to_host
 
 
 class Categories(NamedTuple):
@@ -35,18 +35,26 @@ def categorize(values: Any, name: str) -> Categories:
         codes, used = _column(categorical.codes.astype(np.int64) + 1)
         known = [None, *categorical.categories.tolist()]
         return Categories(codes, [known[code] for code in used])
-    if hasattr(values, "iloc") and values.ndim == 2 and values.shape[1] > 1:
-        # As one array, long identifiers beside a column of floats would be rounded.
-        return _distinct_rows([categorize(column, name) for _, column in values.items()])
-    if is_arrow_table(values) and (columns := [categorize(c, name) for c in columns_of(values)]):
-        return _distinct_rows(columns) if len(columns) > 1 else columns[0]
-    array = _as_table(values, name)
+    if len(columns := split_columns(values, name)) > 1:
+        return _distinct_rows([categorize(column, name) for column in columns])
     try:
-        return _column(array) if array.ndim == 1 else _distinct_rows(list(map(_column, array.T)))
+        return _column(_as_table(columns[0], name))
     except TypeError as error:
         raise InputError(
             f"`{name}` must hold numbers or text, as one column or as rows of one length ({error})."
         ) from None
+
+
+def split_columns(values: Any, name: str) -> list[Any]:
+    """Each in its own type. As one array, long identifiers beside floats would be rounded."""
+    if hasattr(values, "iloc") and values.ndim == 2 and values.shape[1] > 1:
+        return [column for _, column in values.items()]
+    if is_arrow_table(values) and (columns := list(columns_of(values))):
+        return columns
+    if getattr(values, "ndim", None) == 1:
+        return [values]
+    array = as_array(values, name) if is_traced(values) else _as_table(values, name)
+    return list(array.T) if array.ndim == 2 else [array]
 
 
 def ordered(labels: set[Hashable]) -> list[Hashable]:

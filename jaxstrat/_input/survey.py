@@ -9,7 +9,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_floats, one_per_row
-from jaxstrat._input.groups import Grouping, number_groups
+from jaxstrat._input.groups import Grouping, cells, count_by, number_groups
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.arrays import namespace
 
@@ -22,6 +22,7 @@ class Survey(NamedTuple):
 
     strata: Array  # of each labeled row
     pool_strata: Array | None  # None unless the sample is the pool
+    group_rows: Array | None  # the sample's rows in each labeled row's group, if that is known
     # The rest is by stratum.
     rows: Array  # in the sample
     units: Array
@@ -63,27 +64,33 @@ def read_survey(
     """
     strata = _read_strata(labeled, pool, groups, len(count), pool_count)
     if groups.labeled is not None and labeled is not None:
-        groups = _nested(groups, strata)
-    size, labeled_units = max(strata.size, strata.pool_size), None
+        # Surveys number their groups anew in each stratum.
+        groups = cells(groups, strata)
+    size, labeled_units, group_rows = max(strata.size, strata.pool_size), None, None
     codes, unit, counted = strata.labeled, groups.labeled, count
     if strata.pool is not None:
         labeled_units = _count_units(codes, size, unit, groups.size, counted)
         codes, unit = strata.pool, groups.pool
         counted = np.ones(len(codes)) if pool_count is None else pool_count
-    rows = _sum_by(codes, counted, size)
+        if unit is not None:
+            group_rows = count_by(unit, counted, groups.pool_size)
+            group_rows = namespace(group_rows, groups.labeled).take(group_rows, groups.labeled)
+    rows = count_by(codes, counted, size)
     units = _count_units(codes, size, unit, max(groups.size, groups.pool_size), counted)
     checks = [*groups.checks, *strata.checks, _unsampled(units[strata.labeled])]
     population = np.full(size, np.inf)
     if sizes is not None:
         sizes = _read_sizes(sizes, len(codes), labeled is not None, strata.pool is not None)
         xp = namespace(sizes, counted, codes)
-        total = _sum_by(codes, xp.where(counted > 0, sizes, 0.0) * counted, size)
+        total = count_by(codes, xp.where(counted > 0, sizes, 0.0) * counted, size)
         population = xp.where(rows > 0, total / xp.where(rows > 0, rows, 1.0), 1.0)
         what = "rows" if unit is None else "groups"
         checks += _size_checks(sizes, population[codes], units[codes], counted > 0, what)
+        if unit is not None:
+            checks += _group_checks(population, units, rows, strata.pool is not None)
         population = xp.maximum(population, units)
     labeled_units = units if labeled_units is None else labeled_units
-    survey = Survey(strata.labeled, strata.pool, rows, units, labeled_units, population)
+    survey = Survey(strata.labeled, strata.pool, group_rows, rows, units, labeled_units, population)
     return survey, groups._replace(checks=tuple(checks))
 
 
@@ -113,24 +120,11 @@ def _read_strata(
     return strata
 
 
-def _nested(groups: Grouping, strata: Grouping) -> Grouping:
-    """Surveys number their groups anew in each stratum, so a group is its stratum and its code."""
-    size = max(strata.size, strata.pool_size)
-    pairs = (groups.labeled, strata.labeled), (groups.pool, strata.pool)
-    labeled, pool = (None if g is None else g.astype(np.int64) * size + s for g, s in pairs)
-    return number_groups(labeled, pool)._replace(checks=groups.checks, crossed=groups.crossed)
-
-
-def _sum_by(codes: Array, values: Array, size: int) -> Array:
-    xp = namespace(codes, values)
-    return xp.bincount(codes, values, **{"minlength" if xp is np else "length": size})
-
-
 def _count_units(strata: Array, size: int, group: Array, groups: int, count: Array) -> Array:
     if group is None:
-        return _sum_by(strata, count, size)
-    xp, in_group = namespace(strata, group, count), _sum_by(group, count, groups)[group]
-    return xp.round(_sum_by(strata, count / xp.where(in_group > 0, in_group, 1.0), size))
+        return count_by(strata, count, size)
+    xp, in_group = namespace(strata, group, count), count_by(group, count, groups)[group]
+    return xp.round(count_by(strata, count / xp.where(in_group > 0, in_group, 1.0), size))
 
 
 def _unsampled(units: Array) -> Check:
@@ -180,6 +174,30 @@ def _size_checks(
         lambda i, _: (
             f"`population_size` is {sizes[i]:g}, but {units[i]:g} {what} were sampled from that "
             f"population. Give the number of {what} in it, and not a sampling fraction."
+        ),
+        labeled=False,
+    )
+
+
+def _group_checks(population: Array, units: Array, rows: Array, of_pool: bool) -> Iterator[Check]:
+    def everywhere(number: Array) -> Array:
+        return ((abs(population - number) < 0.5) | (units == 0)).all()
+
+    yield Check(
+        everywhere(rows) & (rows > units).any(),
+        lambda *_: (
+            f"`population_size` is the number of rows, {rows.sum():g}, but with `groups` it counts "
+            f"groups. If these rows are the whole population, give its {units.sum():g} groups. If "
+            "there happen to be as many groups as that, add 1, which tells the two apart."
+        ),
+        labeled=False,
+    )
+    yield Check(
+        everywhere(units) & (not of_pool),
+        lambda *_: (
+            "Every group of the population has labels, so all the error comes from its rows that "
+            "have none, and those weren't given. Keep them in the table, with their groups. On "
+            "arrays, give the group of every row, labeled or not, as `pool_groups`."
         ),
         labeled=False,
     )

@@ -15,12 +15,15 @@ from jaxstrat._problems.plain import COUPLED_ROWS
 from jaxstrat._problems.smoothed import TIED_LABELS
 from jaxstrat._results.record import FitRecord
 from jaxstrat.inference._covariance.covariances import SINGLE_LABEL
-from jaxstrat.inference._covariance.pool import WILD_POOL
+from jaxstrat.inference._covariance.pool import COPIED_LABELS, WILD_POOL
 from jaxstrat.inference._diagnostics import optimum, penalty, sample, support
 from jaxstrat.weighting._protocol import Report
 
 # A variance that rests on fewer rows than this is marked.
 FEW_ROWS = 10
+# The gain is shown in parts if uneven weights alone would multiply a variance by the first of
+# these, and the allocation changes some gain by the second.
+_UNEVEN, _NOTABLE = 1.25, 1.3
 
 # In the order in which they are told.
 _CAVEATS = (
@@ -73,6 +76,8 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
     if flags & Flag.UNBALANCED and fit.balance is not None:
         yield from fit.balance.caveats()
     if raised := [caveat for caveat in _CAVEATS if flags & caveat.flag]:
+        if fit._diagnostics.copied:
+            raised = [COPIED_LABELS if caveat is WILD_POOL else caveat for caveat in raised]
         words = {} if fit.cov is None else _particulars(fit, row_name)
         yield from (caveat.message.format_map(words) for caveat in raised)
 
@@ -113,6 +118,28 @@ def thinly_supported(fit: FitRecord) -> Array:
     return (np.asarray(fit.support) < FEW_ROWS) & np.isfinite(fit.se)
 
 
+def gain_from_pool(fit: FitRecord) -> Array | None:
+    """What the weighting would gain with labels drawn at random, if the rest of `gain` is notable.
+
+    That rest comes from the allocation: from which rows were labeled more often than others.
+    """
+    w = np.asarray(fit.weights)
+    if (
+        fit.cov is None
+        or np.array_equal(fit.H, fit.I)
+        or (w > 0).sum() * (w @ w) < _UNEVEN * w.sum() ** 2
+    ):
+        return None
+    inverse = np.linalg.inv(fit.J)
+    whole, left = (np.einsum("ij,ij->i", inverse @ np.asarray(m), inverse) for m in (fit.I, fit.H))
+    N = fit._diagnostics.pool_size
+    with np.errstate(all="ignore"):
+        pool = whole / (left + (0 if N is None else min(fit.n / N, 1)) * (whole - left))
+        allocation = np.asarray(fit.gain) / pool
+    notable = np.isfinite(pool) & ((allocation > _NOTABLE) | (allocation < 1 / _NOTABLE))
+    return pool if notable.any() else None
+
+
 def _remarks(fit: FitRecord) -> Iterator[str]:
     if fit.report is not None:
         yield from fit.report.remarks()
@@ -121,7 +148,12 @@ def _remarks(fit: FitRecord) -> Iterator[str]:
     if fit.cov is None:
         return
     gain = np.asarray(fit.gain)[np.isfinite(fit.se)]
-    if (
+    if gain_from_pool(fit) is not None:
+        yield (
+            "The gain is over as many labels drawn at random. It is what the pool would gain with "
+            "those, times what came of labeling some rows more often than others."
+        )
+    elif (
         fit._description.weighting is not None
         and len(gain)
         and 0.85 < gain.min() <= gain.max() < 1.1

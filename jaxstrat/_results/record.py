@@ -34,6 +34,7 @@ class Diagnostics(NamedTuple):
     lever_row: Array | None = None  # the row of most leverage
     distance: Array | None = None  # from the optimum, in standard errors
     held: Array | None = None  # the coefficients that only a tiny penalty keeps finite
+    copied: Array | None = None  # whether a guess repeats the label in every labeled row
 
 
 class DesignFacts(NamedTuple):

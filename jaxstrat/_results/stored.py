@@ -34,6 +34,7 @@ _DIAGNOSTICS = {
     "lever_row": int,
     "distance": float,
     "held": bool,
+    "copied": bool,
 }
 
 
@@ -136,7 +137,9 @@ def _version_1(stored: dict[str, Any]) -> FitRecord:
     return FitRecord(
         params=_from_layout(stored["layout"], members["coef"], count()),
         report=report,
-        _diagnostics=Diagnostics(**_arrays({"held": None} | stored["facts"], _DIAGNOSTICS)),
+        _diagnostics=Diagnostics(
+            **_arrays(dict.fromkeys(["held", "copied"]) | stored["facts"], _DIAGNOSTICS)
+        ),
         _guard=guard and Guard(**{name: np.array(value, float) for name, value in guard.items()}),
         _description=Description(tuple(stored["names"]), stored["weighting"], stored["covariance"]),
         **members,

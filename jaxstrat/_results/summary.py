@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxstrat._base.console import aligned, interval_titles, printable, wrapped
-from jaxstrat._results.notes import list_notes, thinly_supported
+from jaxstrat._results.notes import gain_from_pool, list_notes, thinly_supported
 from jaxstrat._results.record import FitRecord
 from jaxstrat.inference._intervals.spread import read_level
 
@@ -46,8 +46,11 @@ def _table(fit: FitRecord, level: float) -> str:
             [low_title, *numbers(low)],
             [high_title, *numbers(high)],
             ["gain", *numbers(fit.gain, ".2f")],
-            ["", *("*" if thin else "" for thin in thinly_supported(fit)[:_MOST_ROWS])],
         ]
+        if (pool := gain_from_pool(fit)) is not None:
+            columns.append(["pool", *numbers(pool, ".2f")])
+            columns.append(["allocation", *numbers(np.asarray(fit.gain) / pool, ".2f")])
+        columns.append(["", *("*" if thin else "" for thin in thinly_supported(fit)[:_MOST_ROWS])])
     lines = [aligned(list(zip(*columns, strict=True)))]
     hidden = len(fit.coef) - _MOST_ROWS
     return "\n".join(lines + [f"… and {hidden:,} more"] * (hidden > 0))

@@ -57,7 +57,7 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add("--means", type=_pairs, metavar="MEANS", help="x=1.5,z=0 for the --calibrate columns")
 
     add = parser.add_argument_group("the sampling").add_argument
-    add("--groups", metavar="COLUMN", help="rows that are not independent share a group")
+    add("--groups", action="append", metavar="COLUMN", help="shared by dependent rows; or two: a,b")
     add("--base-weights", metavar="COLUMN", help="1 / each row's chance of being labeled")
     add("--chances", metavar="COLUMN", help="in place of that, the chance (default: label_chance)")
     add("--dear", action="append", metavar="COLUMN", help="labeled rows have it; or several: a,b")

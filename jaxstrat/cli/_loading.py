@@ -20,7 +20,7 @@ def load_arguments(options: dict[str, Any]) -> None:
     options["data"] = read_file(options.pop("file"), **layout)
     options["model"] = _model(options["model"])
     learning = options["learn"] is not None
-    for name in "strata", "calibrate", "learn", "dear":
+    for name in "strata", "calibrate", "learn", "dear", "groups":
         options[name] = column_list(options[name], options["data"].names)
     options["learn"] = options["learn"] or learning
     names, guesses, size = options["data"].names, options["predictions"], options["population_size"]

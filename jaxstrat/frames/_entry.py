@@ -19,7 +19,12 @@ from jaxstrat.frames._formula.players import Players
 from jaxstrat.frames._formula.verdicts import with_verdicts
 from jaxstrat.frames._formula_fit import FormulaFit
 from jaxstrat.frames._options import check_options, column_names
-from jaxstrat.frames._sampling.balance import covariates, point_out_design_weights
+from jaxstrat.frames._sampling.balance import (
+    against_table,
+    covariates,
+    point_out_design_weights,
+    repeats_outcome,
+)
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.survey import DesignColumns, TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable, as_marginal
@@ -40,7 +45,7 @@ def fit_formula(
     pool: Any = None,
     marginal: Any = None,
     means: Mapping[str, float] | None = None,
-    groups: str | None = None,
+    groups: str | Sequence[str] | None = None,
     base_weights: str | None = None,
     chances: str | None = None,
     pool_weights: str | None = None,
@@ -76,7 +81,8 @@ def fit_formula(
         marginal: In place of a pool, the strata's exact shares or counts: a mapping or Series by
             stratum, or a table with the strata's columns and one more.
         means: In place of a pool, the exact mean of each `calibrate` column.
-        groups: A column on which the rows that aren't independent agree.
+        groups: A column on which the rows that aren't independent agree, or two, such as items and
+            raters, to cluster both ways. An item that has a row for each rating counts once.
         base_weights: A column with the inverse of each labeled row's chance of being labeled.
         chances: In place of `base_weights`, a column with that chance itself. By default it is
             "label_chance", which a plan writes, if the table has such a column.
@@ -114,9 +120,10 @@ def fit_formula(
             check_for_totals(one)
 
     costly = Dear.read(table, column_names(dear, "dear"), predictions)
-    sampled = groups, base_weights, chances, pool_weights, design_strata, population_size
-    columns = DesignColumns(*sampled).with_default(table)
-    cheap = [*strata, *calibrate, *features, *costly.guess_columns, *columns.names]
+    sampled = base_weights, chances, pool_weights, design_strata, population_size
+    columns = DesignColumns(column_names(groups, "groups"), *sampled).completed(table)
+    guesses = [*strata, *calibrate, *features, *costly.guess_columns]
+    cheap = [*guesses, *columns.names]
     left, terms = parse(formula, table, _reserved(formula, table, cheap, costly), notes)
     costly.check(table, left, terms, cheap, bool(learn))
     if terms.sides:
@@ -142,7 +149,7 @@ def fit_formula(
     x = family.features(coding.matrix(table, source.labeled))
     coding.report_new_levels(table if pool is None else pool, notes)
 
-    design = TableDesign.read(source, columns)
+    design = TableDesign.read(source, columns, guesses)
     known = [*costly.guess_columns, *strata, *calibrate, *coding.uses, *features]
     known += columns_of(table, list(left)) if costly.columns else []
     known += filter(None, [design_strata])
@@ -163,6 +170,8 @@ def fit_formula(
         design=design,
         known=known,
         covariates=covariates(source, known),
+        balance=None if weighted else against_table(source, design, known, base_weights),
+        copied=repeats_outcome(source, outcome, costly, guesses),
         covariance=covariance,
     )
     y, weighting = sampling.labels(family), sampling.weighting(family, coding.matrix)

@@ -45,7 +45,7 @@ def check_options(options: dict[str, Any]) -> None:
 
 
 def _check_types(options: dict[str, Any], given: set[str]) -> None:
-    for name in given & {"groups", "base_weights", "chances", "pool_weights", "design_strata"}:
+    for name in given & {"base_weights", "chances", "pool_weights", "design_strata"}:
         if not isinstance(options[name], str):
             raise InputError(f"`{name}` takes the name of one column, as text, and not its values.")
     guesses = options["predictions"]

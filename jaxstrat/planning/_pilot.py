@@ -13,10 +13,11 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag
 from jaxstrat.frames._answers.estimates import inverse_J
 from jaxstrat.frames._formula_fit import FormulaFit
+from jaxstrat.frames._options import column_names
 from jaxstrat.frames._sampling.balance import unlike_table
 from jaxstrat.frames._sampling.features import of_every_row
 from jaxstrat.frames._sampling.sampling import Sampling
-from jaxstrat.frames._sampling.survey import indicators
+from jaxstrat.frames._sampling.target_sample import indicators
 from jaxstrat.frames._table.messages import Notes, listing, quote
 from jaxstrat.frames._table.rounds import CHANCE, is_planned, planned_chances
 from jaxstrat.frames._table.table import Table
@@ -101,7 +102,7 @@ class LabelsSoFar:
         )
         groups = self.sampling.design.sample.groups
         if groups.labeled is not None:
-            codes = _codes(source.table, [self.options["groups"]])
+            codes = _codes(source.table, column_names(self.options["groups"], "groups")[:1])
             groups = groups._replace(labeled=codes[source.labeled], sample=codes)
         if not self.fit.flags & Flag.UNBALANCED and unlike_table(source, used, base, groups):
             notes.caveats.append(
@@ -121,7 +122,9 @@ def _codes(table: Table, names: list[str | None]) -> np.ndarray:
 
 
 def _unit_of_each_row(table: Table, labeled: np.ndarray, options: Mapping[str, Any]) -> np.ndarray:
-    if (name := options.get("groups")) and not table.column(name).categories().isna().any():
+    for name in column_names(options.get("groups"), "groups"):
+        if table.column(name).categories().isna().any():
+            continue
         group = _codes(table, [options.get("design_strata"), name])
         whole = not np.isin(group[~labeled], group[labeled]).any()
         if whole and len(np.unique(group[labeled])) < labeled.sum():

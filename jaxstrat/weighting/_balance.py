@@ -47,6 +47,17 @@ class Covariates(NamedTuple):
     def of_columns(cls, columns: list[tuple[str, Array, Array]]) -> "Covariates":
         return cls(*zip(*columns, strict=True)) if columns else cls((), (), ())
 
+    def has_unseen(self, count: Array, shares: Array) -> Array:
+        """Whether a column never varies among the labels, though half a label was due elsewhere."""
+        xp = namespace(self.labeled, self.pool, count, shares)
+        own = xp.stack(self.labeled)
+        usual = own[:, xp.argmax(count > 0), None]
+        constant = ((own == usual) | (count == 0)).all(1)
+        if xp is np and not constant.any():
+            return np.False_
+        elsewhere = xp.stack([(a != b) @ shares for a, b in zip(self.pool, usual, strict=True)])
+        return (constant & (elsewhere * count.sum() >= 0.5)).any()
+
 
 class Side(NamedTuple):
     """The labeled rows or the pool. Σ count · weight = 1, and groups are numbered alike in both."""
@@ -75,6 +86,12 @@ class Balance:
     @property
     def limit(self) -> float:
         return -NormalDist().inv_cdf(_FALSE_ALARM / 2 / len(self.names))
+
+    def or_milder(self, other: "Balance") -> "Balance":
+        """Of two accounts of how the rows were picked, that which they contradict less."""
+        xp = namespace(self.z, other.z)
+        milder = abs(other.z).max() < abs(self.z).max()
+        return jax.tree.map(lambda a, b: xp.where(milder, b, a), self, other)
 
     def worst_first(self) -> list[int]:
         """Without the tests that repeat an earlier one, as the spread of a yes or no does."""

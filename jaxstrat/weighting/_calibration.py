@@ -9,18 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import InputError, listed
-from jaxstrat._base.types import Array
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, exactly_one, needs_pool
 from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_names, columns_like
 from jaxstrat._jax.tracing import float64
 from jaxstrat._numerics.arrays import namespace
 from jaxstrat.weighting._balance import Covariates
-from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._fields import keeps_indexes, per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 from jaxstrat.weighting._raking import rake
 
 
+@keeps_indexes
 def calibrate(
     features: Any,
     *,
@@ -106,6 +107,9 @@ class _Calibration(Weighting):
         if self.pool is None:
             return None
         return Covariates.of(("features", self.columns, self.features, self.pool))
+
+    def _guesses_at_label(self, x: PyTree) -> Array | None:
+        return self.features if x is None else None  # a case-control study calibrates on y
 
     def explain(self, missed: Array, parameters: tuple[str, ...]) -> str:
         return (

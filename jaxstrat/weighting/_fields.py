@@ -1,8 +1,10 @@
 """Mark a weighting's fields, and read, check and pad every weighting by those marks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import field, fields, is_dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from functools import wraps
+from inspect import signature
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -11,12 +13,14 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, bad_weights, nonfinite, same_length
 from jaxstrat._input.containers import as_data, as_vector, num_rows
+from jaxstrat._input.order import check_order, indexes_of
 from jaxstrat._input.padding import Padding
 from jaxstrat._jax.tracing import float64
 from jaxstrat._numerics.arrays import is_traced
 from jaxstrat.weighting._protocol import Weighting
 
 AnyWeighting = TypeVar("AnyWeighting", bound=Weighting)
+Arguments = ParamSpec("Arguments")
 
 
 class _Mark(NamedTuple):
@@ -55,6 +59,24 @@ def exact_shares() -> Any:
 def static(default: Any = None) -> Any:
     """A field that belongs to the pytree's structure, not to its leaves."""
     return field(default=default, metadata={"static": True})
+
+
+def keeps_indexes(make: Callable[Arguments, Weighting]) -> Callable[Arguments, Weighting]:
+    """A decorator that lets `fit` see the order of the pandas objects that `make` is given."""
+    first = next(iter(signature(make).parameters))
+
+    @wraps(make)
+    def with_indexes(*given: Arguments.args, **options: Arguments.kwargs) -> Weighting:
+        weighting, named = (
+            make(*given, **options),
+            dict(zip([first], given, strict=False)) | options,
+        )
+        indexes = indexes_of({k: v for k, v in named.items() if k not in ("marginal", "means")})
+        check_order(indexes)
+        object.__setattr__(weighting, "_indexes", indexes)  # it is no part of the pytree
+        return weighting
+
+    return with_indexes
 
 
 def read_fields(weighting: AnyWeighting) -> AnyWeighting:
@@ -104,12 +126,16 @@ def given_weights(weighting: Weighting, *, labeled: bool) -> Array | None:
     return next(found, None)
 
 
+def pool_rows(weighting: Weighting) -> PyTree:
+    """The first of the pool's fields."""
+    return next(value for _, _, mark, value in _marked(weighting) if not mark.labeled)
+
+
 def with_weights(weighting: AnyWeighting, labeled: Array, pool: Array | None) -> AnyWeighting:
-    """The weighting with these sampling weights, if it takes some and has none."""
+    """The weighting with these sampling weights, wherever it takes some and has none."""
     marks = {one.name: one.metadata.get("rows") for one in fields(weighting)}  # type: ignore[arg-type]
     own = {key: mark for key, mark in marks.items() if mark and mark.weights and not mark.exact}
-    if any(getattr(weighting, key) is not None for key in own):
-        return weighting
+    own = {key: mark for key, mark in own.items() if getattr(weighting, key) is None}
     pool = None if count_rows(weighting, labeled=False)[0] is None else pool
     filled = {key: labeled if mark.labeled else pool for key, mark in own.items()}
     return replace(weighting, **filled)  # type: ignore[type-var]

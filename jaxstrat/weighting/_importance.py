@@ -6,10 +6,11 @@ import jax
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.types import Array
-from jaxstrat.weighting._fields import per_label, read_fields
+from jaxstrat.weighting._fields import keeps_indexes, per_label, read_fields
 from jaxstrat.weighting._protocol import Sample, Weighting, Weights
 
 
+@keeps_indexes
 def importance_weights(ratio: ArrayLike) -> Weighting:
     """Weight each row by a known ratio.
 

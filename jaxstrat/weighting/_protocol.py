@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import by_name
+from jaxstrat._input.order import Indexes
 from jaxstrat.models._model import Model
 from jaxstrat.solvers._estimator import Estimator
 from jaxstrat.weighting._balance import Covariates
@@ -89,6 +90,7 @@ class Weighting(ABC):
 
     name: ClassVar[str] = "weighted"  # the summary speaks of a "weighted fit"
     needs_pilot: ClassVar[bool] = False  # whether `weigh` fits the model, and forms its J
+    _indexes: ClassVar[Indexes] = ()  # of the pandas objects that it was made from
 
     @abstractmethod
     def weigh(self, sample: Sample) -> Weights:
@@ -100,6 +102,10 @@ class Weighting(ABC):
 
     def _covariates(self, examples: Examples) -> Covariates | None:
         """What the labeled rows can be compared with the pool by."""
+        return None
+
+    def _guesses_at_label(self, x: PyTree) -> Array | None:
+        """Columns that may be guesses at the label, less any that may rightly equal it."""
         return None
 
     def _guessed_rows(self, x: PyTree, y: PyTree) -> Iterable[tuple[str, Block]]:

@@ -28,7 +28,7 @@ from jaxstrat.frames._answers.target import Target, row_effects, with_noise
 from jaxstrat.frames._formula.coding import Coding, Values
 from jaxstrat.frames._formula.models import Family, Predictor
 from jaxstrat.frames._sampling.subgroups import Selection, Subgroups
-from jaxstrat.frames._sampling.survey import indicators
+from jaxstrat.frames._sampling.target_sample import indicators
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.text import label
 from jaxstrat.inference._intervals.function import traced

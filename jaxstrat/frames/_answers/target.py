@@ -4,7 +4,6 @@ An average of m(x; θ) moves with the estimate of θ, and with the rows. Write z
 the average, and t for its score's effect on the average through θ.
 """
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxstrat._base.errors import JaxstratWarning
+from jaxstrat._base.errors import unwarned
 from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.estimates import inverse_J
@@ -95,8 +94,7 @@ class Target:
             Family.of("mean", [INTERCEPT], None),
             self.sampling.weighting_without_model(),
         )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", JaxstratWarning)  # the fit has given those that matter
+        with unwarned():  # the fit has given those that matter
             cov = np.nan_to_num(self.sampling.fit(mean, None, both, weighting).cov)
         return cov[:k, :k], cov[k:, :k]
 

@@ -1,16 +1,21 @@
 """The columns of a table by which its labeled rows are compared with the pool."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.frames._sampling.survey import Codes, TableDesign
+from jaxstrat.frames._formula.dear import Dear
+from jaxstrat.frames._formula.outcome import Outcome
+from jaxstrat.frames._sampling.survey import TableDesign
+from jaxstrat.frames._sampling.target_sample import Codes
 from jaxstrat.frames._sampling.weighting import LabeledTable
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.table import Column
-from jaxstrat.weighting._balance import MOST_COLUMNS, Covariates, Side, check_balance
+from jaxstrat.weighting._balance import MOST_COLUMNS, Balance, Covariates, Side, check_balance
+from jaxstrat.weighting._copied import copies_label
 
 _MOST_LEVELS = 8
 
@@ -31,6 +36,49 @@ def covariates(source: LabeledTable, names: Iterable[str]) -> Covariates | None:
     ]
     kept = [one for _, one in sorted(found, key=lambda pair: pair[0])[:MOST_COLUMNS]]
     return Covariates.of_columns(kept)
+
+
+def against_table(
+    source: LabeledTable, design: TableDesign, names: list[str], base_weights: str | None
+) -> Callable[[np.ndarray], Balance] | None:
+    """The test of a fit's weights, if there is no pool but the table has unlabeled rows.
+
+    `base_weights` may be a survey's, and the rows must then be like the table without them.
+    """
+    drawn = design.drawn
+    if drawn.rows.size == drawn.labels:
+        return None
+    compared = covariates(replace(source, pool=source.table), names)
+    if not (compared and compared.names):
+        return None
+    ways = [drawn.groups] + [drawn.crossed] * (drawn.crossed.labeled is not None)
+
+    def test(weights: np.ndarray) -> Balance:
+        accounts = [(weights, drawn.shares)]
+        if base_weights is not None:
+            accounts.append((np.ones(drawn.labels), np.ones(drawn.rows.size)))
+        found = (_balance(compared, *account, way) for account in accounts for way in ways)
+        return reduce(Balance.or_milder, found)
+
+    return test
+
+
+def repeats_outcome(source: LabeledTable, outcome: Outcome, dear: Dear, names: list[str]) -> bool:
+    """Whether one of those columns is the outcome in every labeled row, however it is coded."""
+    if outcome.time is not None or set(dear.columns) - {outcome.name}:
+        return False
+    y, count = outcome.values[source.labeled], np.ones(np.count_nonzero(source.labeled))
+    for name in names:
+        column = source.table.column(name)
+        if column.is_measurement and not outcome.classes:
+            guess = column.numbers()[source.labeled]
+        else:  # the label of the first row with each value, if the values are as many as labels
+            codes = column.categories().codes[source.labeled]
+            _, first, place = np.unique(codes, return_index=True, return_inverse=True)
+            guess = y[first][place] if len(first) == len(np.unique(y)) < len(y) / 2 else None
+        if copies_label(guess, y, count):
+            return True
+    return False
 
 
 def point_out_design_weights(
@@ -54,15 +102,19 @@ def point_out_design_weights(
 
 def unlike_table(source: LabeledTable, names: list[str], base: np.ndarray, groups: Codes) -> bool:
     """Whether those columns show the labeled rows, under `base`, to be no fair sample of it."""
-    compared, ones = (
-        covariates(replace(source, pool=source.table), names),
-        np.ones(len(source.table)),
-    )
+    compared = covariates(replace(source, pool=source.table), names)
     if not (compared and compared.names):
         return False
-    own = Side(base / base.sum(), np.ones(len(base)), groups.labeled)
-    balance = check_balance(compared, own, Side(ones / ones.sum(), ones, groups.sample), len(ones))
+    balance = _balance(compared, base, np.ones(len(source.table)), groups)
     return bool((abs(balance.z) > balance.limit).any())
+
+
+def _balance(compared: Covariates, own: np.ndarray, table: np.ndarray, groups: Codes) -> Balance:
+    labeled, pool = (
+        Side(w / w.sum(), np.ones(len(w)), g) for w, g in zip((own, table), groups, strict=True)
+    )
+    size = max((codes.max() + 1 for codes in groups if codes is not None), default=0)
+    return check_balance(compared, labeled, pool, size)
 
 
 def _compared(own: Column, labeled: np.ndarray, pool: Column) -> Iterator[_Compared]:

@@ -1,6 +1,6 @@
 """A table's labels with all that is known of their target: what any model is fitted from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +22,11 @@ from jaxstrat.frames._sampling.survey import TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable, by_calibration, by_strata
 from jaxstrat.frames._table.messages import quote
 from jaxstrat.frames._table.table import Table
-from jaxstrat.weighting._balance import Covariates
+from jaxstrat.weighting._balance import Balance, Covariates
 from jaxstrat.weighting._fields import count_rows
 from jaxstrat.weighting._importance import importance_weights
 from jaxstrat.weighting._protocol import Weighting
+from jaxstrat.weighting._strata.weighting import post_stratify
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Sampling:
     design: TableDesign
     known: list[str]  # the columns that the fit reads, and that are not dear
     covariates: Covariates | None
+    balance: Callable[[np.ndarray], Balance] | None  # this and the next are as in `Caller`
+    copied: bool
     covariance: str
 
     def labels(self, family: Family) -> PyTree:
@@ -72,6 +75,9 @@ class Sampling:
             return by_strata(source, self.strata, self.marginal, self.min_count, weights)
         if self.calibrate:
             return by_calibration(source, self.calibrate, self.means, weights)
+        if self.design.by_stratum:
+            own, pool = self.design.sample.strata
+            return post_stratify(own, pool=pool, min_count=0, **weights.options)
         return None if weights.base is None else importance_weights(weights.base)
 
     def fit(
@@ -84,7 +90,8 @@ class Sampling:
         if not has_pool and not design.is_survey:
             design = design._replace(pool_groups=None)
         options |= {"design": design, "covariance": self.covariance}
-        caller = Caller(lambda i: table.row(rows[i]), self.covariates if has_pool else None)
+        known = self.covariates if has_pool else None, self.balance, self.copied
+        caller = Caller(lambda i: table.row(rows[i]), *known)
         try:
             return fit_for(caller, family.model, x, y, weighting, **options)
         except InputError as error:

@@ -1,116 +1,48 @@
 """How a table's rows were sampled, and then labeled: their weights, groups and design."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 
 from jaxstrat._base.errors import InputError
-from jaxstrat._input.checks import run_checks
-from jaxstrat._input.design import Design, DesignArguments
-from jaxstrat._input.survey import Survey
+from jaxstrat._input.design import DesignArguments
+from jaxstrat._input.groups import are_ratings
 from jaxstrat.frames._sampling.subgroups import Selection
+from jaxstrat.frames._sampling.target_sample import Codes, TargetSample
 from jaxstrat.frames._sampling.weighting import LabeledTable, SamplingWeights
 from jaxstrat.frames._table.messages import plural, point_out_twins, quote
 from jaxstrat.frames._table.rounds import CHANCE, CHANCE_BEFORE, ROUND, is_planned, planned_chances
 from jaxstrat.frames._table.table import Table
-from jaxstrat.inference._covariance.variance import EffectTable, variance
+
+# Weights add up to a number if they come within this share of it.
+_ROUNDED = 0.01
 
 
 class DesignColumns(NamedTuple):
     """The arguments of `fit_formula` of the same names."""
 
-    groups: str | None
+    groups: list[str]
     base_weights: str | None
     chances: str | None
     pool_weights: str | None
     design_strata: str | None
     population_size: str | float | None
 
-    def with_default(self, table: Table) -> "DesignColumns":
-        unweighted = self.chances is None and self.base_weights is None
-        return self._replace(chances=CHANCE) if unweighted and table.matches(CHANCE) else self
+    def completed(self, table: Table) -> "DesignColumns":
+        """With a plan's chances by default, and first the groups that fewer rows lack."""
+        planned = self.chances is None and self.base_weights is None and table.matches(CHANCE)
+        groups = self.groups
+        if len(groups) > 1:
+            groups = sorted(groups, key=lambda name: table.column(name).categories().isna().sum())
+        return self._replace(groups=groups, chances=CHANCE if planned else self.chances)
 
     @property
     def names(self) -> list[str]:
         """The columns that the design takes up, with any that a plan wrote."""
-        return [*(name for name in self if isinstance(name, str)), ROUND, CHANCE, CHANCE_BEFORE]
-
-
-class Codes(NamedTuple):
-    """A column's values, numbered alike in the labeled rows and in a sample that has them."""
-
-    labeled: np.ndarray | None = None
-    sample: np.ndarray | None = None
-
-
-class _SparseTable(EffectTable):
-    """A row of a large sample bears on the average of just its own subgroup."""
-
-    def squares(self, factor: np.ndarray) -> np.ndarray:
-        return (self.d.T @ (self.d * (factor[self.stratum] * self.times)[:, None])).toarray()
-
-    def totals(self, strata: int) -> np.ndarray:
-        return (indicators(self.stratum, strata).T * self.times @ self.d).toarray()
-
-
-@dataclass(frozen=True)
-class TargetSample:
-    """The `rows` that stand for the target: the pool, or else the table or its labeled rows."""
-
-    rows: Selection
-    labels: int
-    weights: np.ndarray | None  # of each row
-    own_weights: np.ndarray | None  # the labeled rows' among them, if known
-    groups: Codes
-    strata: Codes
-    sizes: Any
-
-    @property
-    def shares(self) -> np.ndarray:
-        weights = np.ones(self.rows.size) if self.weights is None else self.weights
-        return weights / weights.sum()
-
-    @property
-    def own_shares(self) -> np.ndarray | None:
-        if self.weights is None:
-            return np.full(self.labels, 1 / self.rows.size)
-        return None if self.own_weights is None else self.own_weights / self.weights.sum()
-
-    @cached_property
-    def design(self) -> Design:
-        """With these rows as the pool. Without a survey, they are all in one stratum."""
-        groups = Codes() if self.groups.sample is None else self.groups
-        given = DesignArguments(*groups, *self.strata, self.sizes)
-        design, checks = given.read(np.ones(self.labels), 1.0 * (self.shares > 0), as_survey=True)
-        run_checks(checks, None, throw=True)
-        return design
-
-    @property
-    def survey(self) -> Survey:
-        assert self.design.survey is not None
-        return self.design.survey
-
-    def covariances(
-        self, z: sparse.csr_array, labeled_z: sparse.csr_array, t: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The variance of Σ shares · z, and its covariance with Σ t over the labeled rows."""
-        design, survey, q = self.design, self.survey, self.own_shares
-        d = sparse.csr_array(z * self.shares[:, None])
-        # `own` is the effect of the unit that each labeled row is in.
-        if design.pool_groups is None:
-            units = _SparseTable(d, survey.pool_strata, np.ones(self.rows.size))
-            own = labeled_z * (self.shares @ self.shares if q is None else q[:, None])
-        else:
-            d = sparse.csr_array(indicators(design.pool_groups, design.num_pool_groups).T @ d)
-            units, own = _SparseTable.of_groups(d, design), d[design.groups]
-        h, totals = survey.strata, units.totals(len(survey.units))
-        shared = t.T * survey.factor[h] @ own - t.T * survey.centring[h] @ totals[h]
-        # A fit without a design has no factor m/(m − 1).
-        scale = survey.factor[0] if self.strata.labeled is None and self.sizes is None else 1.0
-        return variance([units], survey) / scale, shared / scale
+        named = [name for name in self if isinstance(name, str)]
+        return [*self.groups, *named, ROUND, CHANCE, CHANCE_BEFORE]
 
 
 @dataclass(frozen=True)
@@ -120,6 +52,8 @@ class TableDesign:
     weights: SamplingWeights
     sample: TargetSample
     arguments: DesignArguments
+    drawn: TargetSample  # as `sample`, but with any unlabeled rows that were set aside
+    by_stratum: bool  # whether each design stratum's rate of labeling is to be read off the table
 
     @property
     def labeled_shares(self) -> np.ndarray:
@@ -127,54 +61,164 @@ class TableDesign:
         return base / base.sum()
 
     @classmethod
-    def read(cls, source: LabeledTable, given: DesignColumns) -> "TableDesign":
-        table, labeled = source.table, Selection(source.table, source.labeled)
-        base = _base_weights(source, given)
-        # A survey's weights and design are the labeled rows', unless those are a second phase.
-        of_labels = given.base_weights, given.design_strata, given.population_size
-        two_phase = bool(source.pool is not None or given.pool_weights or given.chances)
-        two_phase |= all(part is None for part in of_labels)
-        rows = Selection.all_of(source.pool or table) if two_phase else labeled
-        groups = _codes(source, rows, given.groups, "group")
-        strata = _codes(source, rows, given.design_strata, "design stratum")
-        # A separate pool may lack the design, which is then that of the labeled rows.
-        known = all(codes.labeled is None or codes.sample is not None for codes in (groups, strata))
-        designed = rows if known else labeled
-        sizes: Any = given.population_size
-        if isinstance(sizes, str):
-            sizes = _numbers(designed if designed.table.matches(sizes) else labeled, sizes, "size")
+    def read(cls, source: LabeledTable, given: DesignColumns, cheap: list[str]) -> "TableDesign":
+        """`cheap` are the columns that the weighting reads."""
+        labeled, base = Selection(source.table, source.labeled), _base_weights(source, given)
+        rows = Selection.all_of(source.pool or source.table)
+        # Without a pool or a sign of two phases, a weight may be all that a row stands for.
+        whole = source.pool is None and not (given.pool_weights or given.chances)
+        whole &= any(
+            part is not None for part in (base, given.design_strata, given.population_size)
+        )
+        if whole and not _is_complete(source.table, given):
+            rows = labeled
+        sample, arguments = _read_sample(source, given, rows)
+        ratings = _count_ratings(source, sample, given, cheap)
+        drawn = _shared(sample, *ratings)
+        _check_chances(source, given, base)
 
-        weights = own = None
-        if (name := given.pool_weights) is not None:
-            weights = _numbers(rows, name, "weight")
-            own = _numbers(labeled, name, "weight") if table.matches(name) else None
-        elif not two_phase:
-            weights = own = base
-        sample = TargetSample(rows, labeled.size, weights, own, groups, Codes(), None)
-        if designed is rows:
-            sample = replace(sample, strata=strata, sizes=sizes)
-            if weights is None and sizes is not None:
-                survey = sample.survey
-                weights, own = (survey.weights[s] for s in (survey.pool_strata, survey.strata))
-                sample = replace(sample, weights=weights, own_weights=own)
+        even = np.full(labeled.size, rows.size / labeled.size) if base is None else base
+        adds_up = whole and _adds_up(sample, even, sample.survey.rows)
+        if whole and _is_one_phase(source, sample, base, even):
+            sample, of_labels = _read_sample(source, given, labeled)
+            if base is not None:
+                sample = replace(sample, weights=base, own_weights=base)
+            if base is not None or not source.labeled.all():
+                arguments = of_labels._replace(pool_groups=None, pool_design_strata=None)
+            sample = _shared(sample, ratings[1], ratings[1])
+        elif whole and base is not None and sample.sizes is None and not adds_up:
+            weights = np.zeros(rows.size)
+            weights[source.labeled] = base / ratings[1]
+            own = weights[source.labeled]
+            sample = replace(sample, weights=weights, own_weights=own, unanswered=True)
+        else:
+            sample = drawn
         _describe(source, given, sample)
 
-        shares = None if sample.weights is None else sample.own_shares
-        arguments = DesignArguments(*groups, *strata, sizes, shares)
-        if not two_phase or (source.pool is None and not arguments.is_survey):
-            arguments = arguments._replace(pool_groups=None, pool_design_strata=None)
-        if given.pool_weights is None and strata.labeled is None and own is not base:
-            weights = own = None  # the population's size gives every row the same
-        if two_phase and own is not None:
-            own = own if base is None else own * base
-        in_pool = None if source.pool is None else weights
-        return cls(SamplingWeights(base if own is None else own, in_pool), sample, arguments)
+        by_stratum = whole and sample.rows.size > labeled.size and sample.strata.sample is not None
+        by_stratum &= adds_up or (base is None and sample.sizes is not None)
+        if sample.weights is not None:
+            arguments = arguments._replace(own_shares=sample.own_shares)
+        if source.pool is None and not arguments.is_survey:
+            arguments = arguments._replace(pool_groups=None)
+        # The population's size may give every row the same weight, which is as good as none.
+        weights, own = (
+            None if w is None or not (np.ptp(w) or given.pool_weights) else w
+            for w in (sample.weights, sample.own_weights)
+        )
+        if base is not None:
+            is_all = whole and not (adds_up and sample is drawn)
+            own = base / ratings[1] if is_all else base * (1.0 if own is None else own)
+        in_pool = weights if source.pool is not None or by_stratum else None
+        return cls(SamplingWeights(own, in_pool), sample, arguments, drawn, by_stratum)
 
 
-def indicators(codes: np.ndarray, size: int) -> sparse.csr_array:
-    """A row for each code, with a 1 in that column. A code of −1 has none."""
-    (rows,) = np.nonzero(codes >= 0)
-    return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape=(len(codes), size))
+def _read_sample(
+    source: LabeledTable, given: DesignColumns, rows: Selection
+) -> tuple[TargetSample, DesignArguments]:
+    table, labeled = source.table, Selection(source.table, source.labeled)
+    groups, crossed = _groups(source, rows, given.groups)
+    strata = _codes(source, rows, given.design_strata, "design stratum")
+    # A separate pool may lack the design, which is then that of the labeled rows.
+    known = all(codes.labeled is None or codes.sample is not None for codes in (groups, strata))
+    designed = rows if known else labeled
+    sizes: Any = given.population_size
+    if isinstance(sizes, str):
+        sizes = _numbers(designed if designed.table.matches(sizes) else labeled, sizes, "size")
+
+    weights = own = None
+    if (name := given.pool_weights) is not None:
+        weights = _numbers(rows, name, "weight")
+        own = _numbers(labeled, name, "weight") if table.matches(name) else None
+    sample = TargetSample(rows, labeled.size, weights, own, groups, Codes(), None, crossed)
+    if designed is rows:
+        sample = replace(sample, strata=strata, sizes=sizes)
+        if weights is None and sizes is not None:
+            survey = sample.survey
+            weights, own = (survey.weights[s] for s in (survey.pool_strata, survey.strata))
+            sample = replace(sample, weights=weights, own_weights=own)
+    own_groups, in_pool = sample.ways
+    in_pool = False if own_groups is not None and in_pool is None else in_pool
+    return sample, DesignArguments(own_groups, in_pool, *strata, sizes)
+
+
+def _is_complete(table: Table, given: DesignColumns) -> bool:
+    """Whether every row has a place in the design. One that lacks it wasn't drawn."""
+    names = [*given.groups[:1], given.design_strata, given.population_size]
+    columns = [table.column(name) for name in names if isinstance(name, str)]
+    return not any(column.categories().isna().any() for column in columns)
+
+
+def _adds_up(sample: TargetSample, weights: np.ndarray, totals: np.ndarray) -> bool:
+    """Whether the labeled rows' `weights` have these `totals` in the design strata."""
+    found, drawn = np.bincount(sample.survey.strata, weights, len(totals)), sample.survey.units > 0
+    return np.allclose(found[drawn], totals[drawn], rtol=_ROUNDED)
+
+
+def _is_one_phase(
+    source: LabeledTable, sample: TargetSample, base: np.ndarray | None, even: np.ndarray
+) -> bool:
+    """Whether whole units were labeled, and the weights show how many each stratum was to get.
+
+    The labeled units are then a sample of the population in their own right.
+    """
+    survey, groups = sample.survey, sample.design.groups
+    if source.labeled.all() or not sample.rows.mask.all():
+        return True
+    rows = 1.0 if groups is None else survey.group_rows
+    if groups is not None and (np.bincount(groups)[groups] < rows).any():
+        return False
+    if sample.sizes is not None and (
+        base is None or _adds_up(sample, base / rows, survey.population)
+    ):
+        return True
+    return _adds_up(sample, even / rows, survey.units)
+
+
+def _check_chances(source: LabeledTable, given: DesignColumns, base: np.ndarray | None) -> None:
+    finite = given.groups and given.population_size is not None and source.other_pool is None
+    if finite and given.chances and base is not None and source.labeled.all() and base.max() > 1:
+        raise InputError(
+            f"{quote(given.chances)} shows that some rows got no label, but {source.table.name} "
+            "has none of them. With `groups` and `population_size` they are needed: keep them."
+        )
+
+
+def _count_ratings(
+    source: LabeledTable, sample: TargetSample, given: DesignColumns, cheap: list[str]
+) -> tuple[Any, Any]:
+    """If each group is one item with a row for each rating, how many rows share it. Otherwise 1.
+
+    That is for each row of the sample, and then for each labeled row.
+    """
+    if sample.groups.sample is None:
+        return 1, 1
+    design = sample.design
+    own, groups = design.groups, design.pool_groups
+    labels, rows = (np.bincount(codes, minlength=design.num_pool_groups) for codes in (own, groups))
+    if source.other_pool is not None and rows.max() == 1:
+        are_items = labels.max() > 1 and rows[own].all()
+    else:
+        are_items = labels.max() > 1 and are_ratings(labels, rows)
+    for name in cheap if are_items else ():
+        values = pd.Series(source.table.column(name).categories().codes[source.labeled])
+        are_items &= values.groupby(own).nunique().max() == 1
+    if not are_items:
+        return 1, 1
+    source.notes.remarks.append(
+        f"Rows that share a value of {quote(given.groups[0])} were taken as ratings of one item. "
+        f"Each of the {plural(np.count_nonzero(rows), 'item')} counts once."
+    )
+    return rows[groups], labels[own]
+
+
+def _shared(sample: TargetSample, rows: Any, labels: Any) -> TargetSample:
+    """With an item's weight shared among its `rows` in the sample, and among its `labels`."""
+    if not np.ndim(labels):
+        return sample
+    weights = (1.0 if sample.weights is None else sample.weights) / rows
+    own = (1.0 if sample.own_weights is None else sample.own_weights) / labels
+    return replace(sample, weights=weights, own_weights=own)
 
 
 def _numbers(rows: Selection, name: str, what: str) -> np.ndarray:
@@ -211,7 +255,36 @@ def _base_weights(source: LabeledTable, given: DesignColumns) -> np.ndarray | No
     return 1 / chance[source.labeled]
 
 
-def _codes(source: LabeledTable, sample: Selection, name: str | None, what: str) -> Codes:
+def _groups(source: LabeledTable, sample: Selection, names: list[str]) -> tuple[Codes, Codes]:
+    """Only the labeled rows need have a second column, as they do raters."""
+    if len(names) > 2:
+        raise InputError(
+            f"`groups` names {len(names)} columns, and clustering goes two ways at most. Leave "
+            "out any column whose groups lie within another's."
+        )
+    first, second = [*names, None, None][:2]
+    groups = _codes(source, sample, first, "group")
+    if first is not None and not sample.table.matches(first):
+        raise InputError(
+            f"The labeled rows have groups, but {sample.table.name} has no column {quote(first)}. "
+            "If its rows are alike in groups too, that adds to its noise. Add the column, and "
+            "leave it empty if they are independent."
+        )
+    crossed = _codes(source, sample, second, "group", optional=True)
+    if second is not None and crossed.sample is None and groups.sample is not None:
+        crossed = crossed._replace(sample=_standing_alone(np.full(sample.size, -1), source.table))
+    return groups, crossed
+
+
+def _standing_alone(codes: np.ndarray, table: Table) -> np.ndarray:
+    """A code of its own for each row that has none, beyond any that the `table` can have."""
+    return np.where(codes < 0, max(codes.max(), len(table)) + np.cumsum(codes < 0), codes)
+
+
+def _codes(
+    source: LabeledTable, sample: Selection, name: str | None, what: str, optional: bool = False
+) -> Codes:
+    """An `optional` column may be empty in the rows that have no label."""
     if name is None:
         return Codes()
     remedy = f"Every row needs a {what}."
@@ -219,17 +292,19 @@ def _codes(source: LabeledTable, sample: Selection, name: str | None, what: str)
     column, in_table = source.table.column(name), sample.table is source.table
     own = column.categories()
     needed = source.needed if what == "group" else sample.mask if in_table else source.labeled
-    column.require(own, needed, remedy)
+    column.require(own, source.labeled if optional else needed, remedy)
     if column.spelling.twins:  # not for letter case alone, which often tells identifiers apart
         point_out_twins(column.name, own.categories, source.notes)
-    codes = own.codes.astype(np.int64)
-    codes = np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)  # each stands alone
+    codes = _standing_alone(own.codes.astype(np.int64), source.table)
     if in_table or not sample.table.matches(name):
         return Codes(codes[source.labeled], codes[sample.mask] if in_table else None)
     theirs = sample.table.column(name).categories(own.categories)
-    sample.table.column(name).require(theirs, True, remedy)
+    if what == "group" and theirs.isna().all():
+        return Codes(codes[source.labeled], None)
+    sample.table.column(name).require(theirs, not optional, remedy)
     both = own.categories.union(theirs.categories, sort=False)
-    return Codes(codes[source.labeled], both.get_indexer(theirs.categories)[theirs.codes])
+    in_pool = np.append(both.get_indexer(theirs.categories), -1)[theirs.codes]
+    return Codes(codes[source.labeled], _standing_alone(in_pool, source.table))
 
 
 def _describe(source: LabeledTable, given: DesignColumns, sample: TargetSample) -> None:
@@ -253,6 +328,6 @@ def _describe(source: LabeledTable, given: DesignColumns, sample: TargetSample) 
         nested, named = int(sample.survey.units.sum()), len(np.unique(groups))
         if nested > named:
             remarks.append(
-                f"The {named:,} values of {quote(given.groups)} recur in several design strata, "
+                f"The {named:,} values of {quote(given.groups[0])} recur in several design strata, "
                 f"and were taken as {nested:,} groups that each lie within one."
             )

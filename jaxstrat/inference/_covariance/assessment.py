@@ -1,13 +1,16 @@
 """The whole covariance of an estimate: the labels' part and the pool's, under the design."""
 
+from functools import partial
 from typing import NamedTuple
+
+import jax
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array
 from jaxstrat._input.design import Design
 from jaxstrat._numerics.backend import xp
-from jaxstrat._numerics.linalg import is_indefinite, where_positive
-from jaxstrat._numerics.sums import sum_by
+from jaxstrat._numerics.linalg import eigen, is_indefinite, symmetric, where_positive
+from jaxstrat._numerics.sums import gram, sum_by
 from jaxstrat.inference._covariance.pool import pool_part, pool_row_effects
 from jaxstrat.inference._covariance.protocol import Covariance, Groups, Uncertainty
 from jaxstrat.inference._covariance.sandwich import Sandwich
@@ -43,7 +46,29 @@ def assess(sandwich: Sandwich, covariance: Covariance, design: Design) -> Assess
         found = _rescaled(found, cov, unseen)
         if found.dof is not None:
             found = found._replace(dof=xp.minimum(found.dof, survey.dof.astype(found.dof.dtype)))
+    if design.crossed:
+        ways = (_of_labels(sandwich, covariance, _groups(sandwich, way)) for way in design.crossed)
+        found = _two_way(sandwich, found, *ways)
     return Assessment(found, no_scores, no_scores | no_variance)
+
+
+def _two_way(
+    sandwich: Sandwich, first: Uncertainty, second: Uncertainty, cells: Uncertainty
+) -> Uncertainty:
+    """V₁ + V₂ − V₁₂, after Cameron, Gelbach and Miller (2011), but never under V₁ / 2.
+
+    The column with fewer groups gives the degrees of freedom, and the shape of the intervals.
+    """
+    cov, basis = first.cov + second.cov - cells.cov, sandwich.J @ sandwich.root
+    values, vectors = eigen(symmetric(basis.T @ (cov - first.cov / 2) @ basis))
+    cov = cov + gram(sandwich.root @ vectors, xp.maximum(-values, 0.0))
+    alone = xp.maximum(first.alone + second.alone - cells.alone, first.alone / 2)
+    first, second = _rescaled(first, cov, 1.0), _rescaled(second, cov, 1.0)
+    if first.dof is not None:
+        shapes = ((way.dof, way.guard, way.support) for way in (second, first))
+        dof, guard, support = jax.tree.map(partial(xp.where, second.dof < first.dof), *shapes)
+        first = first._replace(dof=dof, guard=guard, support=support)
+    return first._replace(alone=alone, flags=first.flags | second.flags)
 
 
 def _groups(sandwich: Sandwich, design: Design) -> Groups | None:

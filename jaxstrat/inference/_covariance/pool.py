@@ -8,7 +8,7 @@ from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.design import Design
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
-from jaxstrat._numerics.sums import gram
+from jaxstrat._numerics.sums import gram, sum_by
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
 from jaxstrat.weighting._guess import Known
@@ -22,21 +22,30 @@ WILD_POOL = Caveat(
     "rows, so the labels can't tell whether to believe them. Correct them if they are "
     "mistakes. If they are real, label some and use them as a stratum.",
 )
+COPIED_LABELS = Caveat(
+    Flag.WILD_POOL,
+    "A guess equals the label in every labeled row, as it does if it was overwritten by the labels "
+    "or trained on them. The labels then can't show how it errs in the other rows, so the default "
+    "intervals take no gain from it. Use the guesses as they were before the labeling.",
+)
 
 
 class PoolPart(NamedTuple):
     """What the pool adds to the labeled rows' covariance."""
 
     noise: Array
-    untested: Array  # uuᵀ, where u is the move by guesses beyond any that a label has tested
+    untested: Array  # for the bias from guesses that no label has tested
     third: Array  # the third moment of its effect on each coefficient
     flags: Array
 
 
 def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bool) -> PoolPart:
     """A pool that comes in groups has no noise here, since that is in the groups' effects."""
+    doubt: Array = 0.0
+    if design.copied is not None:
+        doubt = design.copied * _if_guesses_mislead(sandwich, design)
     if sandwich.pool_size is None:
-        return PoolPart(0.0, 0.0, 0.0, 0)
+        return PoolPart(0.0, cautious * doubt, 0.0, WILD_POOL.when(xp.any(doubt)))
     own, shared, u, third = _of_independent_rows(sandwich, design)
     if design.pool_groups is None:
         # Only a pool too small to hold the labeled rows can make the sum indefinite.
@@ -44,7 +53,27 @@ def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bo
     else:
         noise = third = 0.0
     wild = (u**2 > _UNTESTED * xp.abs(xp.diagonal(of_labels + noise))).any()
-    return PoolPart(noise, cautious * xp.outer(u, u), third, WILD_POOL.when(wild))
+    if design.copied is not None:
+        wild = wild | xp.any(doubt)
+    return PoolPart(noise, cautious * (xp.outer(u, u) + doubt), third, WILD_POOL.when(wild))
+
+
+def _if_guesses_mislead(sandwich: Sandwich, design: Design) -> Array:
+    """The variance that the guesses took away, and the square of how far they moved the estimate.
+
+    Strata may undo uneven labeling, so part of their move may be right.
+    """
+    count, N = sandwich.count, sandwich.pool_size
+    base = (count > 0) / count.sum() if sandwich.guess.base is None else sandwich.guess.base
+    centred = sandwich.residuals()[1] @ sandwich.J_inverse
+    move, effects = base * count @ centred, centred * (sandwich.weights * count)[:, None]
+    if design.groups is None:
+        alone = gram(centred.T, sandwich.weights**2 * count)
+    else:
+        effects = sum_by(design.groups, effects, design.num_groups)
+        alone = effects.T @ effects
+    unlabeled = 1.0 if N is None else xp.maximum(1 - count.sum() / N, 0.0)
+    return unlabeled * (alone + xp.outer(move, move))
 
 
 def labeled_shares(sandwich: Sandwich, design: Design, N: Array) -> Array:

@@ -9,7 +9,7 @@ from jaxstrat._input.survey import Survey
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat._numerics.sums import sum_by
+from jaxstrat._numerics.sums import gram, sum_by
 from jaxstrat.inference._covariance.pool import labeled_effects, labeled_shares, pool_row_effects
 from jaxstrat.inference._covariance.protocol import Groups, Uncertainty
 from jaxstrat.inference._covariance.sandwich import Sandwich
@@ -37,19 +37,29 @@ def by_design(
 
     if survey.pool_strata is None:
         # The labels may have been picked from a pool, whose own strata are then random in size.
-        N, chance = sandwich.pool_size, 1.0
+        N = sandwich.pool_size
         fixed = 1.0 if N is None else xp.maximum(1 - count.sum() / N, 0.0)
         cov = scale * variance([units], survey, fixed)
-    else:
+    elif groups is None and design.pool_count is not None:
         q = labeled_shares(sandwich, design, survey.rows.sum())
-        if groups is None and design.pool_count is not None:
-            cov = _with_pool_rows(sandwich, design, survey, rows, q, scale)
-        else:
-            cov = scale * variance([units], survey)
-        chance = _chance_of_label(sandwich, survey, q)
-        cov = cov + _of_labeling(survey, rows, units, groups, chance)
+        cov = _with_pool_rows(sandwich, design, survey, rows, q, scale)
+    else:
+        cov = scale * variance([units], survey)
 
-    unseen = 1 - (sandwich.objective.mass * chance) @ survey.fraction[survey.strata]
+    # That has the share 1 − f of each row's noise, and a row that had the chance π has 1 − π.
+    fraction = survey.fraction[survey.strata]
+    if groups is None:
+        chance = _chance_in_population(sandwich, design, survey)
+        lacking = count * (fraction - chance)
+        exact = cov + gram(rows.d.T, lacking)
+        cov = xp.where(sandwich.is_indefinite(exact), cov + gram(rows.d.T, lacking.clip(0)), exact)
+    elif survey.pool_strata is None:
+        chance = fraction
+    else:
+        of_label = _chance_in_sample(sandwich, design, survey, groups)
+        cov, chance = cov + _of_labeling(survey, rows, units, groups, of_label), fraction * of_label
+
+    unseen = 1 - sandwich.objective.mass @ chance
     unseen = xp.where(unseen > tolerances.SHARE, unseen, 0.0)
     # What the labels' covariance has beyond their effects, such as the floor.
     beyond = labels.cov - units.squares(xp.ones(len(survey.units)))
@@ -70,26 +80,78 @@ def _with_pool_rows(
     return xp.where(sandwich.is_indefinite(cov), apart, cov)
 
 
-def _chance_of_label(sandwich: Sandwich, survey: Survey, q: Array) -> Array:
-    base = sandwich.weights if sandwich.guess.base is None else sandwich.guess.base
-    all_labeled = sum_by(survey.strata, sandwich.count, len(survey.units)) >= survey.rows
-    return xp.where(all_labeled[survey.strata], 1.0, xp.minimum(q / where_positive(base), 1.0))
+def _sampling_weights(sandwich: Sandwich, design: Design, survey: Survey) -> tuple[Array, Array]:
+    """The labeled rows' weights as a safe divisor, and each stratum's share of the target."""
+    w = sandwich.weights if sandwich.guess.base is None else sandwich.guess.base
+    strata, mass = survey.strata, w * sandwich.count
+    if survey.pool_strata is not None and design.pool_count is not None:
+        strata, mass = survey.pool_strata, design.pool_count / design.pool_count.sum()
+    return where_positive(w), sum_by(strata, mass, len(survey.units))
+
+
+def _chance_in_population(sandwich: Sandwich, design: Design, survey: Survey) -> Array:
+    """One over the number of the population's rows that a labeled row stands for."""
+    w, share = _sampling_weights(sandwich, design, survey)
+    chance = xp.minimum((share / survey.population)[survey.strata] / w, 1.0)
+    return xp.where((survey.labeled_units >= survey.population)[survey.strata], 1.0, chance)
+
+
+def _chance_in_sample(sandwich: Sandwich, design: Design, survey: Survey, groups: Groups) -> Array:
+    """A labeled row's share q of the sample over its weight. An item's ratings divide its q."""
+    w, share = _sampling_weights(sandwich, design, survey)
+    labels = sum_by(groups.labeled, sandwich.count, groups.size)[groups.labeled]
+    portion = survey.group_rows / where_positive(xp.maximum(labels, survey.group_rows))
+    if design.own_shares is not None:
+        q = design.own_shares
+    elif design.pool_count is None:
+        q = (share / where_positive(survey.rows))[survey.strata] * portion
+    else:
+        pool = design.pool_count / design.pool_count.sum()
+        of_group = sum_by(design.pool_groups, pool, design.num_pool_groups)[groups.labeled]
+        q = of_group / where_positive(survey.group_rows) * portion
+    labeled = sum_by(survey.strata, sandwich.count * portion, len(survey.units))
+    complete = labeled >= survey.rows * (1 - tolerances.SHARE)
+    return xp.where(complete[survey.strata], 1.0, (q / w).clip(tolerances.SHARE, 1.0))
 
 
 def _of_labeling(
-    survey: Survey, rows: EffectTable, units: EffectTable, groups: Groups | None, chance: Array
+    survey: Survey, rows: EffectTable, units: EffectTable, groups: Groups, chance: Array
 ) -> Array:
-    """The correction for a finite population took this part of the labeling's own noise with it.
+    """Σ f L, where a group has L = (1 − r) Σ ttᵀ + r (Σ t)(Σ t)ᵀ, with t = √(1 − π) d."""
+    group, count, size = groups.labeled, rows.times, groups.size
+    labels = sum_by(group, count, size)
+    usual = labels / where_positive(sum_by(group, count / chance, size))
+    r = _togetherness(survey, groups, count, chance, usual, labels)
+    t = rows.d * _root(1 - chance)[:, None]
+    # Where groups are labeled as wholes, it counts what leaving out a whole one does.
+    whole = units.d[:size] - (0.0 if groups.pool_effects is None else groups.pool_effects[:size])
+    more = whole - sum_by(group, rows.d * count[:, None], size)
+    sums = sum_by(group, t * count[:, None], size) + (r.clip(0) * _root(1 - usual))[:, None] * more
+    within = gram(t.T, count * survey.fraction[rows.stratum] * (1 - r[group]))
+    return within + gram(sums.T, survey.fraction[units.stratum[:size]] * r)
 
-    Labeling is taken to reach some of a stratum's groups, and then some of their rows.
+
+def _togetherness(
+    survey: Survey, groups: Groups, count: Array, chance: Array, usual: Array, labels: Array
+) -> Array:
+    """r, for each group: 1 if groups were labeled whole, 0 if rows were picked one by one, and
+    −1/(n − 1) if each group was given its n `labels`. `usual` is its rows' harmonic mean chance.
+
+    It follows from κ, the correlation between two rows of a group in being labeled. A labeled row's
+    mates with labels, each counted 1/π times, then outnumber all its mates by κ(1/π − 1) for each.
     """
-    fraction, reached = survey.fraction, xp.ones(len(survey.units))
-    between: Array = 0.0
-    if groups is not None:
-        reached = survey.labeled_units / where_positive(survey.units)
-        if groups.pool_effects is not None:
-            units = replace(units, d=units.d - groups.pool_effects)
-        between = units.squares(fraction * (1 - reached))
-    within = reached[rows.stratum] - chance
-    within = within * (within > tolerances.SHARE)
-    return between + replace(rows, times=rows.times * within).squares(fraction)
+    group = groups.labeled
+    mates = xp.maximum(survey.group_rows, labels[group]) - 1
+    odds = count * (1 / chance - 1) * (mates > 0)
+    excess = count @ ((labels / where_positive(usual))[group] - 1 / chance - mates)
+    # The least that κ can be is −1 over the mates, so a negative one is shared in that proportion.
+    of_group = sum_by(group, count * mates, groups.size) / where_positive(labels)
+    spread = xp.where(excess > 0, odds @ mates, odds.sum() * of_group)
+    kappa = xp.minimum(excess / where_positive(spread), 1.0)
+    r = kappa / xp.maximum(usual + kappa * (1 - usual), tolerances.SHARE)
+    return xp.maximum(r, -1 / xp.maximum(labels - 1, 1))
+
+
+def _root(share: Array) -> Array:
+    """The square root, with a finite derivative at 0."""
+    return (share > tolerances.SHARE) * xp.sqrt(where_positive(share))

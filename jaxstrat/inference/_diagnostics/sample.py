@@ -16,6 +16,7 @@ FEW_GROUPS = Caveat(
     Flag.FEW_GROUPS,
     "There are only {groups}, for {p} parameters. With so few groups the intervals are unreliable.",
 )
+# Only a fit that an earlier release stored has one of the next two.
 CROSSED_GROUPS = Caveat(
     Flag.CROSSED_GROUPS,
     "`groups` has several columns, and only rows that agree on all of them were taken as "
@@ -46,10 +47,6 @@ def sample_flags(sandwich: Sandwich, design: Design, dof: Array | None) -> Array
     flags = FEW_LABELS.when(n < 2 * p)
     if dof is not None:
         flags = flags | FEW_GROUPS.when(dof + 1 < max(_ENOUGH_GROUPS, p + 1))
-    if design.groups is not None:
-        flags = flags | CROSSED_GROUPS.when(design.crossed)
-        if sandwich.pool_size is not None and design.pool_groups is None:
-            flags = flags | UNGROUPED_POOL.when(True)
     if (survey := design.survey) is not None:
         flags = flags | LONE_UNIT.when(((survey.units == 1) & (survey.population > 1)).any())
     return flags

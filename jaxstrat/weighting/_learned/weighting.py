@@ -19,7 +19,14 @@ from jaxstrat._numerics.backend import set_at, xp
 from jaxstrat._numerics.blocks import Rows, rows_first, rows_last
 from jaxstrat._numerics.sums import sum_by
 from jaxstrat.weighting._balance import Covariates
-from jaxstrat.weighting._fields import exact_shares, per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._fields import (
+    exact_shares,
+    keeps_indexes,
+    per_label,
+    per_pool_row,
+    read_fields,
+    static,
+)
 from jaxstrat.weighting._guess import within_range_of
 from jaxstrat.weighting._learned.arguments import Sparse, read_features, read_positions
 from jaxstrat.weighting._learned.control import LearnedScores, Predicted
@@ -37,6 +44,7 @@ from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 _SAME_ROW = 1e-4
 
 
+@keeps_indexes
 def learned(
     features: Any = None,
     *,
@@ -59,7 +67,7 @@ def learned(
             picked from it.
         pool_x: The model's `x` for that sample.
         labeled: The labeled rows' positions in the pool, or a mask over it. They are found there
-            by their features, so this is needed only with `groups` and no `pool_groups`.
+            by their features, so this is needed only with `groups` and `pool_groups=False`.
         learner: A scikit-learn regressor or classifier, for an ordinary call. It is given the
             columns of `x`, then those of `features`. The default learner works under `jit` too.
         base_weights: The labeled rows' sampling weights.
@@ -143,6 +151,9 @@ class Learned(Weighting):
         x = "x", examples.columns, examples.x, examples.read_pool_x(self.pool_x, self.columns)
         features = [("features", self.names, self.features, self.pool)] * (self.sparse is None)
         return Covariates.of(x, *features)
+
+    def _guesses_at_label(self, x: PyTree) -> Array | None:
+        return self.features
 
     def _guessed_rows(self, x: PyTree, y: PyTree) -> Iterator[tuple[str, Block]]:
         rows = np.arange(len(jax.tree.leaves((self.pool_x, self.pool))[0]))

@@ -17,7 +17,7 @@ from jaxstrat._input.containers import column_names
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows, rows_first, rows_last
 from jaxstrat.weighting._balance import Covariates
-from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._fields import keeps_indexes, per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._pilot import fit_pilot
 from jaxstrat.weighting._prediction.control import PredictedScores
 from jaxstrat.weighting._prediction.labels import (
@@ -30,6 +30,7 @@ from jaxstrat.weighting._prediction.wrong_guesses import furthest_moves, of_othe
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
 
 
+@keeps_indexes
 def prediction_powered(
     y_pred: Any,
     *,
@@ -108,6 +109,9 @@ class _Predictions(Weighting):
             x = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
         predictions = "y_pred", None, self.y_pred, self.pool_y_pred
         return Covariates.of(predictions, ("x", examples.columns, x, pool_x))
+
+    def _guesses_at_label(self, x: PyTree) -> Array | None:
+        return self.y_pred if self.x_pred is None else None
 
     def _guessed_rows(self, x: PyTree, y: PyTree) -> Iterator[tuple[str, Block]]:
         def labels(predictions: PyTree) -> PyTree:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from jaxstrat._input.containers import as_floats, as_matrix, by_name, column_nam
 from jaxstrat._jax.tracing import float64
 from jaxstrat._numerics.arrays import is_traced, namespace
 from jaxstrat.weighting._balance import Covariates
-from jaxstrat.weighting._fields import per_label, static
+from jaxstrat.weighting._fields import keeps_indexes, per_label, static
 from jaxstrat.weighting._protocol import Examples, Weighting
 from jaxstrat.weighting._strata.weighting import Strata, post_stratify
 
@@ -26,6 +26,7 @@ _FULL_BATCH = 20_000
 _BLOCK = 8192
 
 
+@keeps_indexes
 def cluster_stratify(
     features: Any,
     *,
@@ -69,7 +70,7 @@ def cluster_stratify(
         base_weights=base_weights,
         pool_weights=pool_weights,
     )
-    return _ClusterStrata(**vars(strata), both=both, columns=pool._columns)
+    return _ClusterStrata(**vars(replace(strata)), both=both, columns=pool._columns)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

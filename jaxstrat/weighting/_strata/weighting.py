@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Flag, when
-from jaxstrat._base.types import Array
+from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, exactly_one, needs_pool, whole_number
 from jaxstrat._input.containers import MISSING_CODE
 from jaxstrat._jax.tracing import float64
 from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import look_up, sum_by
-from jaxstrat.weighting._fields import per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._fields import keeps_indexes, per_label, per_pool_row, read_fields, static
 from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._protocol import Examples, Report, Sample, Weighting, Weights
 from jaxstrat.weighting._strata.arguments import against_marginal, against_pool
@@ -26,6 +26,7 @@ from jaxstrat.weighting._strata.merging import merge_thin, suspect_strata
 from jaxstrat.weighting._strata.report import StrataReport
 
 
+@keeps_indexes
 def post_stratify(
     strata: Any,
     *,
@@ -123,6 +124,9 @@ class Strata(Weighting):
             flags=when(suspect.any(), Flag.UNEVEN_MERGE) | when(lost, Flag.LOST_LABELS),
             report=StrataReport(shares, labels, merged, suspect),
         )
+
+    def _guesses_at_label(self, x: PyTree) -> Array | None:
+        return self.strata if x is None else None  # a case-control study stratifies on y
 
     def finish_report(self, report: Report) -> Report:
         size = len(self.totals)
