@@ -15,6 +15,7 @@ from experiments._report import Report
 
 RATERS, MOST_RATINGS = 40, 4
 WEIGHTINGS = ("none", "strata", "calibrate", "predictions", "learn", "marginal", "means")
+TOTALED = ("none", "strata", "marginal")
 
 
 class Design(NamedTuple):
@@ -44,8 +45,8 @@ class Trial:
     def __init__(self, design: Design) -> None:
         self.design, self.rng = design, np.random.default_rng([design.seed, 1])
         rng, clustered = self.rng, design.units == "clusters"
-        self.stratum = np.arange(240 if clustered else 1600) % design.strata
-        self.size = rng.integers(3, 13, 240) if clustered else np.ones(1600, int)
+        self.size = rng.integers(3, 13, 200) if clustered else np.ones(800, int)
+        self.stratum = np.arange(len(self.size)) % design.strata
         self.unit = np.arange(len(self.size)).repeat(self.size)
         shift, slope, lean = rng.normal(size=(3, len(self.size)))[:, self.unit]
         self.x, seen, unseen = rng.normal(size=(3, len(self.unit)))
@@ -143,9 +144,9 @@ def ratios(design: Design, draws: int, total: bool = False) -> tuple[np.ndarray,
 
 def main() -> None:
     report, lines = Report(__doc__), []
-    for seed in report.progress(range(report.size(28, 2)), "designs"):
+    for seed in report.progress(range(report.size(21, 2)), "designs"):
         design = Design.random(seed)
-        found, flagged = ratios(design, report.size(400, 3), total=design.weighting != "means")
+        found, flagged = ratios(design, report.size(250, 3), total=design.weighting in TOTALED)
         lines.append(
             [
                 design.units + ", by crossed raters" * design.crossed,

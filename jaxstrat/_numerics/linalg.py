@@ -129,7 +129,10 @@ def whiten(matrix: Array, basis: Array | None = None) -> Array:
 
 
 def generalized_inverse(matrix: Array, tolerance: float = tolerances.REDUNDANT) -> Array:
-    """The inverse on the columns that earlier ones don't explain, and zero on the others."""
+    """The inverse on the columns that earlier ones don't explain, and zero on the others.
+
+    Several matrices may be stacked on a last axis.
+    """
     unit = _unit(matrix)
     return _sweep(matrix * unit, tolerance) * unit
 
@@ -174,7 +177,7 @@ def is_indefinite(matrix: Array, margin: Array = 0.0) -> Array:
 
 def _unit(matrix: Array) -> Array:
     """The elementwise factor that gives a unit diagonal."""
-    scale = 1 / xp.sqrt(where_positive(xp.abs(stop_gradient(xp.diagonal(matrix)))))
+    scale = 1 / xp.sqrt(where_positive(xp.abs(stop_gradient(xp.diagonal(matrix).T))))
     return scale[:, None] * scale
 
 
@@ -185,7 +188,7 @@ def _sweep(matrix: Array, tolerance: float) -> Array:
         row = _at(a, k)
         pivot = _at(row, k)
         reciprocal = (pivot > tolerance) / xp.where(pivot > tolerance, pivot, 1.0)
-        at_k = xp.arange(len(a)) == k
+        at_k = np.arange(len(a)).reshape(-1, *[1] * (a.ndim - 2)) == k
         row = xp.where(at_k, -1.0, row)
         return xp.where(at_k[:, None] | at_k, 0.0, a) - reciprocal * (row[:, None] * row)
 

@@ -12,7 +12,7 @@ from jaxstrat._base.types import Array
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import fast_memory
-from jaxstrat._numerics.control import in_turn, scan, vmap
+from jaxstrat._numerics.control import in_turn, scan
 from jaxstrat._numerics.linalg import generalized_inverse, where_positive
 from jaxstrat._numerics.sums import look_up, look_up_columns, sum_by
 
@@ -116,7 +116,7 @@ class Regressors(NamedTuple):
     def leave_out(self, group: Array, size: int, fit: Array) -> tuple[Refits, Array]:
         z, A, target = self.rows, self.A, self.rows @ fit
         within = in_turn(lambda column: sum_by(group, (z * column * self.mass).T, size), z)
-        v = vmap(lambda A_g: generalized_inverse(A - A_g) @ target)(within.swapaxes(0, 1))
+        v = xp.tensordot(target, generalized_inverse(A[..., None] - within.swapaxes(1, 2)), 1).T
         return DenseRefits(v), (v[group].T * z).sum(0)
 
 

@@ -215,7 +215,6 @@ def test_groups_in_any_form(survey):
         return fit_rows(survey, "pool", groups=groups, pool_groups=in_pool)
 
     g = survey.group
-    table = pd.DataFrame({"site": g // 7, "user": g % 7})
     for groups in (
         np.char.add("user ", g.astype(str)),
         -(10**12) * g,
@@ -224,10 +223,6 @@ def test_groups_in_any_form(survey):
         pd.DataFrame({"user": g, "name": g.astype(str)}),
     ):
         same(fit(groups), fit(g))
-    with pytest.warns(js.JaxstratWarning, match="several columns.*not two-way"):
-        crossed = fit(table)
-    assert crossed.flags == js.Flag.CROSSED_GROUPS
-    np.testing.assert_allclose(crossed.cov, fit(g).cov)
 
 
 def test_the_shares_of_a_huge_pool_stay_exact(survey):

@@ -86,12 +86,6 @@ def test_a_small_pool_of_features_or_predictions(survey):
         warned(js.Flag.SMALL_POOL, r"pool \(200 rows\)", LOGISTIC, x, y, weighting)
 
 
-def test_groups_without_pool_groups(survey):
-    weighting = js.post_stratify(survey.stratum, pool=np.tile(survey.stratum, 2))
-    arguments = LOGISTIC, survey.x, survey.binary, weighting
-    warned(js.Flag.UNGROUPED_POOL, "independent.*pool_groups", *arguments, groups=survey.group)
-
-
 def test_a_stratum_with_one_label(survey):
     shares = {"a": 0.5, "b": 0.49, "c": 0.01}
     weighting = js.post_stratify(lettered(a=150, b=149, c=1), marginal=shares, min_count=0)

@@ -158,7 +158,7 @@ def test_strata_in_two_letter_cases_are_pointed_out():
         ({"strata": ["judge", "topic"], "marginal": {"pass": 1}}, "one value for each"),
         ({"calibrate": "judge", "means": {"judge": 0.5}}, "must be numeric"),
         ({"strata": reviews().judge}, "names of columns"),
-        ({"groups": reviews().judge}, "name of one column"),
+        ({"groups": reviews().judge}, "names of columns"),
         ({"strata": "human"}, "'human' is the outcome"),
         ({"strata": "length"}, "'length' is continuous"),
         ({"strata": "jugde"}, "Did you mean 'judge'"),

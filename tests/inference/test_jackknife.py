@@ -53,7 +53,6 @@ def test_median_is_within_five_percent(kind, grouped):
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.filterwarnings("ignore:The labeled rows have `groups`")
 @pytest.mark.long
 def test_prediction_powered_is_within_five_percent(grouped):
     rng, ratios = np.random.default_rng(0), []
@@ -62,7 +61,7 @@ def test_prediction_powered_is_within_five_percent(grouped):
         x, y, _ = curved_sample(rng, 1000)
         guess = np.abs(y - (rng.random(1000) < 0.1))
         given = x[:N], y[:N], js.prediction_powered(guess[:N], pool_x=x, pool_y_pred=guess)
-        fit = js.fit(model, *given, groups=units if grouped else None)
+        fit = js.fit(model, *given, groups=units if grouped else None, pool_groups=False)
         refit = partial(prediction_powered_fit, "binary", x[:N], y[:N], guess[:N], x, guess)
         brute = jackknife_se(lambda kept: refit(kept).coef, units)  # noqa: B023
         ratios.append(without_pool_and_floor(fit, 1000, True) / brute)

@@ -69,8 +69,9 @@ def test_a_failed_fit_shows_its_cause_and_no_table(survey):
 
 def test_a_fit_of_jax_arrays_reads_the_same_outside_the_64_bit_scope(survey):
     weighting = js.post_stratify(survey.stratum, pool=np.tile(survey.stratum, 2))
-    with pytest.warns(js.JaxstratWarning):
-        fit = js.fit(LOGISTIC, survey.x, survey.binary, weighting, groups=survey.group)
+    fit = js.fit(
+        LOGISTIC, survey.x, survey.binary, weighting, groups=survey.group, pool_groups=False
+    )
     with jax.enable_x64(True):
         on_device = jax.tree.map(jnp.asarray, fit)
     assert on_device.summary() == fit.summary()

@@ -70,10 +70,10 @@ def repeats_outcome(source: LabeledTable, outcome: Outcome, dear: Dear, names: l
     y, count = outcome.values[source.labeled], np.ones(np.count_nonzero(source.labeled))
     for name in names:
         column = source.table.column(name)
-        if column.is_measurement and not outcome.classes:
+        if column.is_measurement:
             guess = column.numbers()[source.labeled]
         else:  # the label of the first row with each value, if the values are as many as labels
-            codes = column.categories().codes[source.labeled]
+            codes = column.distinct[0][source.labeled]
             _, first, place = np.unique(codes, return_index=True, return_inverse=True)
             guess = y[first][place] if len(first) == len(np.unique(y)) < len(y) / 2 else None
         if copies_label(guess, y, count):

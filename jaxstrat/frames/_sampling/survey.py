@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.design import DesignArguments
@@ -201,8 +200,8 @@ def _count_ratings(
     else:
         are_items = labels.max() > 1 and are_ratings(labels, rows)
     for name in cheap if are_items else ():
-        values = pd.Series(source.table.column(name).categories().codes[source.labeled])
-        are_items &= values.groupby(own).nunique().max() == 1
+        values = source.table.column(name).series[source.labeled]
+        are_items &= values.groupby(own).nunique().max() <= 1
     if not are_items:
         return 1, 1
     source.notes.remarks.append(

@@ -1,10 +1,12 @@
 """What each group of rows does to the estimate, as it is and when it is left out."""
 
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from jaxstrat._base.types import Array, Block
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.conjugate_gradients import conjugate_gradients
@@ -14,6 +16,7 @@ from jaxstrat._numerics.sums import sum_by
 from jaxstrat.inference._covariance.protocol import Groups
 from jaxstrat.inference._covariance.rows import DesignSums, Moments
 from jaxstrat.inference._covariance.sandwich import Sandwich
+from jaxstrat.models._expansions import ByIndex
 
 # Conjugate gradients are exact after p steps. With more parameters than this, one group's part
 # in J is small or of low rank, and these many steps are plenty.
@@ -64,8 +67,18 @@ class Grouped:
 
     def design(self) -> DesignSums:
         """As if the rows were independent, which is Bell and McCaffrey's working model."""
-        sandwich, base = self._sandwich, self._sandwich.guess.base
+        sandwich, base, group = self._sandwich, self._sandwich.guess.base, self._groups.labeled
         objective, w = sandwich.objective, sandwich.weights if base is None else base
+        by_group = partial(sum_by, group, size=self._groups.size)
+
+        def sums(s: Array, along: Array, squared: Array) -> DesignSums:
+            """With v = Σ mass · ∇²ℓu over a group's rows, `along` is vᵀu and `squared` vᵀJ⁻¹v."""
+            h = squared / where_positive(along, np.inf) * (1 - sandwich.guess.pool_curvature)
+            s = xp.maximum(s, 0.0)
+            inflated = s / (1 - xp.minimum(h, _MOST_LEVERAGE))
+            # A group that fixes a direction by itself shows none of its noise there.
+            shown = (inflated * (h < _MOST_LEVERAGE)).sum(0) * self.dof / (self.dof + 1)
+            return DesignSums(s.sum(0), shown, (s * inflated).sum(0))
 
         def of_coefficient(u: Array) -> DesignSums:
             def times_u(block: Block, mass: Array) -> Array:
@@ -73,16 +86,21 @@ class Grouped:
                 return objective.loss.hessian_times(sandwich.theta, block, each) * mass
 
             rows = objective.rows.map(times_u, self._mass)
-            v = sum_by(self._groups.labeled, rows.T, self._groups.size)
-            s = xp.maximum(sum_by(self._groups.labeled, u @ rows * w, self._groups.size), 0.0)
-            h = (v @ sandwich.J_inverse * v).sum(1) / where_positive(v @ u, np.inf)
-            h = h * (1 - sandwich.guess.pool_curvature)
-            inflated = s / (1 - xp.minimum(h, _MOST_LEVERAGE))
-            # A group that fixes a direction by itself shows none of its noise there.
-            return DesignSums(s.sum(), inflated @ (h < _MOST_LEVERAGE), s @ inflated)
+            v = by_group(rows.T)
+            return sums(by_group(u @ rows * w), v @ u, (v @ sandwich.J_inverse * v).sum(1))
 
-        sums = in_turn(of_coefficient, sandwich.J_inverse)
-        return sums._replace(inflated=sums.inflated * self.dof / (self.dof + 1))
+        def rank_one(block: Block) -> tuple[Array, Array]:
+            here = cast(ByIndex, objective.loss.at(sandwich.theta, block, 2))
+            return here.columns.spread([np.ones_like(here.s[0])]), here.h[0][0][0, 0]
+
+        if tracing() or objective.indexed is None or objective.indexed.size > 1:
+            return in_turn(of_coefficient, sandwich.J_inverse)
+        # A row's Hessian is c·aaᵀ, so matrix products serve all the coefficients at once.
+        a, c = objective.rows.map(rank_one)
+        white, t = a.T @ sandwich.root, a.T @ sandwich.J_inverse
+        pull = t * (c * self._mass)[:, None]
+        squared = _squared_sums(white, pull, group, self._groups.size)
+        return sums(by_group(t * pull * w[:, None]), by_group(t * pull), squared)
 
     def _total(self, values: Array, mass: Array) -> Array:
         return -sum_by(self._groups.labeled, values * mass[:, None], self._groups.size)
@@ -101,8 +119,16 @@ class Grouped:
             products = vmap(loss.at(theta, block, 2).hessian_times)(columns)
             return regression.moments(z, products.reshape(p * p, -1) * mass)
 
+        def of_regressor(unit: Array) -> Array:
+            mass = regression.mass * regression.fitted(regression.rows, unit[:, None])[0]
+            return (objective.rows_for_J.sum(partial(loss.derivatives, theta), mass).J @ R).T
+
         # Σ wzRᵀ∇²ℓ: with v_g, this gives the sum over all rows, from which a group's own are taken.
-        T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
+        K = len(sandwich.coefficients)
+        if sandwich.local.symmetric_rows and p > K:  # the shorter loop is the quicker
+            T = in_turn(of_regressor, xp.eye(K))
+        else:
+            T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
 
         def times(u: Array) -> Array:
             d = u @ R.T
@@ -122,3 +148,17 @@ class Grouped:
             differentiable=True,
         )
         return vmap(solve)(sums @ R) @ R.T
+
+
+def _squared_sums(a: np.ndarray, t: np.ndarray, group: np.ndarray, size: int) -> np.ndarray:
+    """‖Σ tᵢⱼaᵢ‖² over each group's rows, for every column j. Groups of one size go together."""
+    order, rows = np.argsort(group, kind="stable"), np.bincount(group, minlength=size)
+    found = np.zeros((size, t.shape[1]))
+    for m in np.unique(rows[rows > 0]):
+        taken = order[rows[group[order]] == m].reshape(-1, m)
+        A, T = a[taken], t[taken]
+        if m < a.shape[1]:
+            found[rows == m] = (A @ A.swapaxes(1, 2) @ T * T).sum(1)
+        else:
+            found[rows == m] = ((A.swapaxes(1, 2) @ T) ** 2).sum(1)
+    return found
