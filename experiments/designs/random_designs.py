@@ -1,21 +1,24 @@
 """Do standard errors match the spread of the estimates, under designs that are drawn at random?
 
 A design says how a sample is drawn from a population, how it is labeled, and how it is weighted.
-Each is carried out again and again.
+Each is carried out again and again. The standard errors are those of a formula's fit. The spread
+takes many more draws, so it comes from a fit on arrays with no covariance, whose weights are worked
+out here, and which must give the formula's estimates.
 """
 
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 import jaxstrat as js
 from experiments._report import Report
 
 RATERS, MOST_RATINGS = 40, 4
 WEIGHTINGS = ("none", "strata", "calibrate", "predictions", "learn", "marginal", "means")
-TOTALED = ("none", "strata", "marginal")
+# Under these, a total is the size of the population times a mean under the fit's own weights.
+TOTALED = ("none", "strata", "calibrate", "marginal")
+Table = dict[str, np.ndarray]
 
 
 class Design(NamedTuple):
@@ -59,7 +62,7 @@ class Trial:
         whole = design.population == "in hand"
         self.fractions = np.ones(design.strata) if whole else rng.uniform(0.3, 0.8, design.strata)
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> Table:
         rng, endless = self.rng, self.design.population == "endless"
         sizes = np.bincount(self.stratum)
         drawn = (self.fractions * sizes).round().astype(int)
@@ -81,7 +84,7 @@ class Trial:
         sampled = {"stratum": h, "size": sizes[h], "weight": (sizes / drawn)[h]}
         sampled |= {"unit": group[copies], "chance": chance[copies]}
         dear = {"y": np.where(labeled, y, np.nan), "rater": np.where(labeled, rater, np.nan)}
-        return pd.DataFrame(known | sampled | dear)
+        return known | sampled | dear
 
     def _label(self, rows: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         luck, chance = self.rng.random(len(rows)), np.full(len(rows), 0.4)
@@ -115,10 +118,48 @@ class Trial:
         options |= (
             {"pool_weights": "weight"} if population == "endless" else {"population_size": "size"}
         )
-        told_by_strata = labeled == "by verdict" and "strata" in options
+        told_by_strata = labeled == "by verdict" and weighting == "strata"
         if labeled in ("by verdict", "2 a cluster") and not told_by_strata:
             options["chances"] = "chance"
         return options
+
+    def estimates(self, table: Table) -> np.ndarray:
+        """The intercept, the slope and the total."""
+        options, own = self.options(), ~np.isnan(table["y"])
+        x, y = np.column_stack([np.ones(len(own)), table["x"]]), table["y"][own]
+        judge, verdict, unit = table["judge"], table["verdict"], table["unit"]
+        pool = table["weight"] / (np.bincount(unit)[unit] if self.design.units == "items" else 1)
+        base, size = (pool / table["chance"] if "chances" in options else pool)[own], pool.sum()
+        has_pool = self.design.weighting not in ("none", "marginal", "means")
+        if "population_size" in options and "chances" not in options and not has_pool:
+            # Each stratum's rate of labeling is then read off the table.
+            h, whole = table["stratum"], not np.isin(unit[~own], unit[own]).any()
+            rows = 1 / np.bincount(unit)[unit] if whole else pool
+            base = base * (np.bincount(h, rows) / np.bincount(h, rows * own))[h[own]]
+            size = base.sum()
+        given = {"base_weights": base} | ({"pool_weights": pool} if has_pool else {})
+        weighting = {
+            "none": lambda: js.importance_weights(base),
+            "strata": lambda: js.post_stratify(verdict[own], pool=verdict, **given),
+            "calibrate": lambda: js.calibrate(
+                np.c_[judge, x[:, 1]][own], pool=np.c_[judge, x[:, 1]], **given
+            ),
+            "predictions": lambda: js.prediction_powered(
+                judge[own], pool_x=x, pool_y_pred=judge, **given
+            ),
+            "learn": lambda: js.learned(judge[own], pool=judge, pool_x=x, **given),
+            "marginal": lambda: js.post_stratify(
+                verdict[own], marginal=options["marginal"], **given
+            ),
+            "means": lambda: js.calibrate(judge[own], means=self.judge.mean(), **given),
+        }[self.design.weighting]()
+        groups = {}
+        if self.design.weighting == "learn" and "groups" in options:  # they make the folds
+            unit = unit * self.design.strata + table["stratum"]
+            groups = {"groups": unit[own], "pool_groups": unit}
+        fit = js.fit(js.models.linear(), x[own], y, weighting, covariance=None, **groups)
+        size = len(self.x) if self.design.weighting == "marginal" else size
+        return np.append(fit.coef, size * fit.weights @ y)
 
 
 def _places(codes: np.ndarray) -> np.ndarray:
@@ -126,33 +167,39 @@ def _places(codes: np.ndarray) -> np.ndarray:
     return np.arange(len(codes)) - np.searchsorted(codes, codes)
 
 
-def ratios(design: Design, draws: int, total: bool = False) -> tuple[np.ndarray, float]:
-    """Of the standard error to the spread, for the intercept, the slope and any `total`.
+def ratios(design: Design, draws: int, fits: int) -> tuple[np.ndarray, int]:
+    """The standard error over the spread, for the intercept, the slope and any total.
 
-    With it comes the share of the fits that have a flag.
+    With it comes the number of the `fits` that have a flag.
     """
-    trial, found, flagged = Trial(design), [], 0
-    for _ in range(draws):
+    trial, estimates, se, flagged = Trial(design), [], [], 0
+    for draw in range(draws):
+        table = trial.table()
         with warnings.catch_warnings(action="ignore", category=js.JaxstratWarning):
-            fit = js.fit_formula("y ~ x", trial.table(), "linear", **trial.options())
-            totals = fit.totals()[["estimate", "std_error"]].to_numpy() if total else []
-        found.append([*zip(fit.coef, fit.se, strict=True), *totals])
+            estimates.append(trial.estimates(table)[: 2 + (design.weighting in TOTALED)])
+            if draw >= fits:
+                continue
+            fit = js.fit_formula("y ~ x", table, "linear", **trial.options())
+            found = np.array([fit.coef, fit.se])
+            if design.weighting in TOTALED:
+                found = np.hstack([found, fit.totals()[["estimate", "std_error"]].to_numpy().T])
+        np.testing.assert_allclose(found[0], estimates[-1], rtol=1e-6)
+        se.append(found[1])
         flagged += bool(fit.flags)
-    estimates, se = np.transpose(found)
-    return np.sqrt((se**2).mean(1)) / estimates.std(1, ddof=1), flagged / draws
+    return np.sqrt(np.square(se).mean(0)) / np.std(estimates, 0, ddof=1), flagged
 
 
 def main() -> None:
     report, lines = Report(__doc__), []
     for seed in report.progress(range(report.size(21, 2)), "designs"):
         design = Design.random(seed)
-        found, flagged = ratios(design, report.size(250, 3), total=design.weighting in TOTALED)
+        found, flagged = ratios(design, *report.size((400, 20), (3, 1)))
         lines.append(
             [
                 design.units + ", by crossed raters" * design.crossed,
                 *design[1:5],
                 *[*(f"{ratio:.2f}" for ratio in found), ""][:3],
-                f"{flagged:.1%}",
+                flagged,
             ]
         )
     header = ["units", "strata", "population", "labeled", "weighting"]

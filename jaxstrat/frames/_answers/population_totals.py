@@ -20,6 +20,7 @@ from jaxstrat.frames._answers.means import BySubgroup
 from jaxstrat.frames._answers.target import with_noise
 from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._sampling.sampling import Sampling
+from jaxstrat.frames._sampling.target_sample import Codes
 from jaxstrat.frames._sampling.weighting import marginal_total
 from jaxstrat.frames._table.messages import plural
 from jaxstrat.models._model import Domain, Model, Structure, built_in, class_labels
@@ -39,7 +40,9 @@ def subgroup_totals(
     fit = parts.fit(family, x, y, names=names)
     estimate = fit._from_tangent(fit.coef, np.eye(len(names)))
     if estimated:
-        sample, g = sampling.design.sample, weighted_scores(model, fit.params, x, y, None)
+        # Who rated the rows has no bearing on how many there are.
+        sample = replace(sampling.design.sample, crossed=Codes())
+        g = weighted_scores(model, fit.params, x, y, None)
         z, labeled_z = (sparse.csr_array(np.ones((n, 1))) for n in (sample.rows.size, len(x)))
         own, shared = sample.covariances(z, labeled_z, -g * fit.weights[:, None])
         estimate = with_noise(estimate, own * np.outer(fit.coef, fit.coef), shared * fit.coef)
