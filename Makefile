@@ -6,7 +6,7 @@ EXPERIMENTS := talk.reconstruction strata.open_question learned.bound \
 	$(addprefix weightings.,assumptions clusters shift) \
 	$(addprefix coverage.,every_weighting every_model few_disagreements plans) \
 	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) \
-	$(addprefix designs.,surveys balance wrong_guesses choosing) leaderboard.ranks
+	$(addprefix designs.,surveys random_designs balance wrong_guesses choosing) leaderboard.ranks
 BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions scale large_file) \
 	performance.sparse_memory weightings.ppi_accuracy learned.cross_ppi learned.speed \
 	any_model.equations leaderboard.many_players

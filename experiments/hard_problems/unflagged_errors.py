@@ -22,7 +22,7 @@ def fit_one(model: str, weighting: str | None, n: int, draw: Draw) -> js.Fit:
         "strata": lambda: js.post_stratify(known[:n] > 0, pool=known > 0, num_strata=2),
     }[weighting]()
     chosen = js.models.softmax(3) if model == "softmax" else getattr(js.models, model)()
-    return js.fit(chosen, x[:n], draw.y[:n], target, groups=draw.groups)
+    return js.fit(chosen, x[:n], draw.y[:n], target, groups=draw.groups, pool_groups=False)
 
 
 # One function for each kind of fit, so that problems of the same shape share a compiled program.

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.long
         ("coverage.plans", "planning", 1),
         ("weightings.assumptions", "assumptions", 3),
         ("designs.surveys", "designs", 1),
+        ("designs.random_designs", "random-designs", 2),
         ("designs.balance", "balance", 2),
         ("designs.choosing", "choosing", 1),
         ("leaderboard.ranks", "ranks", 1),

@@ -167,9 +167,8 @@ def test_centring_a_year_changes_nothing_with_predictions_and_groups(rng):
 
     def results(x):
         weighting = js.prediction_powered(guess[labeled], pool_x=x, pool_y_pred=guess)
-        fit = js.fit(
-            js.models.linear(), x[labeled], y[labeled], weighting, groups=np.arange(200) // 4
-        )
+        groups = {"groups": np.arange(200) // 4, "pool_groups": False}
+        fit = js.fit(js.models.linear(), x[labeled], y[labeled], weighting, **groups)
         return fit.coef[3], fit.se[3], fit.estimate(lambda theta: theta @ x[0]).se
 
     # The entries of a covariance hold only two digits of this prediction's variance.

@@ -76,8 +76,10 @@ class Sampling:
         if self.calibrate:
             return by_calibration(source, self.calibrate, self.means, weights)
         if self.design.by_stratum:
-            own, pool = self.design.sample.strata
-            return post_stratify(own, pool=pool, min_count=0, **weights.options)
+            (own, pool), in_pool = self.design.sample.strata, self.design.sample.weights
+            return post_stratify(
+                own, pool=pool, min_count=0, **weights._replace(pool=in_pool).options
+            )
         return None if weights.base is None else importance_weights(weights.base)
 
     def fit(

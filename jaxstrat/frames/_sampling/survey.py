@@ -108,7 +108,10 @@ class TableDesign:
         if base is not None:
             is_all = whole and not (adds_up and sample is drawn)
             own = base / ratings[1] if is_all else base * (1.0 if own is None else own)
-        in_pool = weights if source.pool is not None or by_stratum else None
+        if by_stratum and base is None:
+            (h, in_table), own = sample.strata, sample.own_weights
+            own = own * np.bincount(in_table, sample.weights)[h] / np.bincount(h, own)[h]
+        in_pool = None if source.pool is None else weights
         return cls(SamplingWeights(own, in_pool), sample, arguments, drawn, by_stratum)
 
 

@@ -8,6 +8,7 @@ from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.design import Design
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.branches import rarely
 from jaxstrat._numerics.sums import gram, sum_by
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
@@ -41,11 +42,12 @@ class PoolPart(NamedTuple):
 
 def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bool) -> PoolPart:
     """A pool that comes in groups has no noise here, since that is in the groups' effects."""
-    doubt: Array = 0.0
+    doubt, copied = 0.0, False if design.copied is None else design.copied
     if design.copied is not None:
-        doubt = design.copied * _if_guesses_mislead(sandwich, design)
+        none = xp.zeros_like(of_labels)
+        doubt = rarely(copied, lambda _: _if_guesses_mislead(sandwich, design), none)
     if sandwich.pool_size is None:
-        return PoolPart(0.0, cautious * doubt, 0.0, WILD_POOL.when(xp.any(doubt)))
+        return PoolPart(0.0, cautious * doubt, 0.0, WILD_POOL.when(copied))
     own, shared, u, third = _of_independent_rows(sandwich, design)
     if design.pool_groups is None:
         # Only a pool too small to hold the labeled rows can make the sum indefinite.
@@ -53,8 +55,8 @@ def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bo
     else:
         noise = third = 0.0
     wild = (u**2 > _UNTESTED * xp.abs(xp.diagonal(of_labels + noise))).any()
-    if design.copied is not None:
-        wild = wild | xp.any(doubt)
+    if design.copied is not None:  # if every row is labeled, no guess is relied on
+        wild = wild | xp.any(doubt > 0)
     return PoolPart(noise, cautious * (xp.outer(u, u) + doubt), third, WILD_POOL.when(wild))
 
 
