@@ -81,7 +81,7 @@ def read_survey(
     population = np.full(size, np.inf)
     if sizes is not None:
         sizes = _read_sizes(sizes, len(codes), labeled is not None, strata.pool is not None)
-        xp = namespace(sizes, counted, codes)
+        xp = namespace(sizes, counted, codes, units)
         total = count_by(codes, xp.where(counted > 0, sizes, 0.0) * counted, size)
         population = xp.where(rows > 0, total / xp.where(rows > 0, rows, 1.0), 1.0)
         what = "rows" if unit is None else "groups"

@@ -123,18 +123,17 @@ def gain_from_pool(fit: FitRecord) -> Array | None:
 
     That rest comes from the allocation: from which rows were labeled more often than others.
     """
-    w = np.asarray(fit.weights)
-    if (
-        fit.cov is None
-        or np.array_equal(fit.H, fit.I)
-        or (w > 0).sum() * (w @ w) < _UNEVEN * w.sum() ** 2
-    ):
+    w, N = np.asarray(fit.weights), fit._diagnostics.pool_size
+    uneven = (w > 0).sum() * (w @ w) > _UNEVEN * w.sum() ** 2
+    if fit.cov is None or not uneven or fit._description.weighting == "importance-weighted":
         return None
     inverse = np.linalg.inv(fit.J)
     whole, left = (np.einsum("ij,ij->i", inverse @ np.asarray(m), inverse) for m in (fit.I, fit.H))
-    N = fit._diagnostics.pool_size
+    # The labels' share of the pool, and of a finite population of rows.
+    of_pool = 0 if N is None else min(fit.n / N, 1)
+    of_all = np.nan_to_num(fit.n / fit._design.population) if fit._design and fit.dof is None else 0
     with np.errstate(all="ignore"):
-        pool = whole / (left + (0 if N is None else min(fit.n / N, 1)) * (whole - left))
+        pool = whole / (left * (1 - of_all) + (whole - left) * max(of_pool - of_all, 0))
         allocation = np.asarray(fit.gain) / pool
     notable = np.isfinite(pool) & ((allocation > _NOTABLE) | (allocation < 1 / _NOTABLE))
     return pool if notable.any() else None
@@ -151,7 +150,8 @@ def _remarks(fit: FitRecord) -> Iterator[str]:
     if gain_from_pool(fit) is not None:
         yield (
             "The gain is over as many labels drawn at random. It is what the pool would gain with "
-            "those, times what came of labeling some rows more often than others."
+            "those, times what came of weighting some rows more than others"
+            + ("." if fit.dof is None else ", and of the groups.")
         )
     elif (
         fit._description.weighting is not None

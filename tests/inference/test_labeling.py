@@ -157,8 +157,8 @@ def test_the_command_clusters_two_ways_by_leaving_out_each_group(tmp_path, capsy
 
     pd.DataFrame({"y": CROSSED, "a": GROUP, "b": PLACE}).to_csv(tmp_path / "t.csv", index=False)
     cli.main(["fit", str(tmp_path / "t.csv"), "y ~ 1", "--model=mean", "--groups=a,b", "--json"])
-    fit = js.FormulaFit.from_dict(json.loads(capsys.readouterr().out))
-    assert_allclose(fit.cov, jackknife(GROUP) + jackknife(PLACE) - jackknife(np.arange(600)))
+    se = js.FormulaFit.from_dict(json.loads(capsys.readouterr().out)).tidy().std_error
+    assert_allclose(se**2, jackknife(GROUP) + jackknife(PLACE) - jackknife(np.arange(600)))
 
 
 def test_two_way_clustering_leaves_no_negative_variance():
