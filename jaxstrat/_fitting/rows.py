@@ -99,6 +99,7 @@ def read_rows(
 def _repeated_items(design: Design, count: Array, in_pool: Array, pool: PyTree) -> Check:
     """The rows of an item agree on what the weighting knows of them."""
     groups, size = design.pool_groups, design.num_pool_groups
+    assert groups is not None
     rows, xp = count_by(groups, in_pool, size), namespace(groups, pool)
     known = xp.reshape(jax.tree.leaves(pool)[0], (len(groups), -1)).sum(1)
     means = count_by(groups, 1.0 * known, size) / rows.clip(1)

@@ -102,7 +102,7 @@ class LabelsSoFar:
         )
         groups = self.sampling.design.sample.groups
         if groups.labeled is not None:
-            codes = _codes(source.table, column_names(self.options["groups"], "groups")[:1])
+            codes = _codes(source.table, [column_names(self.options["groups"], "groups")[0]])
             groups = groups._replace(labeled=codes[source.labeled], sample=codes)
         if not self.fit.flags & Flag.UNBALANCED and unlike_table(source, used, base, groups):
             notes.caveats.append(

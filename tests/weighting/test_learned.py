@@ -93,7 +93,8 @@ def test_the_estimate_and_its_covariance_are_those_of_the_method(penalty, uneven
 @pytest.mark.long
 def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     x = X.clip(X[:n].min(0), X[:n].max(0))
-    found, whole = fit(x, f=Y + 0.0, learner=LastColumn()), js.fit(LOGISTIC, x, Y)
+    found = fit(x, f=Y + 0.0, learner=LastColumn(), options={"covariance": None})
+    whole = js.fit(LOGISTIC, x, Y)
     np.testing.assert_allclose(found.coef, whole.coef, atol=0.01 * whole.se.min())
     assert found.report.explained == pytest.approx(1)
 

@@ -27,7 +27,8 @@ def test_for_a_mean_it_is_the_regression_estimator():
 @pytest.mark.long
 def test_a_perfect_predictor_gives_the_fit_to_the_whole_pool():
     x, y, _ = curved_sample(np.random.default_rng(0), 1000)
-    fit = js.fit(js.models.logistic(), x[:300], y[:300], powered(y, x))
+    with pytest.warns(js.JaxstratWarning, match="equals the label"):
+        fit = js.fit(js.models.logistic(), x[:300], y[:300], powered(y, x), covariance="plugin")
     assert np.all(np.abs(fit.coef - glm(x, y, np.ones(1000))) < 0.02 * fit.se)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._base.types import Array
 from jaxstrat._input.design import DesignArguments
 from jaxstrat._input.groups import are_ratings
 from jaxstrat.frames._sampling.subgroups import Selection
@@ -88,8 +89,8 @@ class TableDesign:
         elif whole and base is not None and sample.sizes is None and not adds_up:
             weights = np.zeros(rows.size)
             weights[source.labeled] = base / ratings[1]
-            own = weights[source.labeled]
-            sample = replace(sample, weights=weights, own_weights=own, unanswered=True)
+            answered = weights[source.labeled]
+            sample = replace(sample, weights=weights, own_weights=answered, unanswered=True)
         else:
             sample = drawn
         _describe(source, given, sample)
@@ -100,19 +101,28 @@ class TableDesign:
             arguments = arguments._replace(own_shares=sample.own_shares)
         if source.pool is None and not arguments.is_survey:
             arguments = arguments._replace(pool_groups=None)
-        # The population's size may give every row the same weight, which is as good as none.
-        weights, own = (
-            None if w is None or not (np.ptp(w) or given.pool_weights) else w
-            for w in (sample.weights, sample.own_weights)
-        )
-        if base is not None:
-            is_all = whole and not (adds_up and sample is drawn)
-            own = base / ratings[1] if is_all else base * (1.0 if own is None else own)
-        if by_stratum and base is None:
-            (h, in_table), own = sample.strata, sample.own_weights
-            own = own * np.bincount(in_table, sample.weights)[h] / np.bincount(h, own)[h]
-        in_pool = None if source.pool is None else weights
+        if whole and base is not None and not (adds_up and sample is drawn):
+            own = base / ratings[1]
+        elif by_stratum and base is None:
+            own = _at_each_stratum_s_rate(sample)
+        else:
+            own = _unless_even(sample.own_weights, given)
+            own = own if base is None else base if own is None else base * own
+        in_pool = None if source.pool is None else _unless_even(sample.weights, given)
         return cls(SamplingWeights(own, in_pool), sample, arguments, drawn, by_stratum)
+
+
+def _unless_even(weights: Array, given: DesignColumns) -> Array:
+    """The population's size may give every row the same weight, which is as good as none."""
+    return weights if weights is not None and (given.pool_weights or np.ptp(weights)) else None
+
+
+def _at_each_stratum_s_rate(sample: TargetSample) -> np.ndarray:
+    """The labeled rows' weights, scaled to add up to the sample's in each design stratum."""
+    strata: Array = sample.strata
+    own: Array = sample.own_weights
+    totals = np.bincount(strata.sample, sample.weights)[strata.labeled]
+    return own * totals / np.bincount(strata.labeled, own)[strata.labeled]
 
 
 def _read_sample(
@@ -140,8 +150,8 @@ def _read_sample(
             weights, own = (survey.weights[s] for s in (survey.pool_strata, survey.strata))
             sample = replace(sample, weights=weights, own_weights=own)
     own_groups, in_pool = sample.ways
-    in_pool = False if own_groups is not None and in_pool is None else in_pool
-    return sample, DesignArguments(own_groups, in_pool, *strata, sizes)
+    independent = own_groups is not None and in_pool is None
+    return sample, DesignArguments(own_groups, False if independent else in_pool, *strata, sizes)
 
 
 def _is_complete(table: Table, given: DesignColumns) -> bool:
@@ -167,7 +177,7 @@ def _is_one_phase(
     survey, groups = sample.survey, sample.design.groups
     if source.labeled.all() or not sample.rows.mask.all():
         return True
-    rows = 1.0 if groups is None else survey.group_rows
+    rows: Array = 1.0 if groups is None else survey.group_rows
     if groups is not None and (np.bincount(groups)[groups] < rows).any():
         return False
     if sample.sizes is not None and (
@@ -196,7 +206,8 @@ def _count_ratings(
     if sample.groups.sample is None:
         return 1, 1
     design = sample.design
-    own, groups = design.groups, design.pool_groups
+    own: Array = design.groups
+    groups: Array = design.pool_groups
     labels, rows = (np.bincount(codes, minlength=design.num_pool_groups) for codes in (own, groups))
     if source.other_pool is not None and rows.max() == 1:
         are_items = labels.max() > 1 and rows[own].all()

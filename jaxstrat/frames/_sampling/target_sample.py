@@ -51,7 +51,9 @@ class TargetSample:
         if self.crossed.labeled is None:
             return self.groups
         pairs = zip(self.groups, self.crossed, strict=True)
-        return Codes(*(None if a is None else np.column_stack([a, b]) for a, b in pairs))
+        return Codes(
+            *(None if a is None or b is None else np.column_stack([a, b]) for a, b in pairs)
+        )
 
     @property
     def shares(self) -> np.ndarray:

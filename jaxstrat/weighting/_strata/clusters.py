@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -70,7 +70,8 @@ def cluster_stratify(
         base_weights=base_weights,
         pool_weights=pool_weights,
     )
-    return _ClusterStrata(**vars(replace(strata)), both=both, columns=pool._columns)
+    fields = {name: value for name, value in vars(strata).items() if name != "_indexes"}
+    return _ClusterStrata(**fields, both=both, columns=pool._columns)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
