@@ -36,7 +36,7 @@ def with_intervals(
     arrays: Arrays,
     settings: Settings,
 ) -> Fit:
-    found, no_scores, no_interval = assessed
+    found, no_scores, no_interval, _ = assessed
     if settings.influence and found.influence is None:
         raise InputError("`influence=True` needs a covariance that gives each row's influence.")
     cov, variance = symmetric(found.cov), where_positive(xp.diagonal(found.cov))

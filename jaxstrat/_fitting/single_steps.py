@@ -13,6 +13,7 @@ from jaxstrat._fitting.indices import index_checks
 from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
+from jaxstrat._input.order import check_order, indexes_of
 from jaxstrat._input.padding import Padding
 from jaxstrat._jax.programs import Compiled
 from jaxstrat._jax.tracing import float64, tracing
@@ -34,6 +35,7 @@ def scores(model: Model, params: PyTree, x: Any, y: Any) -> Array:
     """
     if params is None:
         raise InputError("`params` is None. Give the parameters to evaluate at.")
+    check_order(indexes_of({"x": x, "y": y}))
     return weighted_scores(model, params, x, y, None)
 
 

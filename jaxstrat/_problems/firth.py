@@ -194,7 +194,7 @@ class Firth(Problem):
 
     def completed(self, sandwich: Sandwich, assessed: Assessment, design: Design) -> Assessment:
         """The labels that the penalty stands for have a variance too."""
-        found, no_scores, no_interval = assessed
+        found, no_scores, no_interval, unseen = assessed
         whole, theta = cast(Penalized, sandwich.local.whole), sandwich.theta
         implied, floor = whole.implied_labels(theta, sandwich.root)
         added = sandwich.around(implied)
@@ -205,7 +205,7 @@ class Firth(Problem):
         if guard is not None:
             guard = guard.with_profile(by_rise(whole, theta, sandwich.J_inverse, cov, floor))
         found = found._replace(cov=cov, alone=found.alone + xp.diagonal(added), guard=guard)
-        return Assessment(found, no_scores & none_added, no_interval & none_added)
+        return Assessment(found, no_scores & none_added, no_interval & none_added, unseen)
 
     def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
         gradient = sandwich.derivatives.gradient - sandwich.local.pull

@@ -65,7 +65,7 @@ class Problem(Estimator):
             return assessed
         trusted = structure.built_in or not self.has_loss or sandwich.objective.likely_convex
         quadratic = trusted or is_near_quadratic(sandwich, found.cov)
-        bias = quadratic * allowed_bias(sandwich, found, design.groups)
+        bias = quadratic * allowed_bias(sandwich, assessed, design.groups)
         guard = found.guard._replace(bias=bias, follows=None if trusted else 1.0 * quadratic)
         assessed = assessed._replace(uncertainty=found._replace(guard=guard))
         return with_rates(sandwich, assessed) if structure.means else assessed

@@ -79,3 +79,9 @@ def test_an_empty_class_has_a_share_of_0():
     expected = pd.crosstab(slices().kind, slices().y, normalize="index").to_numpy().ravel()
     assert_allclose(means.estimate, expected, atol=1e-12)
     assert_allclose(means.upper[expected == 0], proportion_confint(0, 50, 0.05, "wilson")[1], 0.12)
+
+
+def test_a_census_leaves_no_doubt_of_a_rate():
+    for events in 17, 5:
+        fit = js.fit(MEAN, None, np.arange(17) < events, population_size=17)
+        assert_allclose(fit.conf_int(), events / 17, atol=1e-9)

@@ -22,6 +22,7 @@ class Assessment(NamedTuple):
     uncertainty: Uncertainty
     no_scores: Array  # per coefficient, whether its scores have no variance
     no_interval: Array  # or else its estimate has none
+    unseen: Array  # the share of the population that has no label
 
 
 def assess(sandwich: Sandwich, covariance: Covariance, design: Design) -> Assessment:
@@ -39,6 +40,7 @@ def assess(sandwich: Sandwich, covariance: Covariance, design: Design) -> Assess
     found = labels._replace(cov=labels.cov + added, guard=guard, flags=labels.flags | pool.flags)
     no_scores, no_variance = vanishing(sandwich, xp.fmin(xp.diagonal(found.cov), found.alone))
 
+    unseen: Array = 1.0
     if (survey := design.survey) is not None:
         cov, unseen = by_design(sandwich, design, labels, groups, covariance.cautious)
         # A pool that the survey drew has its noise in the table of effects.
@@ -49,7 +51,7 @@ def assess(sandwich: Sandwich, covariance: Covariance, design: Design) -> Assess
     if design.crossed:
         ways = (_of_labels(sandwich, covariance, _groups(sandwich, way)) for way in design.crossed)
         found = _two_way(sandwich, found, *ways)
-    return Assessment(found, no_scores, no_scores | no_variance)
+    return Assessment(found, no_scores, no_scores | no_variance, unseen)
 
 
 def _two_way(

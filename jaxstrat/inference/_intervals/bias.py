@@ -14,6 +14,7 @@ from jaxstrat._numerics.branches import only_if, rarely
 from jaxstrat._numerics.control import in_turn
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import look_up
+from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.protocol import Uncertainty
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.weighting._guess import Known
@@ -27,9 +28,9 @@ _PROBES = 16
 _STEP = 1e-3
 
 
-def allowed_bias(sandwich: Sandwich, found: Uncertainty, groups: Array | None) -> Array:
+def allowed_bias(sandwich: Sandwich, assessed: Assessment, groups: Array | None) -> Array:
     """As much of the bias as the intervals allow for."""
-    p, none = len(sandwich.theta), xp.zeros_like(sandwich.theta)
+    found, p, none = assessed.uncertainty, len(sandwich.theta), xp.zeros_like(sandwich.theta)
     if p <= _FEW:
         return none
     share = (p * (p - _FEW) / where_positive(_START * found.support.mean()) - 1).clip(0, 1)
@@ -37,7 +38,8 @@ def allowed_bias(sandwich: Sandwich, found: Uncertainty, groups: Array | None) -
     def estimated(_: Array) -> Array:
         # With the jackknife's inflation of V, the bias would be overstated by a quarter or more.
         V = found.cov / (found.guard.overstated**2).mean()  # type: ignore[union-attr]
-        pull = _of_curvatures(sandwich, found, groups) - _slope_of_trace(sandwich, V) / 2
+        pull = assessed.unseen * _of_curvatures(sandwich, found, groups)
+        pull = pull - _slope_of_trace(sandwich, V) / 2
         return stop_gradient(share * xp.nan_to_num(sandwich.J_inverse @ pull, posinf=0, neginf=0))
 
     likely = 5 * p * (p - _FEW) > _START * len(sandwich.count)

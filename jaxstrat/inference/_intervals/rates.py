@@ -20,7 +20,7 @@ _GROWING, _SHRINKING = 0.9, 0.7
 
 def with_rates(sandwich: Sandwich, assessed: Assessment) -> Assessment:
     """For a model of means. A rate has an interval even if all its labels agree."""
-    found, no_scores, agreed = assessed
+    found, no_scores, agreed, unseen = assessed
     if (guard := found.guard) is None:
         return assessed
     is_rate, rate = _are_rates(sandwich), sandwich.theta.clip(0, 1)
@@ -30,7 +30,7 @@ def with_rates(sandwich: Sandwich, assessed: Assessment) -> Assessment:
 
     # The jackknife has inflated the variance by a⁴ for leverage, which Wilson's interval has not.
     variance = xp.maximum(guard.variance, xp.diagonal(found.cov) / guard.overstated**2) * ~agreed
-    delta = xp.where(agreed[:, None], 1 / units[:, None], guard.reach)
+    delta = xp.where(agreed[:, None], unseen / units[:, None], guard.reach)
     sign = (1 - 2 * variance[:, None] / where_positive(delta * room)).clip(-1, 1)
     third = xp.stack([-guard.third, guard.third], axis=-1) + sign * delta**3 / 2
     tilt = third / where_positive(variance[:, None] + delta**2 / 2)
@@ -40,9 +40,9 @@ def with_rates(sandwich: Sandwich, assessed: Assessment) -> Assessment:
         curl=-1 / units,
         room=xp.where(is_rate[:, None], room, np.nan),
     )
-    unseen = agreed / units**2 / 2
-    found = found._replace(cov=found.cov + xp.diag(unseen), alone=found.alone + unseen, guard=guard)
-    return Assessment(found, no_scores & ~is_rate, assessed.no_interval & ~is_rate)
+    half = agreed * unseen / units**2 / 2
+    found = found._replace(cov=found.cov + xp.diag(half), alone=found.alone + half, guard=guard)
+    return Assessment(found, no_scores & ~is_rate, assessed.no_interval & ~is_rate, unseen)
 
 
 def _are_rates(sandwich: Sandwich) -> Array:
