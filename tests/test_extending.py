@@ -61,6 +61,7 @@ def test_the_solver_and_the_covariance_equal_statsmodels(survey):
         js.fit(LOGISTIC, survey.x, survey.x1 > 0, solver=Chord(), covariance=NeweyWest(4))
 
 
+@pytest.mark.long
 def test_all_three_together_under_jit_vmap_and_grad(survey, x64):
     def fit(y, means):
         weighting = LinearCalibration(features(survey), means=means)

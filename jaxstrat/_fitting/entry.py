@@ -144,8 +144,8 @@ def _unpadded(result: Fit, prepared: Prepared) -> Fit:
     if report is not None and weighting is not None:
         report = weighting.finish_report(report)
     named = {"_description": prepared.description, "_design": returned(prepared.sampled.facts())}
-    if (copied := prepared.arrays.design.copied) is not None:
-        named["_diagnostics"] = result._diagnostics._replace(copied=returned(np.True_ & copied))
+    copied = np.False_ if (given := prepared.arrays.design.copied) is None else np.True_ & given
+    named["_diagnostics"] = result._diagnostics._replace(copied=returned(copied))
     return replace(result, weights=weights, influence=influence, report=report, **named)
 
 

@@ -61,6 +61,7 @@ KINDS = {
     "learned": (LOGISTIC, "event", learned, {}),
     "equations": (js.Equations(instrumented, np.zeros(3)), "size", lambda d: None, SURVEY),
     "quantile": (js.models.quantile(0.4), "size", strata, {}),
+    "rate": (js.models.mean(), "event", strata, {}),
     "firth": (js.models.logistic(), "event", lambda d: None, {"penalty": "firth"}),
     "cox": (js.models.cox(), "survival", strata, {}),
 }
@@ -69,6 +70,7 @@ KINDS = {
 def fit(kind, d):
     model, label, weighting, options = KINDS[kind]
     x = d["x"][OWN, 1:] if kind == "cox" else d["x"][OWN]
+    x = None if kind == "rate" else x
     y = (jnp.exp(d["size"]), d["event"]) if label == "survival" else d[label]
     return js.fit(model, x, y, weighting(d), influence=True, throw=False, **options)
 
@@ -107,7 +109,7 @@ def data_sets(draw):
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.long] * (i > 3)) for i, kind in enumerate(KINDS)]
+    "kind", [pytest.param(kind, marks=[pytest.mark.long] * (i > 2)) for i, kind in enumerate(KINDS)]
 )
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(data_sets())

@@ -97,9 +97,9 @@ def test_a_batch_traces_only_the_common_case_at_first(x64):
         return js.fit(new_model(), X[:200], y)
 
     programs = jax.make_jaxpr(lambda y: lean(lambda: fit(y)))(Y[:200]), jax.make_jaxpr(fit)(Y[:200])
-    common, whole = (len(list(equations(program.jaxpr))) for program in programs)
-    assert common < 3600
-    assert common < 2 / 3 * whole
+    common, whole = ([e.primitive.name for e in equations(each.jaxpr)] for each in programs)
+    assert len(common) < 3600
+    assert common.count("cond") < whole.count("cond")
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

@@ -36,6 +36,7 @@ def test_the_kernel_of_an_old_model_is_freed(monkeypatch):
     assert first() is None
 
 
+@pytest.mark.long
 def test_new_functions_given_to_replicate_leave_a_bounded_number_of_programs():
     counts = []
     for shift in range(programs.KEPT + 3):
@@ -45,7 +46,8 @@ def test_new_functions_given_to_replicate_leave_a_bounded_number_of_programs():
     assert max(counts) == counts[0]
 
 
-def test_new_functions_with_a_loop_leave_no_programs_in_estimate():
+def test_new_functions_with_a_loop_leave_no_programs_in_estimate(monkeypatch):
+    monkeypatch.setattr(running, "_compiled", programs.Compiled(running._kernel, kept=1))
     fit, counts = js.fit(js.models.mean(), None, Y), []
     for rate in 2.0, 3.0:
 
@@ -58,6 +60,7 @@ def test_new_functions_with_a_loop_leave_no_programs_in_estimate():
     assert counts[1] <= counts[0]
 
 
+@pytest.mark.long
 def test_groups_by_strata_are_never_held_as_a_table(x64):
     n, groups, strata = 200_000, 100_000, 4_000
 

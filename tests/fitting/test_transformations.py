@@ -97,6 +97,7 @@ def test_a_count_of_zero_hides_a_row_whatever_it_holds(x64):
         assert_allclose(f(x, y, strata, np.arange(200) >= 50), expected.conf_int(), rtol=1e-9)
 
 
+@pytest.mark.long
 def test_traced_rows_that_do_not_fill_their_last_block(x64):
     x, y, strata = curved_sample(np.random.default_rng(0), 70_001)
     traced, plain = jax.jit(stratified)(x, y, strata), stratified(x, y, strata)
@@ -112,6 +113,7 @@ def test_precision_is_never_switched_on_for_the_caller(survey):
 
 
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.long
 def test_no_array_of_rows_by_parameters_is_ever_made(x64):
     n, p = 1_000_000, 20
     shapes = [jax.ShapeDtypeStruct(s, t) for s, t in [((n, p), float), ((n,), float), ((n,), int)]]

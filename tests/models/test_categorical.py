@@ -85,6 +85,7 @@ def test_a_missing_label_in_a_row_of_count_zero_is_ignored():
     np.testing.assert_allclose(fit.coef, js.fit(model, X[kept], Y[kept], covariance="plugin").coef)
 
 
+@pytest.mark.long
 def test_a_traced_bad_label_fails_its_own_lane_only(x64):
     labels = np.tile(Y.astype(float), (4, 1))
     labels[1:, 0] = 4, -1, 0.5

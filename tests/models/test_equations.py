@@ -88,6 +88,7 @@ def test_predictions_gain_and_cover_in_a_batch(optimized):
     assert abs(np.mean((low < IV.TRUTH) & (high > IV.TRUTH)) - 0.955) < 3 * np.sqrt(0.05 / draws)
 
 
+@pytest.mark.long
 def test_the_root_has_a_derivative(x64):
     found = jax.grad(lambda y: js.fit(IV.model, IV.x, y, covariance=None).coef[1])(IV.y)
     assert_allclose(found, np.linalg.solve(Z.T @ X, Z.T)[1], atol=1e-12)

@@ -62,7 +62,8 @@ def test_a_fit_comes_back_whole(fits, name, copied):
 
 
 def test_a_batch_comes_back_whole(fits):
-    batch = jax.tree.map(lambda *a: np.stack(a), fits["no interval"], fits["separated"])
+    singular = js.fit(js.models.linear(), np.ones((300, 3)), np.arange(300), throw=False)
+    batch = jax.tree.map(lambda *a: np.stack(a), fits["no interval"], singular)
     copy = reopened(batch)
     assert_same_fit(copy, batch)
     assert_array_equal(copy.params, batch.params)

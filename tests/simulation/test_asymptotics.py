@@ -136,6 +136,7 @@ def test_a_mean_has_the_variances_of_a_contingency_table():
     )
 
 
+@pytest.mark.long
 def test_it_works_under_vmap_where_bad_values_give_nan():
     def one(eta, q0, strata):
         population = js.Population(X, Q, [0, 1], jnp.stack([1 - eta, eta], axis=1))

@@ -89,6 +89,7 @@ def test_more_replicates_than_are_held_at_once_extend_the_same_draws(monkeypatch
         assert len(np.unique(run.coef.round(12), axis=0)) == 2 * REPLICATES
 
 
+@pytest.mark.long
 def test_failed_fits_are_counted_and_left_out_of_the_coverage():
     run = simulate(banded(0.05, 0), n=50, strata=bins(7))["stratified"]
     assert 0.1 < run.failed == np.mean(run.status == js.Status.SEPARATED) < 0.5

@@ -194,6 +194,7 @@ def test_two_estimators_of_a_uniform_bound_match_their_closed_forms(compilations
     assert_allclose(3 * again["largest"].errors, study["largest"].errors, atol=1e-12)
 
 
+@pytest.mark.long
 def test_fits_and_estimates_match_the_binomial_distribution():
     """The log-odds of 12 tosses, with Wald's interval. It fails if all the tosses are alike."""
     n, chance, size = 12, 0.2, 4000

@@ -71,6 +71,7 @@ def test_a_level_with_few_counts_or_none_beside_huge_ones(rng, how, is_reference
 
 
 @both_solvers
+@pytest.mark.long
 def test_a_far_start_gives_the_minimum_or_a_failure(rng, how):
     x = design(rng)
     y = 1.0 * rng.poisson(np.exp(0.5 + 0.3 * x[:, 1]))

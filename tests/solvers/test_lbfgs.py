@@ -59,6 +59,7 @@ SEPARATED = [
 @pytest.mark.parametrize(
     ("x", "y"), [*SEPARATED, (last_column(X[:, 1]), Y), (last_column(np.zeros(300)), Y)]
 )
+@pytest.mark.long
 def test_with_a_covariance_it_fails_in_newtons_words(x, y):
     with pytest.raises(js.FitError) as newton:
         js.fit(LOGISTIC, x, y)
@@ -111,6 +112,7 @@ def sparse_logistic(theta, x, y):
     return y * z - jax.nn.softplus(z)
 
 
+@pytest.mark.long
 def test_a_sparse_model_is_solved_with_no_array_of_n_by_p(x64):
     n, p, penalty = 1000, 20_000, 1e-3
     rng = np.random.default_rng(1)

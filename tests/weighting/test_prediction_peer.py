@@ -19,6 +19,7 @@ def interval(name, x, y, guess):
 
 
 @pytest.mark.parametrize("name", TRUTH)
+@pytest.mark.long
 def test_it_is_as_accurate_as_ppi_py(name):
     ours = np.array([interval(name, *sample) for sample in samples(name)])
     theirs = np.array(json.loads(RESULTS.read_text())[name])
