@@ -35,13 +35,6 @@ def weighted_sums(*pairs: tuple[Array, Array]) -> Sequence[Array]:
     return [values @ weights for values, weights in pairs]
 
 
-def inner_products(*pairs: tuple[Array, Array]) -> Sequence[Array]:
-    """Σ ab over the last axis, for each pair of arrays of one shape."""
-    if tracing():
-        return _row_sums(*(a * b for a, b in pairs))
-    return [np.einsum("...i,...i->...", a, b) for a, b in pairs]
-
-
 def row_dot(a: Array, b: Array) -> Array:
     """Σ ab over the first axis. XLA gets a short sum unrolled, to run along the rows."""
     if not tracing():

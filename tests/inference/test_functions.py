@@ -113,6 +113,8 @@ def test_a_function_that_is_flat_at_the_estimate_has_no_interval(fit):
         found = fit.estimate(lambda t: (0.0, jnp.maximum(t[1], above), t[1] > above, t[1]))
     assert_allclose(found.se, [0, np.nan, np.nan, fit.se[1]])
     assert_allclose(found.conf_int(), [[0, 0], *[[np.nan] * 2] * 2, fit.conf_int()[1]])
+    batch = jax.tree.map(lambda a: np.stack([a] * 2), fit)
+    assert_allclose(batch.estimate(lambda t: (0.0, t[1] > above)).se, [[0, np.nan]] * 2)
 
 
 @pytest.mark.parametrize("f", [lambda t: t[0] / max(t[1], 0.1), lambda t: t[1].item() * t[0]])

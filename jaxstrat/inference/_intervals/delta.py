@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxstrat._base.errors import InputError, is_silent, warn
+from jaxstrat._base.errors import InputError, warn
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.traces import Traced
 from jaxstrat._jax.tracing import as_numpy_promotes, float64, tracing
 from jaxstrat._numerics.arrays import namespace, returned
-from jaxstrat._numerics.backend import arithmetic, xp
+from jaxstrat._numerics.backend import arithmetic, stop_gradient, xp
+from jaxstrat._numerics.branches import only_if
 from jaxstrat._numerics.control import in_turn
 from jaxstrat.inference._intervals.batches import computed, for_each_fit
 from jaxstrat.inference._intervals.curve import LEVELS, Curve, follow, tangent_by_paths
@@ -216,15 +217,18 @@ def _unknown_where_flat(
 ) -> Estimate:
     """NaN for an output that has no slope but isn't constant, in place of a width of 0."""
     jacobian, spread = estimate._jacobian, estimate._spread
-    if tracing() or is_silent() or jacobian.any(1).all():
-        return estimate
-    steps = np.nan_to_num(_REACH * spread.cov / spread.se[:, None])
-    values = at_points(theta + np.vstack([0 * steps[0], steps, -steps]))
-    flat = ~jacobian.any(1) & (abs(values - values[0]) > 0).any(0).ravel()
-    if flat.any():
+
+    def changing(flat: Array) -> Array:
+        steps = xp.nan_to_num(_REACH * spread.cov / spread.se[:, None])
+        values = at_points(stop_gradient(theta + xp.vstack([0 * steps[0], steps, -steps])))
+        return flat & (abs(values - values[0]) > 0).any(0).ravel()
+
+    flat = ~jacobian.any(1)
+    flat = only_if(flat.any(), changing, flat)
+    if not tracing() and flat.any():
         warn(
             f"Output {flat.argmax()} of `f` changes with the parameters but has no slope at the "
             "estimate, as after a comparison, rounding or clipping, so it has no interval. "
             "Estimate the smooth quantity, and apply that step to the ends of its interval."
         )
-    return replace(estimate, _jacobian=np.where(flat[:, None], np.nan, jacobian))
+    return replace(estimate, _jacobian=xp.where(flat[:, None], np.nan, jacobian))
