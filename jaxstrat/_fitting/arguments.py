@@ -41,6 +41,7 @@ from jaxstrat.models._arguments import (
     read_penalty,
     repeat_checks,
 )
+from jaxstrat.models._cox import ungrouped_checks
 from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._model import Model, as_pytree
 from jaxstrat.solvers._newton import Newton
@@ -102,6 +103,8 @@ def prepare(
 
     structure, kind = model._structure, PROBLEMS[model._structure.form]
     checks: list[Iterable[Check]] = [example_checks(model, x, y), repeat_checks(structure, counts)]
+    if covariance is not None and options.design.groups is None:
+        checks.append(ungrouped_checks(model, x))
     check = partial(run_checks, throw=options.throw and not tracing(), row_name=caller.row_name)
     bad = check(bad_weights(counts, "counts", None), None)
     sampled, more_checks = read_rows(n, weighting, counts, options.design)

@@ -158,6 +158,8 @@ def fit_formula(
     family.explain_strata(strata, not is_whole, notes)
     if base_weights is not None:
         point_out_design_weights(source, design, base_weights, [*strata, *calibrate])
+    # A case-control study takes its strata from the outcome.
+    suspects = guesses if x is None else [*features, *costly.guess_columns]
     sampling = Sampling(
         source=source,
         left=left,
@@ -173,7 +175,7 @@ def fit_formula(
         known=known,
         covariates=covariates(source, known),
         balance=None if weighted else against_table(source, design, known, base_weights),
-        copied=repeats_outcome(source, outcome, costly, guesses),
+        copied=repeats_outcome(source, outcome, costly, suspects),
         covariance=covariance,
     )
     y, weighting = sampling.labels(family), sampling.weighting(family, coding.matrix)

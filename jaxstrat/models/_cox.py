@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, Carry, PyTree
 from jaxstrat._input.checks import Check, outside
+from jaxstrat._numerics.arrays import namespace
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import look_up, sum_by
 from jaxstrat.models._model import Domain, Model, Structure, as_pytree, built_in
@@ -19,6 +20,7 @@ from jaxstrat.models._regression import COLUMNS, scalar_labels, zero_per_column
 
 # Times that differ by this share are tied, as in R's coxph.
 _ROUNDING = 1.5e-8
+_SMALL_STRATUM = 10
 _REPEATS_ARE_TIES = (
     'Efron\'s method counts tied rows one by one. Repeat the rows, or choose ties="breslow"'
 )
@@ -47,6 +49,20 @@ def with_baselines(model: Model) -> Model:
 
 def has_baselines(model: Model) -> bool:
     return model.init_fn is _zero_but_for_strata
+
+
+def ungrouped_checks(model: Model, x: Array) -> Iterator[Check]:
+    """Without `groups`, strata of m rows would lose about 1/m of the variance."""
+    if has_baselines(model):
+        strata = 1 + (namespace(x).diff(namespace(x).sort(x[:, -1])) != 0).sum()
+        yield Check(
+            len(x) < _SMALL_STRATUM * strata,
+            lambda *_: (
+                f"The {strata:,} baselines have under {_SMALL_STRATUM} rows each, as matched sets "
+                "do, so the rows of one are far from independent. Give the strata as `groups` too."
+            ),
+            labeled=False,
+        )
 
 
 def _zero_but_for_strata(x: Array, y: PyTree) -> np.ndarray:

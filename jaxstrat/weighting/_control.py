@@ -26,6 +26,8 @@ from jaxstrat.weighting._raking import rake
 
 # Weights are made after this many Newton steps less one, and the fit proper takes the last.
 _ROUNDS = 3
+# A subgroup's weights have collapsed if they leave this share of its squared scores.
+_COLLAPSED = 0.2
 
 
 class Control(NamedTuple):
@@ -83,8 +85,10 @@ class ControlVariate(ABC):
             return self._solve(None)
         # A subgroup whose few labels can't make its correction falls back on those alone.
         corrected = np.ones(len(self.pilot.theta), bool)
-        while ((missed := (found := self._solve(corrected))[-1]) & corrected).any():
-            corrected = corrected & ~missed
+        classes = self.pilot.loss.structure.classes or 1
+        while (missed := (found := self._solve(corrected))[-1]).any() and corrected.any():
+            missed = missed.reshape(-1, classes).any(1).repeat(classes) & corrected
+            corrected = corrected & ~missed & missed.any()
         return found
 
     def _solve(self, only: Array | None) -> tuple[Array, Control, Array, Array]:
@@ -112,6 +116,8 @@ class ControlVariate(ABC):
         weights, missed = rake(
             basis.T @ g, corrected @ basis, pilot.weights, count, estimator.differentiable
         )
+        if only is not None:  # weights of 0 give a subgroup's scores a mean of 0, and no estimate
+            missed = missed | (g**2 @ (weights * count) < _COLLAPSED * (g**2 @ pilot.mass))
         return theta, control, xp.where(pilot.usable, weights, pilot.weights), missed
 
     def guess(self, theta: Array, control: Control, weights: Array) -> Guess:

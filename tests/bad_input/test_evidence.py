@@ -84,3 +84,12 @@ def test_a_feature_that_varies_only_in_the_pool_is_flagged():
     with pytest.warns(js.JaxstratWarning, match="the labels can't tell"):
         js.fit(MEAN, None, OWN.y, js.learned(features[:n], pool=features))
     assert not js.fit(MEAN, None, OWN.y, js.learned(features[:n], pool=features[:1986])).flags
+
+
+def test_strata_that_recode_the_outcome_are_a_case_control_study():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"y": np.arange(400) % 2, "x": rng.normal(size=400)})
+    table["arm"] = np.where(table.y, "case", "control")
+    fit = js.fit_formula("y ~ x", table, strata="arm", marginal={"case": 0.03, "control": 0.97})
+    assert not fit.flags
+    assert fit.se[0] < 0.05

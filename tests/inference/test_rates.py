@@ -10,6 +10,7 @@ from scipy.stats import binom
 from statsmodels.stats.proportion import proportion_confint
 
 import jaxstrat as js
+from jaxstrat._base.errors import unwarned
 
 MEAN = js.models.mean()
 
@@ -20,7 +21,8 @@ def test_by_exact_sums_it_is_as_narrow_as_wilsons_and_covers_better(n):
     fits = [js.fit(MEAN, None, np.arange(n) < k) for k in events]
     lower, upper = np.array([fit.conf_int()[0] for fit in fits]).T
     assert (lower[0], upper[-1]) == (0, 1)
-    assert (lower >= 0).all()
+    assert (lower[1:] > 0).all()
+    assert fits[1].p_values < 1e-9
     assert (upper <= 1).all()
     assert_allclose(lower, 1 - upper[::-1], atol=1e-12)
 
@@ -85,3 +87,24 @@ def test_a_census_leaves_no_doubt_of_a_rate():
     for events in 17, 5:
         fit = js.fit(MEAN, None, np.arange(17) < events, population_size=17)
         assert_allclose(fit.conf_int(), events / 17, atol=1e-9)
+
+
+def test_a_finite_population_may_hide_one_event():
+    """80 of 100 rows miss a single event in a fifth of the samples, and three in 0.7%."""
+    assert 0.01 < js.fit(MEAN, None, np.zeros(80), population_size=100).conf_int()[0, 1] < 0.03
+
+
+@pytest.mark.parametrize("weighting", ["predictions", "learn"])
+def test_a_slice_of_five_labels_in_three_classes_is_never_lost(weighting):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        kind = np.where(np.arange(2000) % 40, np.arange(2000) % 2, 2)
+        y = rng.choice(["a", "b", "c"], 2000, p=[0.6, 0.35, 0.05])
+        judge = np.where(rng.random(2000) < 0.85, y, rng.choice(["a", "b", "c"], 2000))
+        table = pd.DataFrame({"kind": kind, "judge": judge, "y": pd.Series(y)[:200]}, range(2000))
+        with unwarned():
+            fit = js.fit_formula("y ~ 1", table, "softmax", **{weighting: "judge"})
+            means, totals = fit.means("kind"), fit.totals("kind")
+        assert means.std_error.max() < 0.5
+        assert_allclose(means.groupby("kind").estimate.sum(), 1)
+        assert np.isfinite(totals[["lower", "upper"]]).all(axis=None)

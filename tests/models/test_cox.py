@@ -117,3 +117,10 @@ def test_times_are_tied_by_rounding_and_not_by_a_distant_origin():
     for time in rounded, 1e10 + years:
         ours = js.fit(js.models.cox(), X, (time, EVENT))
         assert_allclose(ours.coef, efron(years).params, rtol=1e-6)
+
+
+def test_matched_pairs_must_be_groups():
+    rng, pair = np.random.default_rng(0), np.arange(200) // 2
+    x, y = np.column_stack([rng.normal(size=200), pair]), (rng.exponential(size=200), np.ones(200))
+    with pytest.raises(js.InputError, match="as `groups` too"):
+        js.fit(js.models.cox(baselines=True), x, y)

@@ -157,7 +157,9 @@ class Guard(NamedTuple):
         if self.room is None:
             return xp.maximum(widest, by_score)
         of_rate = xp.maximum(by_score, xp.where(self.open_ended[..., None, None] > 0, widest, 0.0))
-        return xp.where(xp.isnan(self.room), widest, xp.minimum(of_rate, self.room))
+        # A label that was seen rules out the bound itself. One event leaves about α/2 of the room.
+        most = self.room * (1 - xp.exp(-(plain[..., None] ** 2) / 2) / 6)
+        return xp.where(xp.isnan(self.room), widest, xp.minimum(of_rate, most))
 
     def in_range(self, values: Array) -> Array:
         """Several values of each coefficient, which rounding may have taken past 0 or 1."""

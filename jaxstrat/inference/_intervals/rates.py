@@ -30,7 +30,7 @@ def with_rates(sandwich: Sandwich, assessed: Assessment) -> Assessment:
 
     # The jackknife has inflated the variance by a⁴ for leverage, which Wilson's interval has not.
     variance = xp.maximum(guard.variance, xp.diagonal(found.cov) / guard.overstated**2) * ~agreed
-    delta = xp.where(agreed[:, None], unseen / units[:, None], guard.reach)
+    delta = xp.where(agreed[:, None], xp.sqrt(unseen) / units[:, None], guard.reach)
     sign = (1 - 2 * variance[:, None] / where_positive(delta * room)).clip(-1, 1)
     third = xp.stack([-guard.third, guard.third], axis=-1) + sign * delta**3 / 2
     tilt = third / where_positive(variance[:, None] + delta**2 / 2)
