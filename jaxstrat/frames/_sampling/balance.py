@@ -9,6 +9,7 @@ import numpy as np
 from jaxstrat._base.errors import InputError
 from jaxstrat.frames._formula.dear import Dear
 from jaxstrat.frames._formula.outcome import Outcome
+from jaxstrat.frames._sampling.features import as_numbers, times_in
 from jaxstrat.frames._sampling.survey import TableDesign
 from jaxstrat.frames._sampling.target_sample import Codes
 from jaxstrat.frames._sampling.weighting import LabeledTable
@@ -119,9 +120,9 @@ def _balance(compared: Covariates, own: np.ndarray, table: np.ndarray, groups: C
 
 def _compared(own: Column, labeled: np.ndarray, pool: Column) -> Iterator[_Compared]:
     """A number is itself, and text gives its commonest levels. Empty cells count as typical."""
-    if own.series.dtype.kind in "mM" or (own.looks_numeric() and not own.stored_as_categories):
+    if any(map(_is_quantity, (own, pool))):
         try:
-            ours, theirs = _numbers(own)[labeled], _numbers(pool)
+            ours, theirs = as_numbers(own)[labeled], as_numbers(pool)
         except InputError:  # codes, of which only most are numbers
             pass
         else:
@@ -141,7 +142,7 @@ def _compared(own: Column, labeled: np.ndarray, pool: Column) -> Iterator[_Compa
             yield f"{own.name} = {level}", np.asarray(ours.isin([level])), theirs.codes == code
 
 
-def _numbers(column: Column) -> np.ndarray:
-    if column.series.dtype.kind not in "mM":
-        return column.numbers()
-    return np.where(column.series.isna(), np.nan, column.series.dt.as_unit("us").astype("int64"))
+def _is_quantity(column: Column) -> bool:
+    return times_in(column) is not None or (
+        column.looks_numeric() and not column.stored_as_categories
+    )

@@ -80,11 +80,11 @@ def _code(
     own: Column, labeled: np.ndarray, pool: Column, weights: SamplingWeights, notes: Notes
 ) -> _Features:
     """No label is used in choosing the features."""
-    if _times(own) is not None or (
+    if times_in(own) is not None or (
         not own.stored_as_categories and (_is_quantity(own) or own.words() <= set(TRUTH))
     ):
-        values = _numbers(own)[labeled]
-        _refuse_unfair(own.name, np.isnan(values), np.isnan(_numbers(pool)), weights)
+        values = as_numbers(own)[labeled]
+        _refuse_unfair(own.name, np.isnan(values), np.isnan(as_numbers(pool)), weights)
         return _of_numbers(values)
     levels = own.categories()[labeled]
     _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), weights)
@@ -112,7 +112,7 @@ def _is_quantity(column: Column) -> bool:
     return column.is_measurement or not column.spelling.twins
 
 
-def _times(column: Column) -> pd.Series | None:
+def times_in(column: Column) -> pd.Series | None:
     """A column of times, or of text such as 2024-03-01, as a file has them."""
     if column.series.dtype.kind in "mM":
         return column.series
@@ -121,8 +121,8 @@ def _times(column: Column) -> pd.Series | None:
     return pd.to_datetime(column.series, format="ISO8601", utc=True, errors="coerce")
 
 
-def _numbers(column: Column) -> np.ndarray:
-    if (times := _times(column)) is not None:
+def as_numbers(column: Column) -> np.ndarray:
+    if (times := times_in(column)) is not None:
         return np.where(times.isna(), np.nan, times.dt.as_unit("us").astype("int64"))
     numbers = column.numbers(", or make the column a categorical one")
     return np.where(np.isfinite(numbers), numbers, np.nan)
@@ -134,7 +134,7 @@ def _of_numbers(labeled: np.ndarray) -> _Features:
     median, width = np.median(known) if len(known) else 0.0, 1 + (len(known) < len(labeled))
 
     def of(column: Column, rows: np.ndarray) -> np.ndarray:
-        empty = np.isnan(values := _numbers(column)[rows])
+        empty = np.isnan(values := as_numbers(column)[rows])
         return np.column_stack([np.where(empty, median, values), empty][:width])
 
     return _Features(width, of)

@@ -42,7 +42,8 @@ def misreads(program: ClosedJaxpr, arguments: Sequence[Any]) -> jax.Array:
     # At a start of zeros, one factor of a product would hide the other.
     theta = theta + _PUSH * (1 + jnp.abs(theta)) * (2 + np.cos(np.arange(len(theta))))
     down, up = (call(program, [theta, *others], partial(_pushed, way))[0] for way in _WAYS)
-    return (jnp.abs(up - down) > 0).any()
+    # Their difference could be fused with a product, and would then show its rounding.
+    return ((up < down) | (up > down)).any()
 
 
 def _is_unchecked(equation: JaxprEqn) -> bool:
