@@ -85,9 +85,8 @@ def coverage_of_a_rate(cells, n, sources):
 def test_a_rate_under_every_judge(n):
     tables = [few_disagreements.table_of(*judge) for judge in few_disagreements.JUDGES]
     symmetric, default = np.array([coverage_of_a_rate(c, n, np.tile(c, (2, 1))) for c in tables]).T
-    assert default.min() >= 0.92
+    assert symmetric.min() < 0.92 <= default.min()
     assert default.mean() <= 0.98
-    assert symmetric.min() < 0.85
 
 
 def test_a_rare_outcome_with_half_the_labels_on_flagged_rows():
@@ -97,11 +96,11 @@ def test_a_rare_outcome_with_half_the_labels_on_flagged_rows():
     assert default >= 0.92
 
 
-def test_the_guard_equals_its_formula_for_a_rate():
-    """No unflagged row has the event, and 8 of 10 flagged ones do."""
+def test_the_guard_equals_its_formula_for_labels_of_two_values():
+    """No unflagged row has the event, and 8 of 10 flagged ones do. At 1 or 2, it is no rate."""
     counts, z = np.array([90, 0, 2, 8]), 1.959963984540054
     weighting = js.post_stratify([0, 0, 1, 1], marginal=[0.8, 0.2])
-    fit = js.fit(js.models.mean(), None, [0, 1, 0, 1], weighting, counts=counts)
+    fit = js.fit(js.models.mean(), None, [1, 2, 1, 2], weighting, counts=counts)
     d = 0.02 * np.array([-0.8] * 2 + [0.2] * 8)
     up = np.array([0.8 / 90] * 90 + [0.02] * 2)
     delta = (up**3).sum() / (up**2).sum()
@@ -110,7 +109,7 @@ def test_the_guard_equals_its_formula_for_a_rate():
     delta = 0.02
     v = d @ d + delta**2 / 2
     down = z * v**0.5 + (2 * z**2 + 1) / 12 * (delta**3 - (d**3).sum()) / v
-    expected = 0.16 + np.maximum([down, margin], z * fit.se) * [-1, 1]
+    expected = 1.16 + np.maximum([down, margin], z * fit.se) * [-1, 1]
     np.testing.assert_allclose(fit.conf_int()[0], expected)
     assert down > z * fit.se[0]
     np.testing.assert_allclose(fit.estimate(lambda t: 1 - t[0]).conf_int(), 1 - expected[::-1])

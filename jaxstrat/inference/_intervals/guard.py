@@ -105,6 +105,7 @@ class Guard(NamedTuple):
     # If the true value were m further down or up, the variance would be V + `tilt` m + `curl` m².
     tilt: Array = None
     curl: Array = None
+    missed: Array = None  # what a rate's V may lack on each side, for a label that wasn't seen
     room: Array = None  # the distances to 0 and to 1 if it is a rate, and otherwise NaN
     bias: Array = None
     # One number: 0 if the loss lies in a bent valley, which a straight path would leave.
@@ -172,7 +173,8 @@ class Guard(NamedTuple):
         """The m that is z standard errors under the variance that it implies, if there is one."""
         xp = namespace(self, z)
         rest, half = 1 - z**2 * self.curl[..., None], z**2 * self.tilt / 2
-        root = xp.sqrt(half**2 + xp.abs(rest) * z**2 * self.variance[..., None])
+        variance = self.variance[..., None] + (0.0 if self.missed is None else self.missed)
+        root = xp.sqrt(half**2 + xp.abs(rest) * z**2 * variance)
         return xp.where(rest > 0, (half + root) / xp.where(rest > 0, rest, 1.0), np.inf)
 
     def _for_unseen_labels(self, z: Array) -> Array:

@@ -34,10 +34,13 @@ def with_rates(sandwich: Sandwich, assessed: Assessment) -> Assessment:
     sign = (1 - 2 * variance[:, None] / where_positive(delta * room)).clip(-1, 1)
     third = xp.stack([-guard.third, guard.third], axis=-1) + sign * delta**3 / 2
     tilt = third / where_positive(variance[:, None] + delta**2 / 2)
+    # The more of Wilson's variance a weighting removes, the more the rest hangs on a single label.
+    removed = (1 - variance * units / where_positive(rate * (1 - rate))).clip(0, 1) * ~agreed
     guard = guard._replace(
         variance=xp.where(is_rate, variance, guard.variance),
         tilt=tilt * xp.where(tilt > 0, _GROWING, _SHRINKING),
         curl=-1 / units,
+        missed=removed[:, None] * delta**2,
         room=xp.where(is_rate[:, None], room, np.nan),
     )
     half = agreed * unseen / units**2 / 2
