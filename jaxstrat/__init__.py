@@ -29,6 +29,7 @@ from jaxstrat.weighting._learned.report import LearnedReport
 from jaxstrat.weighting._learned.weighting import learned
 from jaxstrat.weighting._prediction.weighting import prediction_powered
 from jaxstrat.weighting._protocol import Weighting
+from jaxstrat.weighting._shift.report import ShiftReport
 from jaxstrat.weighting._strata.clusters import Clusters, cluster_stratify
 from jaxstrat.weighting._strata.report import StrataReport
 from jaxstrat.weighting._strata.weighting import post_stratify
@@ -58,6 +59,7 @@ __all__ = [
     "Newton",
     "Performance",
     "Population",
+    "ShiftReport",
     "Simulation",
     "Status",
     "StrataReport",

@@ -47,6 +47,7 @@ class Flag(enum.IntFlag):
     TIED_LABELS = 131072
     UNBALANCED = 262144
     LONE_UNIT = 524288
+    NO_OVERLAP = 1048576
 
 
 def when(condition: Array, code: Status | Flag) -> Array:

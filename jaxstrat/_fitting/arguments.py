@@ -79,6 +79,7 @@ class Caller(NamedTuple):
     # From the fit's weights, the test of balance for a weighting that has no pool.
     balance: Callable[[Array], Balance] | None = None
     copied: bool | None = None  # as in `Design`, in place of what the weighting would find
+    columns: tuple[str, ...] | None = None  # of x
 
 
 class Prepared(NamedTuple):
@@ -87,6 +88,7 @@ class Prepared(NamedTuple):
     description: Description
     sampled: Sampled
     covariates: Covariates | None
+    known_columns: tuple[str, ...]  # the names of all that the weighting knows of every row
 
 
 def prepare(
@@ -116,7 +118,7 @@ def prepare(
         given = Examples(model, x, y, columns, counts, design.groups, design.pool_groups, bad)
         bare, own_checks = weighting.prepare(given)
         bad |= check(own_checks, active)
-        covariates = caller.covariates or weighting._covariates(given)
+        covariates = weighting._covariates(given._replace(columns=columns or caller.columns))
         copied = caller.copied
         if copied is None and (guesses := weighting._guesses_at_label(x)) is not None:
             copied = copies_label(guesses, y, np.ones(n) if counts is None else counts)
@@ -176,7 +178,8 @@ def prepare(
         columns[:p] if structure.by_column and columns else None
     )
     description = Description(names, *(getattr(a, "name", None) for a in (weighting, covariance)))
-    return Prepared(arrays, settings, description, sampled, covariates)
+    known = () if covariates is None else covariates.every_name
+    return Prepared(arrays, settings, description, sampled, caller.covariates or covariates, known)
 
 
 def _check_options(options: Options) -> None:

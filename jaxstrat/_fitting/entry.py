@@ -23,6 +23,7 @@ from jaxstrat.inference._covariance.protocol import Covariance
 from jaxstrat.models._model import Model
 from jaxstrat.solvers._protocol import Solver
 from jaxstrat.weighting._protocol import Weighting
+from jaxstrat.weighting._shift.report import ShiftReport
 
 
 def fit(
@@ -143,6 +144,9 @@ def _unpadded(result: Fit, prepared: Prepared) -> Fit:
     report, weighting = result.report, prepared.sampled.weighting
     if report is not None and weighting is not None:
         report = weighting.finish_report(report)
+    if isinstance(report, ShiftReport):
+        ratio = report.ratio[: prepared.arrays.rows]
+        report = replace(report, ratio=ratio, columns=prepared.known_columns)
     named = {"_description": prepared.description, "_design": returned(prepared.sampled.facts())}
     copied = np.False_ if (given := prepared.arrays.design.copied) is None else np.True_ & given
     named["_diagnostics"] = result._diagnostics._replace(copied=returned(copied))
@@ -155,13 +159,15 @@ def _with_balance(result: Fit, prepared: Prepared, caller: Caller) -> Fit:
     if caller.balance is not None:
         balance = caller.balance(result.weights)
     elif covariates is not None and covariates.names:
-        balance = returned(sampled.balance(covariates, result.weights))
+        balance = returned(sampled.balance(covariates, result.weights, result.report))
         if sampled.weighting is not None and sampled.weighting.needs_pilot:
             count = prepared.arrays.count[: prepared.arrays.rows]
             unseen = covariates.has_unseen(count, sampled.pool_shares)
-            flags = flags | when(result.ok & unseen, Flag.WILD_POOL)
+            flags = flags | when(
+                result.ok & unseen & (flags & Flag.NO_OVERLAP == 0), Flag.WILD_POOL
+            )
     else:
         return result
     balance = jax.lax.stop_gradient(balance) if tracing() else balance
-    unfair = result.ok & (abs(balance.z) > balance.limit).any()
+    unfair = result.ok & (abs(balance.z) > balance.limit).any() & (flags & Flag.NO_OVERLAP == 0)
     return replace(result, balance=balance, flags=flags | when(unfair, Flag.UNBALANCED))

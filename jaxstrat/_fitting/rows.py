@@ -12,7 +12,7 @@ from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, same_length
 from jaxstrat._input.design import Design, DesignArguments
 from jaxstrat._input.groups import are_ratings, count_by
-from jaxstrat._numerics.arrays import namespace
+from jaxstrat._numerics.arrays import is_traced, namespace
 from jaxstrat._results.record import DesignFacts
 from jaxstrat.weighting._balance import Balance, Covariates, Side, check_balance
 from jaxstrat.weighting._fields import (
@@ -25,7 +25,8 @@ from jaxstrat.weighting._fields import (
     without_weightless,
 )
 from jaxstrat.weighting._importance import importance_weights
-from jaxstrat.weighting._protocol import Weighting
+from jaxstrat.weighting._protocol import Report, Weighting
+from jaxstrat.weighting._shift.report import ShiftReport
 
 
 class Sampled(NamedTuple):
@@ -49,21 +50,27 @@ class Sampled(NamedTuple):
         weights = np.ones(self.pool_rows) if weights is None else weights
         return weights / weights.sum()
 
-    def balance(self, covariates: Covariates, weights: Array) -> Balance:
-        """A weighting that fits the model corrects its scores, and mends no sampling."""
+    def balance(self, covariates: Covariates, weights: Array, report: Report | None) -> Balance:
+        """A control variate's own weights correct the scores. Only its ratio mends the sampling."""
         weighting, design = self.weighting, self.design
         assert weighting is not None
-        count = np.ones(len(weights)) if self.counts is None else self.counts
+        count, given = np.ones(len(weights)) if self.counts is None else self.counts, None
         if weighting.needs_pilot:
             base = given_weights(weighting, labeled=True)
             weights = namespace(count, base).where(count > 0, 1.0 if base is None else base, 0.0)
+        if isinstance(report, ShiftReport):
+            may_differ = is_traced(report.shifted) or report.shifted
+            given, weights = weights, report.ratio if may_differ else weights
 
         def by(way: Design) -> Balance:
-            labeled = Side(weights / (weights @ count), count, way.groups)
+            def side(weights: Array) -> Side:
+                return Side(weights / (weights @ count), count, way.groups)
+
+            labeled = side(weights)
+            before = None if given is None else labeled if given is weights else side(given)
             pool = Side(self.pool_shares, np.ones(self.pool_rows), way.pool_groups)
-            return check_balance(
-                covariates, labeled, pool, max(way.num_groups, way.num_pool_groups)
-            )
+            groups = max(way.num_groups, way.num_pool_groups)
+            return check_balance(covariates, labeled, pool, groups, before)
 
         return reduce(Balance.or_milder, map(by, [design, *design.crossed[:1]]))
 

@@ -66,6 +66,8 @@ class Problem(Estimator):
         trusted = structure.built_in or not self.has_loss or sandwich.objective.likely_convex
         quadratic = trusted or is_near_quadratic(sandwich, found.cov)
         bias = quadratic * allowed_bias(sandwich, assessed, design.groups)
+        if sandwich.guess.bias is not None:
+            bias = bias + sandwich.J_inverse @ sandwich.guess.bias
         guard = found.guard._replace(bias=bias, follows=None if trusted else 1.0 * quadratic)
         assessed = assessed._replace(uncertainty=found._replace(guard=guard))
         return with_rates(sandwich, assessed) if structure.means else assessed

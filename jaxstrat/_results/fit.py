@@ -26,7 +26,7 @@ class Fit(FitRecord):
         H: Σ weeᵀ, the spread of the scores that the weighting leaves unexplained.
         I: Σ w(g − ḡ)(g − ḡ)ᵀ, their whole spread.
         cov: The covariance of `coef`.
-        bias: With many parameters for the labels, the bias of `coef` that the intervals allow for.
+        bias: What the intervals allow for a bias of `coef`, by many parameters or a slight shift.
         gain: Per coefficient, the variance that the labels would give alone over that reached.
         support: Per coefficient, about how many rows, or groups, carry its variance.
         weights: w, per observation, summing to 1.

@@ -161,9 +161,9 @@ def _remarks(fit: FitRecord) -> Iterator[str]:
         yield "The gain is about 1: the labels alone would be as precise."
     if (biased := abs(fit.bias) > fit.se / 2).any():
         yield (
-            f"With so many parameters, the estimate of {listed(fit.names, biased)} is biased by up "
-            f"to {(abs(fit.bias) / fit.se)[biased].max():.1f} standard errors. The intervals allow "
-            "for that."
+            f"The estimate of {listed(fit.names, biased)} may be biased by up to "
+            f"{(abs(fit.bias) / fit.se)[biased].max():.1f} standard errors, by many parameters for "
+            "the labels or by a slight shift. The intervals allow for that."
         )
     if thinly_supported(fit).any():
         unit = "rows" if fit.dof is None else "groups"

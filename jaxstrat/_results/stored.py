@@ -78,6 +78,7 @@ def store(fit: FitRecord) -> dict[str, Any]:
     }
     if (balance := fit.balance) is not None:
         stored["balance"] = {"names": list(balance.names)} | _plain_fields(balance, _BALANCE)
+        stored["balance"]["before"] = balance.before and _plain_fields(balance.before, _BALANCE)
     if fit._design is not None:
         stored["design"] = _plain_fields(fit._design, DesignFacts._fields)
     if fit.strata is not None:
@@ -131,7 +132,9 @@ def _version_1(stored: dict[str, Any]) -> FitRecord:
         values = {name: np.array(value, float) for name, value in other["values"].items()}
         report = _StoredReport(values, tuple(tuple(other[part]) for part in _WORDS))
     if balance := stored.get("balance"):
-        members["balance"] = Balance(**_arrays(balance, _BALANCE), names=tuple(balance["names"]))
+        names, before = tuple(balance["names"]), balance.get("before")
+        before = before and Balance(**_arrays(before, _BALANCE), names=names)
+        members["balance"] = Balance(**_arrays(balance, _BALANCE), names=names, before=before)
     if design := stored.get("design"):
         members["_design"] = DesignFacts(*(np.array(design[k], float) for k in DesignFacts._fields))
     return FitRecord(

@@ -25,12 +25,14 @@ from jaxstrat.frames._sampling.balance import (
     point_out_design_weights,
     repeats_outcome,
 )
+from jaxstrat.frames._sampling.learner import Learner
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.survey import DesignColumns, TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable, as_marginal
 from jaxstrat.frames._table.messages import Notes, listing, plural, quote, tell
 from jaxstrat.frames._table.table import Table
 from jaxstrat.models._model import Model
+from jaxstrat.weighting._shift.undo import read_shift
 
 
 def fit_formula(
@@ -42,6 +44,8 @@ def fit_formula(
     predictions: str | Mapping[str, str] | None = None,
     calibrate: str | Sequence[str] | None = None,
     learn: bool | str | Sequence[str] | None = None,
+    learner: Any = None,
+    shift: bool | None = None,
     pool: Any = None,
     marginal: Any = None,
     means: Mapping[str, float] | None = None,
@@ -77,6 +81,9 @@ def fit_formula(
         calibrate: In place of either, one column or several whose means the weights must match.
         learn: In place of those, columns to predict the outcome from, besides the formula's own.
             They may hold text and empty cells. True uses the formula's alone.
+        learner: With `learn`, as in `js.learned`. A pipeline that starts by vectorizing or encoding
+            is given the `learn` columns as they are, and nothing else.
+        shift: With `learn` or `predictions`, as in `js.learned`.
         pool: A separate, fair sample of the target. By default it is every row of `data`.
         marginal: In place of a pool, the strata's exact shares or counts: a mapping or Series by
             stratum, or a table with the strata's columns and one more.
@@ -168,6 +175,8 @@ def fit_formula(
         strata=strata,
         calibrate=calibrate,
         learn=features if learn else None,
+        learner=Learner.of(learner, table, features),
+        shift=read_shift(shift),
         marginal=marginal,
         means=copy.copy(means),
         min_count=min_count,

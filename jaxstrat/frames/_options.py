@@ -13,12 +13,15 @@ _NEEDS = {
     "marginal": ("strata",),
     "min_count": ("strata",),
     "means": ("calibrate",),
+    "learner": ("learn",),
+    "shift": ("learn", "predictions"),
 }
 
 
 def check_options(options: dict[str, Any]) -> None:
     """Refuse arguments of `fit_formula` that contradict each other, or that would be ignored."""
     given = {name for name, value in options.items() if value is not None}
+    given -= {"shift"} if options["shift"] is False else set()  # as the other weightings assume
     if len(chosen := [name for name in _WEIGHTINGS if name in given]) > 1:
         raise InputError(
             f"`{chosen[0]}` and `{chosen[1]}` each set the weights, so choose one. To use several "

@@ -87,7 +87,8 @@ def choose(
         units = Units(np.zeros(len(table)), np.zeros(len(table), bool), np.ones(len(table)))
         chance, unit = units.at_random(min(budget, units.free)), np.arange(len(table))
     else:
-        fit = fit_formula(formula, table, model, influence=True, **options)
+        # A plan rests on the pilot's chances, so a shift would mean that those are wrong.
+        fit = fit_formula(formula, table, model, influence=True, **options | {"shift": False})
         pilot = LabelsSoFar.of(fit, options, notes)
         units, unit = pilot.units, pilot.members.T.tocsr().indices
         if not units.free:

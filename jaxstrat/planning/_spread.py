@@ -12,8 +12,8 @@ from jaxstrat._base.types import PyTree
 from jaxstrat._fitting.single_steps import weighted_scores
 from jaxstrat._numerics.backend import arithmetic
 from jaxstrat.models._model import Model
+from jaxstrat.weighting._features import Scales
 from jaxstrat.weighting._learned.cross_fit import cross_fit
-from jaxstrat.weighting._learned.features import Scales
 from jaxstrat.weighting._learned.folds import FOLDS, Folds
 
 _TRIED_LABELS = 12
@@ -63,13 +63,9 @@ def surprise(features: np.ndarray, labeled: np.ndarray, squares: np.ndarray) -> 
 
 def _by_regression(features: np.ndarray, labeled: np.ndarray, target: np.ndarray) -> np.ndarray:
     fold = np.random.default_rng(0).permutation(len(features)) % FOLDS
-    table, folds, mass = (
-        features[labeled].T,
-        Folds(fold[labeled], fold, False),
-        np.ones(len(target)),
-    )
+    folds, ones = Folds(fold[labeled], fold, False), np.ones(len(target))
     with arithmetic():
-        return cross_fit(table, features, Scales.of(table, mass), folds, target[None], mass).pool[0]
+        return cross_fit(features[labeled], features, ones, folds, target[None], ones).pool[0]
 
 
 def _by_trees(features: np.ndarray, labeled: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -105,7 +105,7 @@ def balance(fit: Any, *, ax: Axes | None = None) -> Axes:
     """Draw how far the weighted labeled rows are from the pool, in up to 20 tests, worst first.
 
     A fair sample stays within the grey band. Beside each test is its difference in the pool's
-    standard deviations.
+    standard deviations. If a shift was undone, a ring marks where each test stood before.
 
     Args:
         fit: A `Fit` or `FormulaFit` that has a pool.
@@ -117,7 +117,8 @@ def balance(fit: Any, *, ax: Axes | None = None) -> Axes:
             "This fit has no balance to draw. That takes a fit that succeeded, and a pool that has "
             "predictions, features or the formula's columns."
         )
-    drawn = found.worst_first()[:_MOST_TESTS]
+    before = found.before if getattr(fit.report, "shifted", False) else None
+    drawn = (before or found).worst_first()[:_MOST_TESTS]
     z, y = np.asarray(found.z)[drawn], np.arange(len(drawn))
     ax = given_or_new(ax)
     ax.axvspan(-found.limit, found.limit, color="0.92", label="a fair sample")
@@ -126,12 +127,20 @@ def balance(fit: Any, *, ax: Axes | None = None) -> Axes:
     for rows, marker, color in (~unfair, "o", "C0"), (unfair, "X", "C3"):
         ax.hlines(y[rows], 0, z[rows], color=color, lw=1)
         ax.plot(z[rows], y[rows], marker, color=color)
-    names = [f"{found.names[i]}  ({found.difference[i]:+.2f} sd)" for i in drawn]
-    ax.set_yticks(y, names, parse_math=False)
+    sizes = [f"{found.difference[i]:+.2f} sd" for i in drawn]
     reach = 1.15 * max([found.limit, *abs(z)])
+    if before is not None:
+        ax.plot(before.z[drawn], y, "o", color="0.4", fillstyle="none", label="before")
+        ax.plot([], [], "o", color="C0", label="after")
+        sizes = [
+            f"{before.difference[i]:+.2f} → {size}" for i, size in zip(drawn, sizes, strict=True)
+        ]
+        reach = max(reach, 1.15 * abs(before.z).max())
+    names = [f"{found.names[i]}  ({size})" for i, size in zip(drawn, sizes, strict=True)]
+    ax.set_yticks(y, names, parse_math=False)
     ax.set(xlim=(-reach, reach), ylim=(len(y) - 0.5, -0.5 - 0.1 * max(len(y), 4)))
     ax.set_xlabel("labeled rows less the pool, in standard errors")
-    legend(ax, loc="upper right")
+    legend(ax, loc="upper right", ncols=3)
     return ax
 
 

@@ -1,7 +1,7 @@
 """Test whether the labeled rows, under their weights, are a fair sample of the pool."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -28,24 +28,30 @@ class Covariates(NamedTuple):
     names: tuple[str, ...]
     labeled: Sequence[Array]
     pool: Sequence[Array]
+    every_name: tuple[str, ...] = ()  # with those of the columns that were too many
 
     @classmethod
     def of(cls, *parts: tuple[str, tuple[str, ...] | None, PyTree, PyTree]) -> "Covariates":
         """From arguments: each one's name, its columns' names, and its two sets of rows."""
         found: list[tuple[str, Array, Array]] = []
+        every: list[str] = []
         for name, columns, labeled, pool in parts:
             leaves = zip(jax.tree.leaves_with_path(labeled), jax.tree.leaves(pool), strict=True)
             for (path, own), theirs in leaves:
                 own, theirs = (a.reshape(len(a), -1) for a in (own, theirs))
                 stem, width = name + jax.tree_util.keystr(path), own.shape[1]
+                titles = columns or ()
+                if len(titles) != width:
+                    titles = tuple(f"{stem}[{j}]" if width > 1 else stem for j in range(width))
+                every += titles
                 for j in range(min(width, MOST_COLUMNS - len(found))):
-                    title = columns[j] if columns else f"{stem}[{j}]" if width > 1 else stem
-                    found.append((title, own[:, j], theirs[:, j]))
-        return cls.of_columns(found)
+                    found.append((titles[j], own[:, j], theirs[:, j]))
+        return cls.of_columns(found)._replace(every_name=tuple(every))
 
     @classmethod
     def of_columns(cls, columns: list[tuple[str, Array, Array]]) -> "Covariates":
-        return cls(*zip(*columns, strict=True)) if columns else cls((), (), ())
+        names, labeled, pool = zip(*columns, strict=True) if columns else ((), (), ())
+        return cls(names, labeled, pool)
 
     def has_unseen(self, count: Array, shares: Array) -> Array:
         """Whether a column never varies among the labels, though half a label was due elsewhere."""
@@ -76,12 +82,14 @@ class Balance:
         difference: In the pool's standard deviations.
         z: In standard errors.
         names: A column, its spread, or the product of two.
+        before: With `learned` or `prediction_powered`, the same before any shift was undone.
         limit: The fit is `UNBALANCED` if any |z| is above this.
     """
 
     difference: Array
     z: Array
     names: tuple[str, ...] = field(metadata={"static": True})
+    before: "Balance | None" = None
 
     @property
     def limit(self) -> float:
@@ -110,9 +118,11 @@ class Balance:
         )
 
 
-def check_balance(covariates: Covariates, labeled: Side, pool: Side, num_groups: int) -> Balance:
+def check_balance(
+    covariates: Covariates, labeled: Side, pool: Side, num_groups: int, before: Side | None = None
+) -> Balance:
     """The variances allow for a pool that is a sample apart. If not, they are a little large."""
-    xp, names = namespace(covariates[1:], labeled, pool), covariates.names
+    xp, names = namespace(covariates[1:3], labeled, pool, before), covariates.names
     k, q = len(names), pool.weight * pool.count
     pairs = [(0, j) for j in range(1, k + 1)] + [(j, j) for j in range(1, k + 1)]
     pairs += [(i, j) for j in range(1, k + 1) for i in range(1, j)] * (k <= _MOST_PAIRED)
@@ -138,24 +148,32 @@ def check_balance(covariates: Covariates, labeled: Side, pool: Side, num_groups:
     spread = xp.maximum(square - mean**2, 0.0) + tolerances.SUM
 
     own = xp.where(labeled.count > 0, xp.stack(covariates.labeled) - centre[:, None], 0.0)
-    effects = (tested(own) - mean[:, None]) * labeled.weight
-    difference, seen = effects @ labeled.count, effects**2 @ labeled.count
-    expected = spread * (labeled.weight**2 @ labeled.count)
-    if labeled.groups is not None:
-        mass = xp.concatenate([labeled.weight[None], effects]) * labeled.count
-        totals, between = _by_group(mass, labeled.groups, num_groups), spread
-        if pool.groups is not None:
-            mass = xp.concatenate([q[None], (on_pool - mean[:, None]) * q])
-            in_pool = _by_group(mass, pool.groups, num_groups)
-            between = in_pool[1:] ** 2 @ (1 / xp.where(in_pool[0] > 0, in_pool[0], np.inf))
-            totals -= in_pool
-        seen = (totals[1:] ** 2).sum(1)
-        expected = expected * (1 - between / spread) + between * (totals[0] @ totals[0])
-    # A sample can miss the rows that make its own estimate of the variance large.
-    variance = xp.maximum(seen, expected) + spread * (q @ pool.weight)
+    own, between = tested(own) - mean[:, None], spread
+    in_pool: Array = 0.0
+    if labeled.groups is not None and pool.groups is not None:
+        mass = xp.concatenate([q[None], (on_pool - mean[:, None]) * q])
+        in_pool = _by_group(mass, pool.groups, num_groups)
+        between = in_pool[1:] ** 2 @ (1 / xp.where(in_pool[0] > 0, in_pool[0], np.inf))
     titles = [*names, *(f"the spread of {name}" for name in names)]
     titles += [f"{names[i - 1]} × {names[j - 1]}" for i, j in pairs[2 * k :]]
-    return Balance(difference / xp.sqrt(spread), difference / xp.sqrt(variance), tuple(titles))
+
+    def of(side: Side) -> Balance:
+        effects = own * side.weight
+        difference, seen = effects @ side.count, effects**2 @ side.count
+        expected = spread * (side.weight**2 @ side.count)
+        if side.groups is not None:
+            mass = xp.concatenate([side.weight[None], effects]) * side.count
+            totals = _by_group(mass, side.groups, num_groups) - in_pool
+            seen = (totals[1:] ** 2).sum(1)
+            expected = expected * (1 - between / spread) + between * (totals[0] @ totals[0])
+        # A sample can miss the rows that make its own estimate of the variance large.
+        variance = xp.maximum(seen, expected) + spread * (q @ pool.weight)
+        return Balance(difference / xp.sqrt(spread), difference / xp.sqrt(variance), tuple(titles))
+
+    found = of(labeled)
+    if before is None:
+        return found
+    return replace(found, before=found if before is labeled else of(before))
 
 
 def _by_group(values: Array, groups: Array, size: int) -> Array:

@@ -4,8 +4,10 @@ The scores φ at a row's predicted labels make a guess f at its score g. The est
 
     labeled mean of (g − f) + pool mean of f + λθ = 0
 
-so a poor guess biases nothing. From the fit to the labels alone, a few Newton steps come near that
-root. Raking then finds weights under which the mean of g is the corrected one, for the fit proper.
+so a poor guess biases nothing. After a shift the labeled mean is weighted by an estimate of the
+density ratio, and the root is right if either that or the guess is. From the fit to the labels
+alone, a few Newton steps come near it. Raking then finds weights under which the mean of g is the
+corrected one, for the fit proper.
 """
 
 from abc import ABC, abstractmethod
@@ -23,6 +25,7 @@ from jaxstrat._numerics.control import scan
 from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._pilot import Pilot
 from jaxstrat.weighting._raking import rake
+from jaxstrat.weighting._shift.undo import Regression, Shift
 
 # Weights are made after this many Newton steps less one, and the fit proper takes the last.
 _ROUNDS = 3
@@ -39,19 +42,30 @@ class Control(NamedTuple):
     pool_curvature: Array
     coefficients: Any  # what makes f of φ
     corrected: Array = 1.0  # a column with a 0 for each score that gets no guess
+    on_terms: Regression | None = None  # after a shift, a further part of f
 
     def only(self, corrected: Array) -> "Control":
         column = corrected[:, None]
-        return self._replace(
-            f=self.f * column, pool_mean=self.pool_mean * corrected, corrected=column
-        )
+        on_terms = self.on_terms and self.on_terms._replace(slopes=self.on_terms.slopes * column)
+        f, pool_mean = self.f * column, self.pool_mean * corrected
+        return self._replace(f=f, pool_mean=pool_mean, corrected=column, on_terms=on_terms)
+
+
+class Root(NamedTuple):
+    theta: Array
+    control: Control
+    scores: Array  # g at θ
+    pilot_scores: Array
+    weights: Array
+    missed: Array  # the parameters whose corrections the weights have missed
 
 
 @dataclass(frozen=True)
 class ControlVariate(ABC):
     """A source of guesses supplies the abstract methods. A `block` is of `labeled` or `pool`."""
 
-    pilot: Pilot
+    shift: Shift
+    pilot: Pilot  # under the shift's weights
     labeled: Rows  # what is known of those rows without their labels
     pool: Rows  # the same for the pool
     pool_mass: Array  # sums to 1
@@ -79,34 +93,36 @@ class ControlVariate(ABC):
     def best_round(self, decrements: Array) -> Array:
         return -1
 
-    def solve(self) -> tuple[Array, Control, Array, Array]:
-        """θ, its control, the weights, and which parameters' corrections they have missed."""
+    def solve(self) -> Root:
         if not self.pilot.loss.structure.separable:
             return self._solve(None)
         # A subgroup whose few labels can't make its correction falls back on those alone.
         corrected = np.ones(len(self.pilot.theta), bool)
         classes = self.pilot.loss.structure.classes or 1
-        while (missed := (found := self._solve(corrected))[-1]).any() and corrected.any():
+        while (missed := (found := self._solve(corrected)).missed).any() and corrected.any():
             missed = missed.reshape(-1, classes).any(1).repeat(classes) & corrected
             corrected = corrected & ~missed & missed.any()
         return found
 
-    def _solve(self, only: Array | None) -> tuple[Array, Control, Array, Array]:
+    def _solve(self, only: Array | None) -> Root:
         pilot, estimator = self.pilot, self.pilot.estimator
 
         def curvature(block: PyTree, mass: Array) -> Array:
             return pilot.loss.derivatives(pilot.theta, self.likeliest(block), mass).J
 
         # The pool knows part of J too. With few labels, steps by their J alone may not converge.
-        shift = self.pool.sum(curvature, self.pool_mass) - self.labeled.sum(curvature, pilot.mass)
-        shift = shift if only is None else shift * only * only[:, None]
+        known = self.pool.sum(curvature, self.pool_mass) - self.labeled.sum(curvature, pilot.mass)
+        known = known if only is None else known * only * only[:, None]
 
         def newton_step(theta: Array, _: None) -> tuple[Array, Any]:
             g = estimator.rows.map(partial(pilot.loss.scores, theta))
             control = self.best_control(theta, g, self.labeled.map(partial(self.phi, theta)))
+            if (ratio := self.shift.ratio) is not None:  # the pool's mean of its terms is 0
+                more = self.shift.regress(g - control.f, pilot.metric)
+                control = control._replace(f=control.f + more.slopes @ ratio.b, on_terms=more)
             control = control if only is None else control.only(only)
             corrected = (g - control.f) @ pilot.mass + control.pool_mean
-            onward, decrement = pilot.step(theta, corrected, control.pool_curvature * shift)
+            onward, decrement = pilot.step(theta, corrected, control.pool_curvature * known)
             return onward, (decrement, (theta, g, corrected, control))
 
         decrements, rounds = scan(newton_step, pilot.theta, length=_ROUNDS)[1]
@@ -118,19 +134,24 @@ class ControlVariate(ABC):
         )
         if only is not None:  # weights of 0 give a subgroup's scores a mean of 0, and no estimate
             missed = missed | (g**2 @ (weights * count) < _COLLAPSED * (g**2 @ pilot.mass))
-        return theta, control, xp.where(pilot.usable, weights, pilot.weights), missed
+        weights = xp.where(pilot.usable, weights, pilot.weights)
+        return Root(theta, control, g, rounds[1][0], weights, missed)
 
-    def guess(self, theta: Array, control: Control, weights: Array) -> Guess:
+    def guess(self, root: Root) -> Guess:
         """What the covariance must know of the control."""
+        theta, control, weights = root.theta, root.control, root.weights
 
         def on_pool(block: PyTree) -> Array:
             return control.corrected * self.on_pool(theta, control.coefficients, block)
 
         count = self.pilot.estimator.count
         guess = Guess.given(control.f, control.own_share, weights, count, self.pool.data, on_pool)
-        return replace(
+        guess = replace(
             guess,
             tested=self.tested,
             base=self.pilot.weights,
             pool_curvature=control.pool_curvature,
+        )
+        return self.shift.in_guess(
+            guess, root.scores - control.f, control.on_terms, weights * count
         )

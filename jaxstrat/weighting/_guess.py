@@ -53,6 +53,12 @@ class Guess:
     # each row at weight 1. And how much of a change of label the guess would then leave.
     moves: Callable[[Array], tuple[Array, Array]] | None = None
     label_share: Array = 1.0
+    # If `base` was fitted to undo a shift: the factor on each row's residual when it is left out,
+    # and the share of the target that has no label. If not, the bias that a shift too slight to
+    # be seen may leave in the mean score.
+    refit: Array | None = None
+    uncovered: Array | None = None
+    bias: Array | None = None
 
     @classmethod
     def by_stratum(
@@ -116,8 +122,8 @@ class Guess:
         paired = None if self.paired is None else mixing @ self.paired @ mixing.T
         plain = self.moves
         moves = None if plain is None else lambda J_inverse: plain(J_inverse @ mixing)
-        offset = mixing @ self.offset
-        return replace(self, offset=offset, on_pool=on_pool, paired=paired, moves=moves)
+        offset, bias = jax.tree.map(lambda a: mixing @ a, (self.offset, self.bias))
+        return replace(self, offset=offset, on_pool=on_pool, paired=paired, moves=moves, bias=bias)
 
     @property
     def fitted(self) -> bool:

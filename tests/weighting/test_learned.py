@@ -16,8 +16,8 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import jaxstrat as js
 from jaxstrat._numerics.linalg import inverse_root
+from jaxstrat.weighting._features import Scales
 from jaxstrat.weighting._learned.cross_fit import cross_fit
-from jaxstrat.weighting._learned.features import Scales
 from jaxstrat.weighting._learned.folds import Folds
 
 n, N = 200, 2000

@@ -38,14 +38,13 @@ class BySubgroup:
 
     @classmethod
     def of(cls, sampling: Sampling, variables: list[str], by: list[str], term: str) -> "BySubgroup":
-        """A learner is also given the formula's `variables`."""
+        """The weighting is also given the formula's `variables`."""
         source, classes = sampling.source, sampling.outcome.classes or []
         if sampling.outcome.time is not None:
             raise InputError(
                 f"Censored times have no plain {term}. Fit a formula for the event alone."
             )
-        if sampling.learn is not None:
-            sampling = replace(sampling, learn=list(dict.fromkeys([*sampling.learn, *variables])))
+        sampling = replace(sampling, also=tuple(v for v in variables if v in sampling.known))
         subgroups = Subgroups.among(Selection(source.table, source.labeled), by)
         classes = classes if len(classes) > 2 else []
         keys = crossed_keys([term], pd.DataFrame(), subgroups.keys, classes)

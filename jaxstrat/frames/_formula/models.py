@@ -172,6 +172,15 @@ class Family:
         return None if self.name == "mean" else x[:, self._taken]
 
     @property
+    def feature_names(self) -> tuple[str, ...]:
+        names = [
+            *self.columns,
+            *["the offset"] * self.has_offset,
+            *["the strata"] * self.has_strata,
+        ]
+        return tuple(names[i] for i in self._taken)
+
+    @property
     def _taken(self) -> np.ndarray:
         """The positions of the columns that the model takes."""
         dropped = INTERCEPT if self.name in ("ordinal", "cox") else None

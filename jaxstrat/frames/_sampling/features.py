@@ -1,4 +1,4 @@
-"""From the columns named by `learn` to a learned weighting. Any cell of them may be empty."""
+"""From the columns named by `learn` to numbers. Any cell of them may be empty."""
 
 import re
 from collections import Counter
@@ -14,11 +14,11 @@ from jaxstrat.frames._sampling.weighting import LabeledTable, SamplingWeights
 from jaxstrat.frames._table.messages import Notes, listing, point_out_twins, quote
 from jaxstrat.frames._table.table import Column
 from jaxstrat.frames._table.text import TRUTH
-from jaxstrat.weighting._learned.weighting import learned
-from jaxstrat.weighting._protocol import Weighting
 
 # A text column gives a feature for this many of its commonest levels, or words, at most.
 _MOST_TERMS = 200
+# One that is rare in the pool still gets a feature if this many labeled rows have it.
+_OFTEN = 5
 # The pool's features take 2 GB at this many numbers.
 _MOST_NUMBERS = 250_000_000
 # The labeled rows' share of empty cells may differ from the pool's by this many standard errors.
@@ -30,41 +30,36 @@ _WORD = re.compile(r"\w\w+")
 class _Features(NamedTuple):
     """What one column gives the learner, for any rows of that column in any table."""
 
-    width: int
+    names: list[str]
     of: Callable[[Column, np.ndarray], np.ndarray]
 
 
-def by_learning(
-    source: LabeledTable,
-    names: Sequence[str],
-    pool_x: np.ndarray | None,
-    weights: SamplingWeights,
-) -> Weighting:
-    """Learn from the formula's own columns and from those `names`."""
+def coded(
+    source: LabeledTable, names: Sequence[str], weights: SamplingWeights
+) -> tuple[pd.DataFrame, pd.DataFrame] | tuple[None, None]:
+    """The features that those columns give the labeled rows and the pool, if they give any."""
     pool, labeled = source.pool, source.labeled
     assert pool is not None
     columns = [(source.table.column(name), pool.column(name)) for name in names]
-    coded = [_code(own, labeled, theirs, weights, source.notes) for own, theirs in columns]
-    width = sum(features.width for features in coded)
-    if not width and pool_x is None:
-        raise InputError("A mean has no terms to learn from, so `learn` must name useful columns.")
-    _check_size(width, len(pool))
-    if not width:
-        return learned(pool_x=pool_x, **weights.options)
-    own, theirs = (
-        np.hstack(
-            [features.of(pair[side], rows) for features, pair in zip(coded, columns, strict=True)]
-        )
-        for side, rows in enumerate([labeled, np.ones(len(pool), bool)])
-    )
-    return learned(own, pool=theirs, pool_x=pool_x, **weights.options)
+    codings = [_code(own, labeled, theirs, weights, source.notes) for own, theirs in columns]
+    if not (titles := [title for features in codings for title in features.names]):
+        return None, None
+    _check_size(len(titles), len(pool))
+
+    def side(k: int, rows: np.ndarray) -> pd.DataFrame:
+        parts = [
+            features.of(pair[k], rows) for features, pair in zip(codings, columns, strict=True)
+        ]
+        return pd.DataFrame(np.hstack(parts), columns=titles, copy=False)
+
+    return side(0, labeled), side(1, np.ones(len(pool), bool))
 
 
 def of_every_row(source: LabeledTable, name: str, base: np.ndarray, notes: Notes) -> np.ndarray:
     """The features that a column gives the table's own rows."""
     column = source.table.column(name)
     features = _code(column, source.labeled, column, SamplingWeights(base, None), notes)
-    _check_size(features.width, len(source.table))
+    _check_size(len(features.names), len(source.table))
     return features.of(column, np.ones(len(source.table), bool))
 
 
@@ -80,12 +75,10 @@ def _code(
     own: Column, labeled: np.ndarray, pool: Column, weights: SamplingWeights, notes: Notes
 ) -> _Features:
     """No label is used in choosing the features."""
-    if times_in(own) is not None or (
-        not own.stored_as_categories and (_is_quantity(own) or own.words() <= set(TRUTH))
-    ):
+    if is_numeric(own):
         values = as_numbers(own)[labeled]
         _refuse_unfair(own.name, np.isnan(values), np.isnan(as_numbers(pool)), weights)
-        return _of_numbers(values)
+        return _of_numbers(own.name, values)
     levels = own.categories()[labeled]
     _refuse_unfair(own.name, levels.isna(), pool.categories().isna(), weights)
     numberlike = disguised_numbers(own, levels)
@@ -97,12 +90,18 @@ def _code(
         )
     if not _is_free_text(levels):
         point_out_twins(own.name, levels.categories, notes)
-    if not (features := _of_text(levels)).width:
+    if not (features := _of_text(own.name, levels, pool.categories(levels.categories))).names:
         notes.caveats.append(
-            f"Nothing can be learned from {quote(own.name)}: no two labeled rows share a value or "
+            f"Nothing can be learned from {quote(own.name)}: too few rows share a value or "
             "a word in it."
         )
     return features
+
+
+def is_numeric(column: Column) -> bool:
+    return times_in(column) is not None or (
+        not column.stored_as_categories and (_is_quantity(column) or column.words() <= set(TRUTH))
+    )
 
 
 def _is_quantity(column: Column) -> bool:
@@ -128,7 +127,7 @@ def as_numbers(column: Column) -> np.ndarray:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def _of_numbers(labeled: np.ndarray) -> _Features:
+def _of_numbers(name: str, labeled: np.ndarray) -> _Features:
     """The value, or the median in place of none. If a labeled row has none, also a mark of that."""
     known = labeled[~np.isnan(labeled)]
     median, width = np.median(known) if len(known) else 0.0, 1 + (len(known) < len(labeled))
@@ -137,7 +136,7 @@ def _of_numbers(labeled: np.ndarray) -> _Features:
         empty = np.isnan(values := as_numbers(column)[rows])
         return np.column_stack([np.where(empty, median, values), empty][:width])
 
-    return _Features(width, of)
+    return _Features([name, f"{name} is empty"][:width], of)
 
 
 def _is_free_text(labeled: pd.Categorical) -> bool:
@@ -146,17 +145,29 @@ def _is_free_text(labeled: pd.Categorical) -> bool:
     return bool(2 * counts[counts > 1].sum() < counts.sum())
 
 
-def _of_text(labeled: pd.Categorical) -> _Features:
-    """A mark for each common level. In free text, for each common word."""
+def _of_text(name: str, labeled: pd.Categorical, pool: pd.Categorical) -> _Features:
+    """A mark for each common level. In free text, for each common word.
+
+    Those that are common among the labels by chance would look like a shift, so the pool decides.
+    """
     is_free_text = _is_free_text(labeled)
 
     def terms_in(text: str) -> set[str]:
         return set(_WORD.findall(text.lower())) if is_free_text else {text}
 
-    texts = labeled.add_categories([""]).fillna("")
-    counts = Counter(term for text in texts for term in terms_in(text))
-    commonest = sorted(counts, key=lambda term: (-counts[term], term))[:_MOST_TERMS]
-    positions = {term: i for i, term in enumerate(commonest) if counts[term] > 1}
+    def counted(values: pd.Categorical) -> Counter[str]:
+        counts = Counter[str]()
+        for text, rows in zip(
+            ["", *values.categories], np.bincount(values.codes + 1).tolist(), strict=False
+        ):
+            counts.update(dict.fromkeys(terms_in(text), rows))
+        return counts
+
+    counts, own = counted(pool), counted(labeled)
+    least = max(2, len(pool) / len(labeled))  # so that a label is due
+    common = {t for t in counts if counts[t] >= least} | {t for t in own if own[t] >= _OFTEN}
+    commonest = sorted(common, key=lambda term: (-counts[term], term))[:_MOST_TERMS]
+    positions = {term: i for i, term in enumerate(commonest)}
 
     def of(column: Column, rows: np.ndarray) -> np.ndarray:
         values = column.categories(labeled.categories)[rows].remove_unused_categories()
@@ -166,7 +177,9 @@ def _of_text(labeled: pd.Categorical) -> _Features:
             row[[positions[term] for term in terms_in(text) if term in positions]] = True
         return marks[values.codes].astype(float)
 
-    return _Features(len(positions), of)
+    return _Features(
+        [f"{name} {'has' if is_free_text else '='} {quote(term)}" for term in positions], of
+    )
 
 
 def _refuse_unfair(name: str, own: np.ndarray, pool: np.ndarray, weights: SamplingWeights) -> None:

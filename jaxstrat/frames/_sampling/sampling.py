@@ -15,7 +15,8 @@ from jaxstrat.frames._formula.dear import Dear
 from jaxstrat.frames._formula.models import Family
 from jaxstrat.frames._formula.outcome import Outcome
 from jaxstrat.frames._formula.parsing import Left
-from jaxstrat.frames._sampling.features import by_learning
+from jaxstrat.frames._sampling.features import coded
+from jaxstrat.frames._sampling.learner import Learner, as_they_are
 from jaxstrat.frames._sampling.predictions import Matrix, by_predictions
 from jaxstrat.frames._sampling.subgroups import Selection
 from jaxstrat.frames._sampling.survey import TableDesign
@@ -25,6 +26,8 @@ from jaxstrat.frames._table.table import Table
 from jaxstrat.weighting._balance import Balance, Covariates
 from jaxstrat.weighting._fields import count_rows
 from jaxstrat.weighting._importance import importance_weights
+from jaxstrat.weighting._learned.weighting import learned
+from jaxstrat.weighting._prediction.weighting import with_shift
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata.weighting import post_stratify
 
@@ -40,6 +43,8 @@ class Sampling:
     strata: list[str]
     calibrate: list[str]
     learn: list[str] | None  # empty to learn from x alone
+    learner: Learner
+    shift: bool | None
     marginal: Table | None
     means: Mapping[str, float] | None
     min_count: int | None
@@ -49,6 +54,8 @@ class Sampling:
     balance: Callable[[np.ndarray], Balance] | None  # this and the next are as in `Caller`
     copied: bool
     covariance: str
+    # Columns that a weighting is to know besides, since the model's x lacks them.
+    also: tuple[str, ...] = ()
 
     def labels(self, family: Family) -> PyTree:
         labeled, time = self.source.labeled, self.outcome.time
@@ -59,15 +66,25 @@ class Sampling:
         """For a model whose columns in some rows of a table are `matrix(table, mask)`."""
         source, weights = self.source, self.design.weights
         if self.dear.guess_columns:
-            return by_predictions(
-                source, self.dear, self.left, self.outcome, family, matrix, weights
-            )
+            given = source, self.dear, self.left, self.outcome, family, matrix, weights
+            also = (None, None) if self.shift is False else coded(source, self.also, weights)
+            return with_shift(by_predictions(*given), self.shift, *also)
         if self.learn is None:
             return self.weighting_without_model()
         assert source.pool is not None
-        return by_learning(
-            source, self.learn, family.features(matrix(*Selection.all_of(source.pool))), weights
-        )
+        names, whole = list(dict.fromkeys([*self.learn, *self.also])), Selection.all_of(source.pool)
+        if self.learner.reads_text:
+            own = as_they_are(source.table, names, source.labeled)
+            pool = as_they_are(source.pool, names, whole.mask)
+        else:
+            own, pool = coded(source, names, weights)
+        pool_x = family.features(matrix(*whole))
+        if own is None and pool_x is None:
+            raise InputError(
+                "A mean has no terms to learn from, so `learn` must name useful columns."
+            )
+        options = weights.options | {"learner": self.learner.estimator, "shift": self.shift}
+        return learned(own, pool=pool, pool_x=pool_x, **options)
 
     def weighting_without_model(self) -> Weighting | None:
         source, weights = self.source, self.design.weights
@@ -93,7 +110,7 @@ class Sampling:
             design = design._replace(pool_groups=None)
         options |= {"design": design, "covariance": self.covariance}
         known = self.covariates if has_pool else None, self.balance, self.copied
-        caller = Caller(lambda i: table.row(rows[i]), *known)
+        caller = Caller(lambda i: table.row(rows[i]), *known, family.feature_names)
         try:
             return fit_for(caller, family.model, x, y, weighting, **options)
         except InputError as error:

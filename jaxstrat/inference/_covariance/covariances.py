@@ -87,8 +87,9 @@ def floor(supervised: Array, n: Array) -> Array:
 
 def _leave_out_rows(sandwich: Sandwich) -> RowSums:
     def adjust(terms: RowTerms) -> RowTerms:
-        psi, w, centred, _, h, a = terms
+        psi, w, centred, _, h, a, refit = terms
         c = w * _inflation((1 - sandwich.guess.pool_curvature) * h)
+        c = c if refit is None else c * refit
         c_alone = _inflation(h / where_positive(sandwich.count.sum() * w))
         if a is not None:
             # A row alone in its stratum shows no variance, and takes the whole sample's.

@@ -41,6 +41,8 @@ class Grouped:
         # The mass that each row's z would be given if its group were left out.
         self._refitted = regression.mass * kappa
         self._left_out = self._refitted if base is None else self._mass * kappa
+        if sandwich.guess.refit is not None:
+            self._left_out = self._left_out * sandwich.guess.refit
         # The rows of a stratum that has all its labels from one group.
         self.lone = (kappa == 0) & (w > 0)
         # As many labels from the target would weigh 1/n each, and stand for w of it.

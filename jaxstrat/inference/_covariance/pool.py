@@ -46,8 +46,11 @@ def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bo
     if design.copied is not None:
         none = xp.zeros_like(of_labels)
         doubt = rarely(copied, lambda _: _if_guesses_mislead(sandwich, design), none)
+    # Where the target has no labels, they may be a standard deviation from the rest.
+    uncovered = sandwich.guess.uncovered
+    untested = doubt if uncovered is None else doubt + uncovered**2 * sandwich.supervised
     if sandwich.pool_size is None:
-        return PoolPart(0.0, cautious * doubt, 0.0, WILD_POOL.when(copied))
+        return PoolPart(0.0, cautious * untested, 0.0, WILD_POOL.when(copied))
     own, shared, u, third = _of_independent_rows(sandwich, design)
     if design.pool_groups is None:
         # Only a pool too small to hold the labeled rows can make the sum indefinite.
@@ -57,7 +60,7 @@ def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bo
     wild = (u**2 > _UNTESTED * xp.abs(xp.diagonal(of_labels + noise))).any()
     if design.copied is not None:  # if every row is labeled, no guess is relied on
         wild = wild | xp.any(doubt > 0)
-    return PoolPart(noise, cautious * (xp.outer(u, u) + doubt), third, WILD_POOL.when(wild))
+    return PoolPart(noise, cautious * (xp.outer(u, u) + untested), third, WILD_POOL.when(wild))
 
 
 def _if_guesses_mislead(sandwich: Sandwich, design: Design) -> Array:

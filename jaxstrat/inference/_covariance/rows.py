@@ -69,6 +69,7 @@ class RowTerms(NamedTuple):
     c_alone: Array  # its factor in the variance of the labels alone
     leverage: Array  # h
     own_share: Array | None  # a
+    refit: Array | None  # as in `Guess`
 
 
 class RowSums(NamedTuple):
@@ -99,7 +100,7 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
     sparse = objective.sparse and guess.is_mean
 
     def part(
-        block: Block, count: Array, w: Array, b: Array, a: Array, known: Known, by_x: PyTree
+        block: Block, count: Array, w: Array, b: Array, own: PyTree, known: Known, by_x: PyTree
     ) -> tuple[PyTree, PyTree]:
         (z, offset), b = known, w if b is None else b
         u, curvature, expected, moves = effects(objective, sandwich.theta, J_inverse, block, others)
@@ -110,7 +111,7 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
 
         psi = guess.at((z, None if offset is None else J_inverse @ offset), coefficients) - u
         h = xp.maximum(w * curvature, 0.0)
-        psi, c, centred, c_alone, *_ = adjust(RowTerms(psi, b, mean[:, None] - u, 1.0, h, a))
+        psi, c, centred, c_alone, *_ = adjust(RowTerms(psi, b, mean[:, None] - u, 1.0, h, *own))
         c, square = once(c), psi * psi
         powers = weighted_sums(
             (square * square, count * (c * c) ** 2),
@@ -122,7 +123,8 @@ def sum_over_rows(sandwich: Sandwich, adjust: Callable[[RowTerms], RowTerms]) ->
         influence = psi * c if sandwich.keeps_influence else None
         return (moments, DesignSums.of(*expected, b, c, count), flips), (h, influence, c)
 
-    columns = sandwich.count, sandwich.weights, guess.base, guess.own_share, guess.known
+    own = guess.own_share, guess.refit
+    columns = sandwich.count, sandwich.weights, guess.base, own, guess.known
     by_x = None if guess.moves is None else guess.moves(J_inverse)
     rows = objective.rows.narrowed(len(mean)) if sparse else objective.rows
     (moments, design, flips), (leverage, influence, c) = rows.scan(part, *columns, by_x)

@@ -1,7 +1,6 @@
 """Read the features and the positions that `learned` is given."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,29 +16,19 @@ from jaxstrat._input.containers import (
     one_per_row,
 )
 from jaxstrat._numerics.arrays import is_traced
+from jaxstrat.weighting._learned.opaque import Opaque
 
 
-@dataclass(frozen=True, eq=False)
-class Sparse:
-    """Sparse features. All but the learner see one column instead, which tells rows apart."""
+class Features(NamedTuple):
+    """As numbers, which may only stand in for `opaque` ones."""
 
-    features: Any
-    pool: Any
-
-    def columns(self) -> list[np.ndarray]:
-        size = abs(self.features).max(axis=0).toarray().ravel()
-        mix = np.random.default_rng(0).uniform(1, 2, len(size)) / np.where(size > 0, size, np.inf)
-        return [(rows @ mix)[:, None] for rows in (self.features, self.pool)]
-
-    def in_place_of(self, table: np.ndarray, pool: np.ndarray) -> tuple[Any, ...]:
-        """The two tables, with these features in place of their last column."""
-        from scipy.sparse import csr_matrix, hstack
-
-        pairs = (table, self.features), (pool, self.pool)
-        return tuple(hstack([csr_matrix(dense[:, :-1]), rest], "csr") for dense, rest in pairs)
+    labeled: Array | None = None
+    pool: Array | None = None
+    names: tuple[str, ...] | None = None
+    opaque: Opaque | None = None
 
 
-def read_features(features: Any, pool: Any, learner: Any) -> tuple[Array, Array, Sparse | None]:
+def read_features(features: Any, pool: Any, learner: Any) -> Features:
     if (features is None) != (pool is None):
         given, lacking = ("features", "pool") if pool is None else ("pool", "features")
         raise InputError(
@@ -47,34 +36,22 @@ def read_features(features: Any, pool: Any, learner: Any) -> tuple[Array, Array,
             "for the pool. To learn from the model's own x alone, give only `pool_x`."
         )
     if features is None:
-        return None, None, None
-    sparse = hasattr(features, "tocsr") or hasattr(pool, "tocsr")
-    if sparse and learner is None:
+        return Features()
+    if learner is not None and not is_traced(features) and (opaque := Opaque.read(features, pool)):
+        return Features(*opaque.stand_ins(), opaque)
+    if hasattr(features, "tocsr") or hasattr(pool, "tocsr"):
         raise InputError(
             "Sparse features need a scikit-learn `learner`, such as LogisticRegression(). The "
             "default learner takes dense arrays."
         )
-    if sparse:
-        from scipy.sparse import csr_matrix
-
-        features, pool = csr_matrix(features, dtype=float), csr_matrix(pool, dtype=float)
-    else:
-        pool = as_floats(columns_like(pool, column_names(features), "pool"), "pool")
-        features, pool = (
-            as_matrix(as_floats(features, "features"), "features"),
-            as_matrix(pool, "pool"),
-        )
+    names = column_names(features)
+    pool = as_floats(columns_like(pool, names, "pool"), "pool")
+    features, pool = as_matrix(as_floats(features, "features"), "features"), as_matrix(pool, "pool")
     if features.shape[1] != pool.shape[1]:
         raise InputError(
             f"`features` has {features.shape[1]} columns, but `pool` has {pool.shape[1]}."
         )
-    if not sparse:
-        return features, pool, None
-    if not features.shape[0]:
-        raise InputError("`features` has no rows.")
-    both = Sparse(features, pool)
-    first, second = both.columns()
-    return first, second, both
+    return Features(features, pool, names)
 
 
 def read_positions(labeled: Any, pool_rows: int) -> Array | None:

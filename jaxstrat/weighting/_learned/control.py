@@ -99,14 +99,18 @@ class LearnedScores(ControlVariate):
 
     def weights(self) -> Weights:
         """If none can make the correction, the labels are used alone."""
-        theta, control, weights, missed = self.solve()
-        used = self.pilot.usable & ~missed.any()
-        theta = xp.where(used, theta, self.pilot.theta)
-        control = jax.tree.map(lambda a: xp.where(used, a, 0.0), control)
-        found = control.coefficients
-        guess = replace(self.guess(theta, control, weights), paired=found.paired)
-        report = LearnedReport(self._explained(), found.gamma, found.removed, used)
-        return Weights(weights, guess, start=theta, report=report)
+        root, count = self.solve(), self.pilot.estimator.count
+        used = self.pilot.usable & ~root.missed.any()
+        root = root._replace(
+            theta=xp.where(used, root.theta, self.pilot.theta),
+            control=jax.tree.map(lambda a: xp.where(used, a, 0.0), root.control),
+            scores=xp.where(used, root.scores, root.pilot_scores),
+        )
+        found = root.control.coefficients
+        guess = replace(self.guess(root), paired=found.paired)
+        gained = dict(explained=self._explained(), trust=found.gamma, removed=found.removed)
+        report = LearnedReport(**vars(self.shift.report(count)), **gained, used=used)
+        return Weights(root.weights, guess, start=root.theta, flags=self.shift.flags, report=report)
 
     def _trust_beyond(self, move: Array, g: Array) -> Array:
         """How much to keep of the `move` that comes from rows beyond the labeled range."""

@@ -16,11 +16,11 @@ from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.control import scan, vmap
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import gram, look_up, look_up_columns
-from jaxstrat.weighting._learned.features import Scaled
+from jaxstrat.weighting._features import Scaled
 from jaxstrat.weighting._learned.folds import FOLDS
 from jaxstrat.weighting._learned.labels import limits
-from jaxstrat.weighting._learned.ridge import Ridge, fit_ridge
 from jaxstrat.weighting._limits import Limits
+from jaxstrat.weighting._ridge import Ridge, fit_ridge
 
 # Its time grows with the cube of the number of features, to about a minute at this many.
 MAX_FEATURES = 2_000
@@ -77,7 +77,7 @@ def train(z: Scaled, targets: Array, mass: Array) -> tuple[Learners, Array]:
     chosen = xp.argsort(-relevance, stable=True)[:_CHOSEN]
     relevance = relevance[chosen] / relevance[chosen].sum()
     terms, sizes = _terms(z.plain, z.tame[chosen], relevance[:, None])
-    ridge, left_out = fit_ridge(terms, sizes, y, mass, rounds=4)
+    ridge, left_out, _ = fit_ridge(terms, sizes, y, mass, rounds=4)
     leading = _leading(gram(left_out, mass))
     bends, parts = _bends(left_out, leading @ left_out)
     link = vmap(lambda own, r: fit_ridge(own, parts, r[None], mass, 3)[0])(bends, y - left_out)
@@ -139,7 +139,7 @@ def _relevance(z: Scaled, y: Array, mass: Array) -> Array:
     would show by chance.
     """
     n, d = where_positive(mass.sum()), len(z.plain)
-    linear, left_out = fit_ridge(z.plain, [d], y, mass, rounds=3)
+    linear, left_out, _ = fit_ridge(z.plain, [d], y, mass, rounds=3)
     r, squares = (y - left_out) * mass, ((y - left_out) ** 2).sum(0) * mass
 
     def centred(terms: Array) -> Array:

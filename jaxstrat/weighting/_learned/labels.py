@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 import jax
 import numpy as np
 
+from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
@@ -16,7 +17,7 @@ from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat.models._model import Structure
-from jaxstrat.weighting._learned.features import as_table
+from jaxstrat.weighting._features import as_table
 from jaxstrat.weighting._limits import Limits
 
 # The whole-number label of a user's model is learned as a class if it has at most this many values.
@@ -32,10 +33,10 @@ _MOST_GAPS = 1e6
 class Labels:
     """`y` has rows first, and every other array has them last."""
 
-    def __init__(self, y: PyTree, structure: Structure) -> None:
+    def __init__(self, y: PyTree, structure: Structure, most: int = _MOST_CLASSES) -> None:
         # None of these may wait for its first use, which could be inside a loop that is traced.
         self.y, self.structure, self._table = y, structure, as_table(rows_last(y))
-        self._sorted = xp.sort(self._table, axis=1)
+        self._sorted, self._most = xp.sort(self._table, axis=1), most
         self._values = self._distinct_values()
         self.targets = self._targets()
 
@@ -48,6 +49,23 @@ class Labels:
         values, few = self._values
         as_number = self._table * (np.arange(len(values)) == 0)[:, None]
         return xp.where(few, self._table == values[:, None], as_number)
+
+    def read(self, predicted: PyTree, rows: int) -> Array:
+        """The targets that a user's predictions stand for: labels, or the chances of classes."""
+        values, few = self._values
+        if self.structure.classes is not None:
+            values, few = np.arange(self.structure.classes), True
+        classes = self.structure.classes is not None or self._may_be_classes
+        table = as_table(rows_last(checked(predicted, self.y, rows, classes)))
+        if len(table) > len(self._table):  # the chances of the classes 0, 1, …
+            if few and (values[np.isfinite(values)] >= len(table)).any():
+                raise InputError(f"`learner` predicted {len(table)} chances, for more classes.")
+            if few:
+                return 1.0 * (values[:, None] == np.arange(len(table))) @ table
+            table = table.argmax(0)[None]
+        if classes and few:
+            return (1 - abs(table - values[:, None])).clip(0)
+        return np.pad(table, [(0, len(self.targets) - len(table)), (0, 0)])
 
     def place(self, predicted: Array) -> Array | None:
         """For `mix`: the rank of the label next above each prediction, if it needs that."""
@@ -69,8 +87,8 @@ class Labels:
         if not tracing():
             return as_classes if few else self._between(predicted[:1], place)
         labels, shares = self._between(predicted[:1], place)
-        labels = xp.pad(labels, [(0, _MOST_CLASSES - 2), (0, 0), (0, 0)], mode="edge")
-        shares = xp.pad(shares, [(0, _MOST_CLASSES - 2), (0, 0)])
+        labels = xp.pad(labels, [(0, self._most - 2), (0, 0), (0, 0)], mode="edge")
+        shares = xp.pad(shares, [(0, self._most - 2), (0, 0)])
         return xp.where(few, as_classes[0], labels), xp.where(few, as_classes[1], shares)
 
     def likeliest(self, predicted: Array, place: Array | None) -> PyTree:
@@ -110,15 +128,33 @@ class Labels:
         """The lowest distinct labels, padded with infinity, and whether they are all there are."""
         in_order = self._sorted[0]
         rank = xp.cumsum(xp.diff(in_order, prepend=in_order[:1]) > 0)
-        few, size = rank[-1] < _MOST_CLASSES, _MOST_CLASSES
-        if (
-            not tracing()
-        ):  # the learner gives the same for any number of blanks, down to two targets
+        few, size = rank[-1] < self._most, self._most
+        # The learner gives the same for any number of blanks, down to two targets.
+        if not tracing():
             size = max(rank[-1] + 1 if few else 1, 2)
         return xp.where(rank == np.arange(size)[:, None], in_order, np.inf).min(1), few
 
 
 Mix = tuple[Array, Array]
+
+
+def checked(predicted: PyTree, y: PyTree, rows: int, classes: bool) -> PyTree:
+    """Predictions for so many rows, as arrays. Those of `classes` may have one more axis."""
+    leaves, structure = jax.tree.flatten(y)
+    try:
+        found = [np.asarray(a, float) for a in structure.flatten_up_to(predicted)]
+    except (TypeError, ValueError):
+        raise InputError(
+            "`learner`'s predictions must be numbers, in the structure of `y`."
+        ) from None
+    for a, leaf in zip(found, leaves, strict=True):
+        shape = rows, *leaf.shape[1:]
+        if a.shape != shape and not (classes and a.shape[:-1] == shape):
+            raise InputError(
+                f"`learner` predicted an array of shape {a.shape}, for labels of shape {shape}. "
+                "It must predict labels, or the chances of classes on a last axis."
+            )
+    return structure.unflatten(found)
 
 
 def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits:

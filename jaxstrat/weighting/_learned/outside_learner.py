@@ -1,59 +1,94 @@
-"""Cross-fit a scikit-learn estimator, outside the compiled program. Tables have rows first."""
+"""Cross-fit a user's learner, outside the compiled program. Tables have rows first."""
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._numerics.blocks import rows_last
+from jaxstrat.weighting._features import as_table
 from jaxstrat.weighting._learned.cross_fit import Predictions
-from jaxstrat.weighting._learned.features import as_table
 from jaxstrat.weighting._learned.folds import FOLDS, UNSEEN, Folds
 from jaxstrat.weighting._learned.labels import Labels, limits
 
 _BLOCK = 50_000
 
 
+# From the rows that it may see, a function that predicts the targets of some rows of a side.
+Training = Callable[[np.ndarray], Callable[[int, np.ndarray], np.ndarray]]
+
+
+def is_function(learner: Any) -> bool:
+    return callable(learner) and not isinstance(learner, type) and not hasattr(learner, "fit")
+
+
 def check_learner(learner: Any) -> None:
     # A stack has no `predict` until it is fitted.
     needed = "fit", "get_params", "score" if hasattr(learner, "final_estimator") else "predict"
-    if isinstance(learner, type) or not all(hasattr(learner, method) for method in needed):
+    estimator = not isinstance(learner, type) and all(hasattr(learner, name) for name in needed)
+    if not (estimator or is_function(learner)):
         raise InputError(
             "`learner` must be a scikit-learn regressor or classifier, such as "
-            f"RandomForestRegressor(), not {learner!r}."
+            f"RandomForestRegressor(), or a function (x, y, weights) -> predict, not {learner!r}."
         )
 
 
 def cross_fit_outside(
-    learner: Any,
-    table: Any,
-    pool: Any,
-    folds: Folds,
-    labels: Labels,
-    mass: np.ndarray,
-    seed: int,
+    learner: Any, sides: tuple[Any, Any], folds: Folds, labels: Labels, mass: np.ndarray, seed: int
 ) -> Predictions:
-    from sklearn.base import clone
-
-    learner = copy.deepcopy(clone(learner))  # a clone may share a frozen estimator
-    _seed(learner, seed)
-    targets, classes = np.asarray(labels.targets), _classes(labels)
-    found = Predictions(*(np.zeros((len(targets), t.shape[0])) for t in (table, pool)))
+    """`sides` are what the learner is given of the labeled rows, and of the pool."""
+    training = _of_function if is_function(learner) else partial(_of_estimator, seed=seed)
+    train = training(learner, sides, labels, mass)
+    found = Predictions(*(np.zeros((len(labels.targets), len(fold))) for fold in folds[:2]))
     for k in range(FOLDS):
         if not len(seen := np.flatnonzero((folds.labeled != k) & (mass > 0))):
             continue
-        predict = _trained(learner, table[seen], targets[:, seen].T, classes[seen], mass[seen])
-        for predictions, rows, fold in zip(found, (table, pool), folds[:2], strict=True):
+        predict = train(seen)
+        for side, (predictions, fold) in enumerate(zip(found, folds[:2], strict=True)):
             share = np.where(fold == UNSEEN, 1 / FOLDS, fold == k)
             wanted = np.flatnonzero(share)
             for start in range(0, len(wanted), _BLOCK):
                 block = wanted[start : start + _BLOCK]
-                predictions[:, block] += share[block] * predict(rows[block]).T
+                predictions[:, block] += share[block] * predict(side, block)
     if not all(np.isfinite(predictions).all() for predictions in found):
         raise InputError(f"`learner` predicted NaN for some rows. Try another than {learner!r}.")
     return found
+
+
+def _take(data: Any, rows: np.ndarray) -> Any:
+    return jax.tree.map(lambda a: getattr(a, "iloc", a)[rows], data)
+
+
+def _of_function(
+    learner: Any, sides: tuple[Any, Any], labels: Labels, mass: np.ndarray
+) -> Training:
+    def train(seen: np.ndarray) -> Callable[[int, np.ndarray], np.ndarray]:
+        predict = learner(*_take((sides[0], labels.y, mass), seen))
+        if not callable(predict):
+            raise InputError(f"`learner` must return a function that predicts, not {predict!r}.")
+        return lambda side, rows: labels.read(predict(_take(sides[side], rows)), len(rows))
+
+    return train
+
+
+def _of_estimator(
+    learner: Any, sides: tuple[Any, Any], labels: Labels, mass: np.ndarray, seed: int
+) -> Training:
+    from sklearn.base import clone
+
+    learner = copy.deepcopy(clone(learner))  # a clone may share a frozen estimator
+    _seed(learner, seed)
+    given = sides[0], np.asarray(labels.targets).T, _classes(labels), mass
+
+    def train(seen: np.ndarray) -> Callable[[int, np.ndarray], np.ndarray]:
+        predict = _trained(learner, *_take(given, seen))
+        return lambda side, rows: predict(_take(sides[side], rows)).T
+
+    return train
 
 
 def _seed(part: Any, seed: int) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import jax
 
 from jaxstrat._base.types import Array
-from jaxstrat.weighting._protocol import Report
+from jaxstrat.weighting._shift.report import ShiftReport
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class LearnedReport(Report):
-    """The `report` of a fit with `js.learned`.
+class LearnedReport(ShiftReport):
+    """The `report` of a fit with `js.learned`. It also has the attributes of a `ShiftReport`.
 
     Attributes:
         explained: The share of the labels' variance that was predicted out of sample, an R². For
@@ -29,6 +29,7 @@ class LearnedReport(Report):
     used: Array
 
     def remarks(self) -> Iterator[str]:
+        yield from super().remarks()
         yield f"The features predict {self.explained:.0%} of the labels' variance, out of sample."
         if self.used:
             yield f"That removed {self.removed:.0%} of the noise which the labels bring to the fit."

@@ -18,7 +18,9 @@ from jaxstrat._numerics.arrays import namespace, to_host
 from jaxstrat._numerics.backend import set_at, xp
 from jaxstrat._numerics.blocks import Rows, rows_first, rows_last
 from jaxstrat._numerics.sums import sum_by
+from jaxstrat.models._model import Structure
 from jaxstrat.weighting._balance import Covariates
+from jaxstrat.weighting._features import Scales, as_table
 from jaxstrat.weighting._fields import (
     exact_shares,
     keeps_indexes,
@@ -28,17 +30,23 @@ from jaxstrat.weighting._fields import (
     static,
 )
 from jaxstrat.weighting._guess import within_range_of
-from jaxstrat.weighting._learned.arguments import Sparse, read_features, read_positions
+from jaxstrat.weighting._learned.arguments import read_features, read_positions
 from jaxstrat.weighting._learned.control import LearnedScores, Predicted
 from jaxstrat.weighting._learned.cross_fit import Predictions, cross_fit
 from jaxstrat.weighting._learned.default_learner import MAX_FEATURES
-from jaxstrat.weighting._learned.features import Scales, as_table
 from jaxstrat.weighting._learned.folds import Folds
 from jaxstrat.weighting._learned.labels import Labels
-from jaxstrat.weighting._learned.outside_learner import check_learner, cross_fit_outside
+from jaxstrat.weighting._learned.opaque import Opaque
+from jaxstrat.weighting._learned.outside_learner import (
+    check_learner,
+    cross_fit_outside,
+    is_function,
+)
 from jaxstrat.weighting._learned.repeats import Repeats, find_repeats
+from jaxstrat.weighting._learned.tags import Tags, has_positions
 from jaxstrat.weighting._pilot import fit_pilot
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
+from jaxstrat.weighting._shift.undo import read_shift, undo_shift
 
 # A row of the pool is a labeled one if no feature differs by more of its range than this.
 _SAME_ROW = 1e-4
@@ -55,34 +63,41 @@ def learned(
     base_weights: ArrayLike | None = None,
     seed: int = 0,
     pool_weights: ArrayLike | None = None,
+    shift: bool | None = None,
 ) -> Weighting:
     """Learn E[y | x, features] from the labels by cross-fitting, and use it to sharpen the fit.
 
-    A poor learner costs next to nothing, and biases nothing.
+    With random labels, a poor learner costs next to nothing and biases nothing. Under a covariate
+    shift the fit is right if either the learner or the estimated density ratio is.
 
     Args:
         features: Whatever else is known of every row besides `x`, for the labeled rows: an array
-            of shape (n,) or (n, k), or a data frame. With `learner`, also a sparse matrix.
+            of shape (n,) or (n, k), or a data frame. With `learner`, also text or a sparse matrix.
         pool: The same for a fair sample of the target. Include the labeled rows if they were
             picked from it.
         pool_x: The model's `x` for that sample.
         labeled: The labeled rows' positions in the pool, or a mask over it. They are found there
             by their features, so this is needed only with `groups` and `pool_groups=False`.
-        learner: A scikit-learn regressor or classifier, for an ordinary call. It is given the
-            columns of `x`, then those of `features`. The default learner works under `jit` too.
+        learner: For an ordinary call, a scikit-learn regressor or classifier. It is given the
+            columns of `x` and then those of `features`, or only `features` if they hold text. Or
+            a function `(x, y, weights) -> predict`, where `predict(x)` gives labels or the chances
+            of classes. With `features`, its x is the pair `(x, features)`. The default learner
+            works under `jit` too.
         base_weights: The labeled rows' sampling weights.
         seed: Picks the folds, and seeds a `learner` that has no `random_state`.
         pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
             that were picked from it, `base_weights` must then include these as a factor. With
             `labeled`, they are that by default.
+        shift: None looks for a covariate shift in all that is known of every row, and undoes any
+            that it finds. True always undoes one, and False says that the labels are random.
     """
     seed = whole_number(seed, "seed", 0, 2**32 - 1)
     if learner is not None:
         check_learner(learner)
     with float64():
-        names = column_names(features)
-        features, pool, sparse = read_features(features, pool, learner)
+        features, pool, names, opaque = read_features(features, pool, learner)
         given = Learned(features, pool, pool_x, None, base_weights, seed=seed, names=names)
+        given = replace(given, shift=read_shift(shift))
         given = read_fields(replace(given, columns=column_names(pool_x), pool_weights=pool_weights))
         if given.pool is None and not jax.tree.leaves(given.pool_x):
             raise InputError(
@@ -93,7 +108,7 @@ def learned(
         if positions is not None and given.pool_weights is not None and base_weights is None:
             take = namespace(given.pool_weights, positions).take
             given = replace(given, base_weights=take(given.pool_weights, positions, mode="clip"))
-    return read_fields(replace(given, labeled=positions, learner=learner, sparse=sparse))
+    return read_fields(replace(given, labeled=positions, learner=learner, opaque=opaque))
 
 
 @jax.tree_util.register_dataclass
@@ -113,10 +128,12 @@ class Learned(Weighting):
     predicted: Array | None = per_label(default=None)
     pool_predicted: Array | None = per_pool_row(default=None)
     seed: int = static(0)
+    shift: bool | None = static()
     columns: tuple[str, ...] | None = static()
     names: tuple[str, ...] | None = static()  # of the features
     learner: Any = static()
-    sparse: Sparse | None = static()
+    opaque: Opaque | None = static()
+    has_tags: bool = static(False)
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         assert examples is not None
@@ -127,11 +144,16 @@ class Learned(Weighting):
         x, y = jax.tree.map(to_host, (examples.x, examples.y))
         examples = examples._replace(x=x, y=y)
         pool_x = examples.read_pool_x(self.pool_x, self.columns)
-        bare = replace(self, pool_x=pool_x, columns=None, names=None, learner=None, sparse=None)
+        bare = replace(self, pool_x=pool_x, columns=None, names=None, learner=None, opaque=None)
+        if self.learner is None or is_function(self.learner):
+            known = (x, self.features) if self.learner is None else None
+            bare = replace(bare, has_tags=has_positions(y, known))
         on_pool = examples.model._x.checks(pool_x, "pool_x")
         checks = [*(c._replace(labeled=False) for c in on_pool), *bare._position_checks(examples.x)]
 
         width = sum(leaf[0].size for leaf in jax.tree.leaves((examples.x, self.features)))
+        if bare.has_tags:  # a position is given its neighbours' columns too
+            width = 3 * width // y.shape[1]
         if self.learner is None and width > MAX_FEATURES:
             raise InputError(
                 f"`x` and `features` have {width:,} columns, and the default learner takes "
@@ -139,18 +161,17 @@ class Learned(Weighting):
             )
         if self.learner is not None and tracing():
             raise InputError(
-                "A scikit-learn `learner` can't run under jit, vmap or js.replicate. Leave it out "
+                "Your own `learner` can't run under jit, vmap or js.replicate. Leave it out "
                 "to use the default learner, which can, or fit in a plain loop."
             )
         if self.learner is not None and not examples.bad:
-            predicted, on_pool = bare._by_outside_learner(self.learner, self.sparse, examples)
+            predicted, on_pool = bare._by_outside_learner(self.learner, self.opaque, examples)
             bare = replace(bare, predicted=predicted.T, pool_predicted=on_pool.T)
         return bare, checks
 
     def _covariates(self, examples: Examples) -> Covariates:
         x = "x", examples.columns, examples.x, examples.read_pool_x(self.pool_x, self.columns)
-        features = [("features", self.names, self.features, self.pool)] * (self.sparse is None)
-        return Covariates.of(x, *features)
+        return Covariates.of(x, ("features", self.names, self.features, self.pool))
 
     def _guesses_at_label(self, x: PyTree) -> Array | None:
         return self.features
@@ -163,10 +184,13 @@ class Learned(Weighting):
         estimator, count, pool_count = sample.estimator, sample.count, sample.pool_count
         assert estimator is not None
         assert pool_count is not None
-        base = sample.normalized(self.base_weights)
-        labels = Labels(estimator.y, estimator.loss.structure)
+        known, pool = (estimator.x, self.features), (self.pool_x, self.pool)
+        given = sample.normalized(self.base_weights)
+        shift = undo_shift(self.shift, known, pool, given, sample)
+        base = shift.weights
+        labels = self._labels(estimator.y, estimator.loss.structure)
         weight = base / (base**2 @ count)  # so that the weights add up to their effective number
-        table, pool = as_table(rows_last((estimator.x, self.features))), (self.pool_x, self.pool)
+        table = as_table(rows_last(known))
         scales = Scales.of(table, count)
         keys = scales.keys(table, self.seed)
         pool_keys = Rows(pool, len(table)).map(lambda b: scales.keys(as_table(b), self.seed))
@@ -174,10 +198,16 @@ class Learned(Weighting):
             pool_keys = set_at(pool_keys, self.labeled, keys)
 
         if self.predicted is not None and self.pool_predicted is not None:
-            predictions = Predictions(self.predicted.T, self.pool_predicted.T)
+            # A program has blank targets for the classes that a label might have had.
+            blanks = [(0, len(labels.targets) - self.predicted.shape[1]), (0, 0)]
+            both = self.predicted, self.pool_predicted
+            predictions = Predictions(*(xp.pad(a.T, blanks) for a in both))
         else:
             folds = self._folds(keys, pool_keys, count, sample.groups, sample.pool_groups)
-            predictions = cross_fit(table, pool, scales, folds, labels.targets, weight * count)
+            # The ratio would cost the learner labels, and was measured to gain it nothing.
+            mass = given * count / (given**2 @ count)
+            tabulate = labels.by_position if isinstance(labels, Tags) else as_table
+            predictions = cross_fit(known, pool, count, folds, labels.targets, mass, tabulate)
         on_pool = predictions.pool.T
         if self.labeled is not None:
             on_pool = set_at(on_pool, self.labeled, predictions.labeled.T)
@@ -186,9 +216,9 @@ class Learned(Weighting):
         n, pool_mass = len(keys), pool_count / pool_count.sum()
         targets = xp.concatenate([predictions.labeled.T, on_pool])
         kind = find_repeats(xp.concatenate([keys, pool_keys]), keys)
-        known = targets, rows_first(labels.place(targets.T)), kind
-        own = Predicted(estimator.x, *jax.tree.map(lambda a: a[:n], known))
-        in_pool = Predicted(self.pool_x, *jax.tree.map(lambda a: a[n:], known))
+        guessed = targets, rows_first(labels.place(targets.T)), kind
+        own = Predicted(estimator.x, *jax.tree.map(lambda a: a[:n], guessed))
+        in_pool = Predicted(self.pool_x, *jax.tree.map(lambda a: a[n:], guessed))
 
         kind_count = None
         if sample.pool_size is not None:
@@ -197,6 +227,7 @@ class Learned(Weighting):
         repeats = Repeats.of(own.kind, weight * (sample.groups is None), count, kind_count)
         width = max(len(labels.targets), 2) * len(estimator.start)
         return LearnedScores(
+            shift,
             fit_pilot(estimator, base),
             labeled=Rows(own, width),
             pool=Rows(in_pool, width),
@@ -207,6 +238,9 @@ class Learned(Weighting):
             into_range=within_range_of((own.x, xp.vstack([labels.targets.T, own.targets]))),
         ).weights()
 
+    def _labels(self, y: PyTree, structure: Structure) -> Labels:
+        return Tags(y) if self.has_tags else Labels(y, structure)
+
     def _folds(
         self, keys: Array, pool_keys: Array, count: Array, groups: Array, pool_groups: Array
     ) -> Folds:
@@ -215,21 +249,28 @@ class Learned(Weighting):
         return Folds.by_groups(groups, pool_groups, count, len(pool_keys), self.seed)
 
     def _by_outside_learner(
-        self, learner: Any, sparse: Sparse | None, examples: Examples
+        self, learner: Any, opaque: Opaque | None, examples: Examples
     ) -> Predictions:
         n = len(jax.tree.leaves(examples.y)[0])
         count = np.ones(n) if examples.counts is None else examples.counts
         own = examples.x, self.features, examples.y, self.base_weights
         x, features, y, base = Padding(n, n, count > 0)(jax.tree.map(to_host, own))
         table = as_table(rows_last((x, features)))
-        pool = as_table(rows_last(jax.tree.map(to_host, (self.pool_x, self.pool))))
+        pool_x, pool_features = jax.tree.map(to_host, (self.pool_x, self.pool))
+        pool = as_table(rows_last((pool_x, pool_features)))
         scales = Scales.of(table, count)
         keys = scales.keys(table, self.seed), scales.keys(pool, self.seed)
         folds = self._folds(*keys, count, examples.groups, examples.pool_groups)
-        table, pool = (table.T, pool.T) if sparse is None else sparse.in_place_of(table.T, pool.T)
+        sides = table.T, pool.T
+        if is_function(learner):
+            given = (features, pool_features) if opaque is None else (opaque.features, opaque.pool)
+            sides = _both(x, given[0]), _both(pool_x, given[1])
+        elif opaque is not None:
+            width = len(table) - features.shape[1]
+            sides = opaque.for_estimator(*(side[:, :width] if width else None for side in sides))
         mass = count if base is None else count * base * (count @ base) / (count @ base**2)
-        labels = Labels(y, examples.model._structure)
-        return cross_fit_outside(learner, table, pool, folds, labels, mass, self.seed)
+        labels = self._labels(y, examples.model._structure)
+        return cross_fit_outside(learner, sides, folds, labels, mass, self.seed)
 
     def _position_checks(self, x: PyTree) -> Iterator[Check]:
         if (labeled := self.labeled) is None:
@@ -248,3 +289,7 @@ class Learned(Weighting):
                 "there are different. Give the positions in the order of the labeled rows."
             ),
         )
+
+
+def _both(x: PyTree, features: Any) -> PyTree:
+    return x if features is None else features if x is None else (x, features)

@@ -28,6 +28,7 @@ from jaxstrat.weighting._prediction.labels import (
 )
 from jaxstrat.weighting._prediction.wrong_guesses import furthest_moves, of_other_rows
 from jaxstrat.weighting._protocol import Examples, Sample, Weighting, Weights
+from jaxstrat.weighting._shift.undo import read_shift, undo_shift
 
 
 @keeps_indexes
@@ -39,6 +40,7 @@ def prediction_powered(
     x_pred: Any = None,
     base_weights: ArrayLike | None = None,
     pool_weights: ArrayLike | None = None,
+    shift: bool | None = None,
 ) -> Weighting:
     """Use another system's predictions of the label, however biased, to sharpen the fit.
 
@@ -55,9 +57,12 @@ def prediction_powered(
         base_weights: The labeled rows' sampling weights.
         pool_weights: The pool's sampling weights, if it is a weighted sample. For labeled rows
             that were picked from it, `base_weights` must then include these as a factor.
+        shift: None looks for a covariate shift in all that is known of every row, and undoes any
+            that it finds. True always undoes one, and False says that the labels are random.
     """
     given = y_pred, pool_y_pred, pool_x, base_weights, column_names(pool_x)
-    return read_fields(_Predictions(*given, pool_weights, x_pred, column_names(x_pred)))
+    weighting = _Predictions(*given, pool_weights, x_pred, column_names(x_pred))
+    return read_fields(replace(weighting, shift=read_shift(shift)))
 
 
 def with_known_parts(weighting: Weighting, x_others: PyTree, y_known: bool) -> Weighting:
@@ -68,6 +73,14 @@ def with_known_parts(weighting: Weighting, x_others: PyTree, y_known: bool) -> W
     """
     assert isinstance(weighting, _Predictions)
     return replace(weighting, x_others=x_others, y_known=y_known)
+
+
+def with_shift(weighting: Weighting, shift: bool | None, features: Any, pool: Any) -> Weighting:
+    """Give `prediction_powered` its `shift`, and any further columns to look for one in."""
+    assert isinstance(weighting, _Predictions)
+    return replace(
+        weighting, shift=shift, features=features, pool=pool, names=column_names(features)
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -86,6 +99,10 @@ class _Predictions(Weighting):
     x_pred_columns: tuple[str, ...] | None = static()
     x_others: PyTree = per_label(default=None)
     y_known: bool = static(False)
+    shift: bool | None = static()
+    features: Array | None = per_label(default=None)
+    pool: Array | None = per_pool_row(default=None)
+    names: tuple[str, ...] | None = static()  # of the features
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         assert examples is not None
@@ -101,14 +118,15 @@ class _Predictions(Weighting):
             x_pred = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
             checks = chain(checks, model._x.checks(x_pred, "x_pred"))
         read = replace(self, y_pred=y_pred, pool_y_pred=pool_y, pool_x=pool_x, x_pred=x_pred)
-        return replace(read, columns=None, x_pred_columns=None), checks
+        return replace(read, columns=None, x_pred_columns=None, names=None), checks
 
     def _covariates(self, examples: Examples) -> Covariates:
         x, pool_x = examples.x, examples.read_pool_x(self.pool_x, self.columns)
         if self.x_pred is not None:
             x = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
         predictions = "y_pred", None, self.y_pred, self.pool_y_pred
-        return Covariates.of(predictions, ("x", examples.columns, x, pool_x))
+        features = "features", self.names, self.features, self.pool
+        return Covariates.of(predictions, ("x", examples.columns, x, pool_x), features)
 
     def _guesses_at_label(self, x: PyTree) -> Array | None:
         return self.y_pred if self.x_pred is None else None
@@ -132,22 +150,27 @@ class _Predictions(Weighting):
         count, pool_count, estimator = sample.count, sample.pool_count, sample.estimator
         assert estimator is not None
         assert pool_count is not None
-        pilot = fit_pilot(estimator, sample.normalized(self.base_weights))
         tame = tamer(self.y_pred, estimator.y, count)
         pool_y_pred = tame(self.pool_y_pred)
         moved = jax.tree.map(lambda a, b: (a != b).any(), pool_y_pred, self.pool_y_pred)
         flags = when(xp.stack(jax.tree.leaves(moved)).any(), Flag.WILD_POOL)
 
-        x_pred, width = estimator.x if self.x_pred is None else self.x_pred, 3 * len(pilot.theta)
+        own = estimator.x if self.x_pred is None else self.x_pred, tame(self.y_pred)
+        pool, base = (self.pool_x, pool_y_pred), sample.normalized(self.base_weights)
+        shift = undo_shift(
+            self.shift, (own[::-1], self.features), (pool[::-1], self.pool), base, sample
+        )
+        pilot, width = fit_pilot(estimator, shift.weights), 3 * len(estimator.start)
         variate = PredictedScores(
+            shift,
             pilot,
-            labeled=Rows((x_pred, tame(self.y_pred)), width),
-            pool=Rows((self.pool_x, pool_y_pred), width),
+            labeled=Rows(own, width),
+            pool=Rows(pool, width),
             pool_mass=pool_count / pool_count.sum(),
             fixed=fixed_labels(pilot),
         )
-        theta, control, weights, missed = variate.solve()
-        guess, gamma = variate.guess(theta, control, weights), control.coefficients[0]
+        root = variate.solve()
+        theta, guess, gamma = root.theta, variate.guess(root), root.control.coefficients[0]
         if self.x_pred is not None:
             others = self.x_others
             others = of_other_rows(estimator.x, estimator.y, count) if others is None else others
@@ -155,4 +178,5 @@ class _Predictions(Weighting):
         if self.y_known:  # the guess would follow the label, which then counts as in the pool
             left = xp.maximum(xp.abs(1 - gamma), count.sum() / pool_count.sum())
             guess = replace(guess, label_share=xp.minimum(left, 1.0))
-        return Weights(weights, guess, pilot.usable & missed, start=theta, flags=flags)
+        missed, flags = pilot.usable & root.missed, flags | shift.flags
+        return Weights(root.weights, guess, missed, theta, flags, shift.report(count))

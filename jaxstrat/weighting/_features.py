@@ -68,7 +68,10 @@ class Scales(NamedTuple):
 
     def __call__(self, table: Array) -> Scaled:
         table = Limits.around(self.low, self.high).tame(table)
-        return Scaled((table - self.mean) * self.factor, self._robust(table).clip(-_TAME, _TAME))
+        return Scaled((table - self.mean) * self.factor, self.tame(table))
+
+    def tame(self, table: Array) -> Array:
+        return self._robust(table).clip(-_TAME, _TAME)
 
     def keys(self, table: Array, seed: int) -> Array:
         """A number for each row that is the same where the features are, in whatever units."""

@@ -40,11 +40,17 @@ class Ridge(NamedTuple):
 
 
 def fit_ridge(
-    terms: Array, sizes: list[int], targets: Array, mass: Array, rounds: int
-) -> tuple[Ridge, Array]:
-    """The fit to terms in blocks of these `sizes`, and its prediction of each row from the others.
+    terms: Array,
+    sizes: list[int],
+    targets: Array,
+    mass: Array,
+    rounds: int,
+    metric: Array = None,
+) -> tuple[Ridge, Array, Array]:
+    """The fit to terms in blocks of these `sizes`, its prediction of each row from the others, and
+    an R for which RᵀR inverts the terms' sums of squares plus the penalty.
 
-    A row's `mass` is how many observations it counts for.
+    A row's `mass` is how many observations it counts for. A `metric` weighs the targets' errors.
     """
     n, k = where_positive(mass.sum()), len(terms)
     block = np.repeat(np.arange(len(sizes)), sizes)  # of each term
@@ -53,7 +59,11 @@ def fit_ridge(
     means = both @ mass / n
     both = both - means[:, None]
     z, y, sums = both[:k], both[k:], gram(both, mass)
-    zz, zy, yy = sums[:k, :k], sums[:k, k:], xp.trace(sums[k:, k:])
+
+    def weighed(values: Array) -> Array:
+        return values if metric is None else values @ metric
+
+    zz, zy, yy = sums[:k, :k], sums[:k, k:], xp.trace(weighed(sums[k:, k:]))
     identity, by_elimination = xp.eye(k), tracing() and k <= _FEW_TERMS
 
     def update(carry: Carry, _: None) -> tuple[Carry, None]:
@@ -62,9 +72,13 @@ def fit_ridge(
         inverse = whiten(precision).T if by_elimination else inverse_root(precision)
         root = inverse * deviation  # of the coefficients' posterior covariance
         beta = root.T @ (root @ zy)
-        noise = xp.maximum(yy - (beta * zy).sum(), _LEAST_NOISE * yy) / n
+        noise = xp.maximum(yy - (weighed(beta) * zy).sum(), _LEAST_NOISE * yy) / n
         used = member @ (1 - (inverse**2).sum(0)) + is_other  # degrees of freedom
-        return (member @ (beta**2).sum(1) / where_positive(noise * used), root, beta), None
+        return (
+            member @ (weighed(beta) * beta).sum(1) / where_positive(noise * used),
+            root,
+            beta,
+        ), None
 
     size = xp.maximum(member @ (zz * identity).sum(0) / n, _CONSTANT)
     prior = np.where(is_other, _OTHER_SIGNAL, _FIRST_SIGNAL) / size
@@ -72,4 +86,4 @@ def fit_ridge(
     # As a product: XLA fuses a plain sum with the matrix product, and takes five times as long.
     leverage = xp.minimum(1 / n + (z.T @ root.T) ** 2 @ xp.ones(k), _MOST_LEVERAGE)
     fit = Ridge(means[k:] - means[:k] @ beta, beta.T)
-    return fit, targets - (y - beta.T @ z) / (1 - leverage)
+    return fit, targets - (y - beta.T @ z) / (1 - leverage), root

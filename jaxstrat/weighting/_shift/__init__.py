@@ -1,0 +1,1 @@
+"""Find a covariate shift between the labeled rows and the pool, and undo it."""
