@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from jaxstrat._base.types import Array
 from jaxstrat._fitting.records import Arrays, Evidence, Settings
 from jaxstrat._fitting.report import concluded, with_intervals
@@ -76,7 +78,8 @@ def weigh(
     weighed = Weights(sample.normalized()) if weighting is None else weighting.weigh(sample)
     weights = sample.normalized(weighed.weights)
     missed = ~xp.isfinite(weights.sum()) | weighed.missed
-    flags = weighed.flags | small_pool(count, N)
+    # After a shift, the labeled rows have no place in the pool.
+    flags = weighed.flags | small_pool(count, N) * ~getattr(weighed.report, "shifted", np.False_)
     return weighed._replace(weights=weights, missed=missed, flags=flags)
 
 

@@ -26,6 +26,11 @@ def add_to(commands: Any) -> None:
     )
     fit.set_defaults(run=_run, mistake=_mistake)
     add_fit_flags(fit)
+    fit.add_argument(
+        "--shift",
+        action=argparse.BooleanOptionalAction,
+        help="with --learn or --predictions: undo a shift always, or never (default: if seen)",
+    )
 
     add = fit.add_argument_group("further answers, after the summary").add_argument
     add("--p-values", action="store_true", help="the coefficients with their p-values")

@@ -47,11 +47,6 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add("--calibrate", action="append", metavar="COLUMN", help="match its mean; or several: a,b")
 
     add = parser.add_argument_group("the target (by default, every row of FILE)").add_argument
-    add(
-        "--shift",
-        action=argparse.BooleanOptionalAction,
-        help="with --learn or --predictions: undo a shift always, or never (default: if seen)",
-    )
     add("--pool", metavar="FILE", help="a separate, fair sample of it")
     add(
         "--marginal",

@@ -88,7 +88,8 @@ def choose(
         chance, unit = units.at_random(min(budget, units.free)), np.arange(len(table))
     else:
         # A plan rests on the pilot's chances, so a shift would mean that those are wrong.
-        fit = fit_formula(formula, table, model, influence=True, **options | {"shift": False})
+        options["shift"] = False
+        fit = fit_formula(formula, table, model, influence=True, **options)
         pilot = LabelsSoFar.of(fit, options, notes)
         units, unit = pilot.units, pilot.members.T.tocsr().indices
         if not units.free:

@@ -34,6 +34,7 @@ def by_predictions(
     family: Family,
     matrix: Matrix,
     weights: SamplingWeights,
+    shift: bool | None,
 ) -> Weighting:
     """The formula is worked out with the guesses in place, in the labeled rows and in the pool."""
     assert source.pool is not None
@@ -73,6 +74,7 @@ def by_predictions(
         pool_x=family.features(matrix(*pool)),
         pool_y_pred=jax.tree.map(lambda a: a[own.size :], y),
         x_pred=x_pred,
+        shift=shift,
         **weights.options,
     )
     others = None

@@ -27,7 +27,7 @@ from jaxstrat.weighting._balance import Balance, Covariates
 from jaxstrat.weighting._fields import count_rows
 from jaxstrat.weighting._importance import importance_weights
 from jaxstrat.weighting._learned.weighting import learned
-from jaxstrat.weighting._prediction.weighting import with_shift
+from jaxstrat.weighting._prediction.weighting import with_columns
 from jaxstrat.weighting._protocol import Weighting
 from jaxstrat.weighting._strata.weighting import post_stratify
 
@@ -68,7 +68,8 @@ class Sampling:
         if self.dear.guess_columns:
             given = source, self.dear, self.left, self.outcome, family, matrix, weights
             also = (None, None) if self.shift is False else coded(source, self.also, weights)
-            return with_shift(by_predictions(*given), self.shift, *also)
+            name = self.dear.of_outcome or self.outcome.name
+            return with_columns(by_predictions(*given, self.shift), name, *also)
         if self.learn is None:
             return self.weighting_without_model()
         assert source.pool is not None
@@ -83,8 +84,8 @@ class Sampling:
             raise InputError(
                 "A mean has no terms to learn from, so `learn` must name useful columns."
             )
-        options = weights.options | {"learner": self.learner.estimator, "shift": self.shift}
-        return learned(own, pool=pool, pool_x=pool_x, **options)
+        learner, options = self.learner.estimator, weights.options
+        return learned(own, pool=pool, pool_x=pool_x, learner=learner, shift=self.shift, **options)
 
     def weighting_without_model(self) -> Weighting | None:
         source, weights = self.source, self.design.weights

@@ -46,9 +46,9 @@ def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bo
     if design.copied is not None:
         none = xp.zeros_like(of_labels)
         doubt = rarely(copied, lambda _: _if_guesses_mislead(sandwich, design), none)
-    # Where the target has no labels, they may be a standard deviation from the rest.
+    # Where the target has no labels, they may be two standard deviations from the rest.
     uncovered = sandwich.guess.uncovered
-    untested = doubt if uncovered is None else doubt + uncovered**2 * sandwich.supervised
+    untested = doubt if uncovered is None else doubt + (2 * uncovered) ** 2 * sandwich.supervised
     if sandwich.pool_size is None:
         return PoolPart(0.0, cautious * untested, 0.0, WILD_POOL.when(copied))
     own, shared, u, third = _of_independent_rows(sandwich, design)

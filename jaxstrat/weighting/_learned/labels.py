@@ -5,6 +5,7 @@ A prediction stands for a few labels with a share each, and its score is the mea
 
 import math
 from itertools import accumulate, pairwise
+from typing import Any
 
 import jax
 import numpy as np
@@ -140,21 +141,22 @@ Mix = tuple[Array, Array]
 
 def checked(predicted: PyTree, y: PyTree, rows: int, classes: bool) -> PyTree:
     """Predictions for so many rows, as arrays. Those of `classes` may have one more axis."""
-    leaves, structure = jax.tree.flatten(y)
+
+    def one(label: Array, given: Any) -> np.ndarray:
+        a, shape = np.asarray(given, float), (rows, *label.shape[1:])
+        if a.shape[:1] == shape[:1] and a.size == math.prod(shape):
+            return a.reshape(shape)
+        if not (classes and a.shape[:-1] == shape):
+            raise ValueError(f"they have shape {a.shape}, for labels of shape {shape}")
+        return a
+
     try:
-        found = [np.asarray(a, float) for a in structure.flatten_up_to(predicted)]
-    except (TypeError, ValueError):
+        return jax.tree.map(one, y, predicted)
+    except (TypeError, ValueError) as error:
         raise InputError(
-            "`learner`'s predictions must be numbers, in the structure of `y`."
+            "`learner` must predict labels in the form of `y`, or the chances of classes on a last "
+            f"axis. Its predictions aren't so: {error}."
         ) from None
-    for a, leaf in zip(found, leaves, strict=True):
-        shape = rows, *leaf.shape[1:]
-        if a.shape != shape and not (classes and a.shape[:-1] == shape):
-            raise InputError(
-                f"`learner` predicted an array of shape {a.shape}, for labels of shape {shape}. "
-                "It must predict labels, or the chances of classes on a last axis."
-            )
-    return structure.unflatten(found)
 
 
 def limits(targets: Array, mass: Array, left_out: Array | None = None) -> Limits:

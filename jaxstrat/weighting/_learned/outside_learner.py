@@ -60,7 +60,7 @@ def cross_fit_outside(
 
 
 def _take(data: Any, rows: np.ndarray) -> Any:
-    return jax.tree.map(lambda a: getattr(a, "iloc", a)[rows], data)
+    return jax.tree.map(lambda a: a.iloc[rows] if hasattr(a, "iloc") else a[rows], data)
 
 
 def _of_function(

@@ -75,12 +75,11 @@ def with_known_parts(weighting: Weighting, x_others: PyTree, y_known: bool) -> W
     return replace(weighting, x_others=x_others, y_known=y_known)
 
 
-def with_shift(weighting: Weighting, shift: bool | None, features: Any, pool: Any) -> Weighting:
-    """Give `prediction_powered` its `shift`, and any further columns to look for one in."""
+def with_columns(weighting: Weighting, y_name: str, features: Any, pool: Any) -> Weighting:
+    """Tell `prediction_powered` what its guesses are called, and where else to look for a shift."""
     assert isinstance(weighting, _Predictions)
-    return replace(
-        weighting, shift=shift, features=features, pool=pool, names=column_names(features)
-    )
+    names = y_name, *(column_names(features) or ())
+    return replace(weighting, features=features, pool=pool, names=names)
 
 
 @jax.tree_util.register_dataclass
@@ -102,7 +101,7 @@ class _Predictions(Weighting):
     shift: bool | None = static()
     features: Array | None = per_label(default=None)
     pool: Array | None = per_pool_row(default=None)
-    names: tuple[str, ...] | None = static()  # of the features
+    names: tuple[str, ...] | None = static()  # of `y_pred`, and then of the features
 
     def prepare(self, examples: Examples | None) -> tuple[Weighting, Iterable[Check]]:
         assert examples is not None
@@ -124,8 +123,9 @@ class _Predictions(Weighting):
         x, pool_x = examples.x, examples.read_pool_x(self.pool_x, self.columns)
         if self.x_pred is not None:
             x = examples.read_pool_x(self.x_pred, self.x_pred_columns, "x_pred")
-        predictions = "y_pred", None, self.y_pred, self.pool_y_pred
-        features = "features", self.names, self.features, self.pool
+        names = self.names or ()
+        predictions = "y_pred", names[:1], self.y_pred, self.pool_y_pred
+        features = "features", names[1:], self.features, self.pool
         return Covariates.of(predictions, ("x", examples.columns, x, pool_x), features)
 
     def _guesses_at_label(self, x: PyTree) -> Array | None:

@@ -4,6 +4,7 @@ It is sought along the most unbalanced columns, and along the estimated ratio it
 end, with up to two labels, or as a gap between two labels.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,47 +40,53 @@ class Part(NamedTuple):
     high: Array
 
 
+def no_part() -> Part:
+    zero = np.float64(0)
+    return Part(zero, zero, zero, np.int64(0), zero, zero)
+
+
 def least_covered(sides: Sides, ratio: Ratio) -> Part:
     count, w, columns = sides.count, ratio.weights, ratio.terms.slopes[: len(ratio.terms.knots)]
-    n, effective = len(count), 1 / (w**2 @ count)
 
     def along(table: Array) -> Array:
-        index = ratio.beta @ ratio.on(sides, table)
-        return xp.concatenate([look_up(table, columns), index[None]])
-
-    own = along(sides.table)
-    order = xp.argsort(own, axis=1)
-    own = xp.take_along_axis(own, order, 1)
-    slack = _SAME * xp.minimum(
-        abs(own), own[:, -1:] - own[:, :1] + abs(own) * (own[:, -1:] == own[:, :1])
-    )
-
-    def of_pool(block: PyTree, q: Array) -> Array:
-        def shares(edges: Array, values: Array) -> Array:
-            return sum_by(xp.searchsorted(edges, values, side="right"), q, n + 1)
-
-        values = along(as_table(block))
-        return xp.stack(
-            [vmap(shares)(edges, values) for edges in (own - slack, own + slack + 1e-300)]
+        return xp.concatenate(
+            [look_up(table, columns), (ratio.beta @ ratio.on(sides, table))[None]]
         )
 
-    below, up_to = xp.cumsum(sides.pool.sum(of_pool, sides.pool_mass), axis=-1)[..., :-1]
-    counts, weights = look_up(count, order), look_up(w, order)
-    before = xp.cumsum(counts, axis=1) - counts
-    after, endless = count.sum() - before - counts, xp.full_like(own, np.inf)
+    own = along(sides.table)
+    order = xp.argsort(own, axis=1, stable=True)
+    own, counts, weights = (
+        xp.take_along_axis(own, order, 1),
+        look_up(count, order),
+        look_up(w, order),
+    )
+    below, up_to = _shares_of_pool(sides, along, own)
+    before, endless = xp.cumsum(counts, axis=1) - counts, xp.full_like(own, np.inf)
 
-    # Below each label, above it, and between it and the next.
+    # The parts below each label, above it, and between it and the next.
     share = xp.stack([below, 1 - up_to, xp.roll(below, -1, 1) - up_to])
-    labels = xp.stack([before, after, xp.zeros_like(own)])
+    labels = xp.stack([before, count.sum() - before - counts, xp.zeros_like(own)])
     low, high = xp.stack([-endless, own, own]), xp.stack([own, endless, xp.roll(own, -1, 1)])
+    column = xp.broadcast_to(xp.append(columns, -1)[:, None], share.shape)
+
     at_an_end = xp.full_like(own, _DUE_AT_AN_END / count.sum())
     in_a_gap = _DUE_IN_A_GAP * xp.maximum(weights, xp.roll(weights, -1, 1))
-    least = xp.maximum(
-        xp.stack([at_an_end, at_an_end, in_a_gap]),
-        _MATTERS / xp.sqrt(xp.maximum(effective, _FEWEST)),
-    )
-    column = xp.broadcast_to(xp.append(columns, -1)[:, None], share.shape)
-    handicap = xp.where(column < 0, _FITTED, 1.0)
-    severity = (labels <= _MOST_LABELS) * share / (1 + labels) / least / handicap
-    worst = xp.where(severity >= 1, 1 + share / handicap, severity).argmax()
-    return Part(*(a.ravel()[worst] for a in (severity, share, labels, column, low, high)))
+    matters = _MATTERS / xp.sqrt(xp.maximum(1 / (w**2 @ count), _FEWEST))
+    least = xp.maximum(xp.stack([at_an_end, at_an_end, in_a_gap]), matters) * (1 + labels)
+    size = (labels <= _MOST_LABELS) * share / xp.where(column < 0, _FITTED, 1.0)
+    worst = xp.where(size >= least, 1 + size / (1 + labels), size / least).argmax()
+    return Part(*(a.ravel()[worst] for a in (size / least, share, labels, column, low, high)))
+
+
+def _shares_of_pool(sides: Sides, along: Callable[[Array], Array], own: Array) -> Array:
+    """Below each of the sorted values `own`, and up to it."""
+    slack, bins = _SAME * abs(own), own.shape[1] + 1
+
+    def of_block(block: PyTree, q: Array) -> Array:
+        def shares(lower: Array, upper: Array, values: Array) -> Array:
+            places = xp.searchsorted(lower, values, "right"), xp.searchsorted(upper, values, "left")
+            return xp.stack([sum_by(place, q, bins) for place in places])
+
+        return vmap(shares)(own - slack, own + slack, along(as_table(block)))
+
+    return xp.cumsum(sides.pool.sum(of_block, sides.pool_mass), axis=-1)[..., :-1].swapaxes(0, 1)

@@ -20,7 +20,7 @@ from jaxstrat.weighting._features import Scales, as_table
 from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._protocol import Sample
 from jaxstrat.weighting._ridge import fit_ridge
-from jaxstrat.weighting._shift.overlap import Part, least_covered
+from jaxstrat.weighting._shift.overlap import Part, least_covered, no_part
 from jaxstrat.weighting._shift.ratio import Ratio, fit_ratio
 from jaxstrat.weighting._shift.report import ShiftReport
 from jaxstrat.weighting._shift.search import Findings, Sides, search
@@ -62,7 +62,7 @@ class Shift:
         return 0 if self.part is None else when(self.part.severity >= 1, Flag.NO_OVERLAP)
 
     def report(self, count: Array) -> ShiftReport:
-        part = self.part or Part(*[np.float64(0)] * 3, np.int64(0), *[np.float64(0)] * 2)
+        part = self.part or no_part()
         effective = 1 / (self.weights**2 @ count)
         found = (np.zeros(self.columns),) * 2
         if self.found is not None:
