@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from experiments._learning_populations import POPULATIONS, Rows, real, synthetic
+from experiments._learning_populations import POPULATIONS, ROWS, Rows, real, synthetic
 
 
 def no_learner(x: Any, y: np.ndarray, weights: np.ndarray) -> Callable[[Any], np.ndarray]:
@@ -27,6 +27,13 @@ def _curved(d: int) -> Callable[[], Rows]:
 
 def _noise() -> Rows:
     return synthetic(5, lambda z: 0 * z[0] - 0.5)
+
+
+def _parabola() -> Rows:
+    """A line is fitted to it, so the slope hangs on the tails, where the learner must guess."""
+    z = np.random.default_rng(0).normal(size=(3, ROWS))
+    y = 2 * z[1] + z[1] ** 2 + z[2] / 2
+    return Rows("linear", np.column_stack([np.ones(ROWS), z[0], z[1]]), None, y)
 
 
 def _tilt(size: float) -> Callable[[np.ndarray], np.ndarray]:
@@ -55,6 +62,7 @@ TUNED = {
     "moved by 1 sd": Shifted(_curved(2), _tilt(1)),
     "smooth, 2 features": Shifted(_curved(2), _smooth),
     "bent, 10 features": Shifted(_curved(10), _bent),
+    "a parabola, moved by 0.5 sd": Shifted(_parabola, _tilt(0.5)),
     "only the label is learned": Shifted(_curved(3), _checkered),
     "only the ratio: moved by 0.1 sd": Shifted(_curved(2), _tilt(0.1), no_learner),
     "only the ratio: moved by 0.15 sd": Shifted(_curved(2), _tilt(0.15), no_learner),

@@ -54,10 +54,10 @@ class Guess:
     moves: Callable[[Array], tuple[Array, Array]] | None = None
     label_share: Array = 1.0
     # If `base` was fitted to undo a shift: the factor on each row's residual when it is left out,
-    # and the share of the target that has no label. If not, the bias that a shift too slight to
-    # be seen may leave in the mean score.
+    # and two shares of the target, that with too few labels and that past the last label. If not,
+    # the bias that a shift too slight to be seen may leave in the mean score.
     refit: Array | None = None
-    uncovered: Array | None = None
+    uncovered: tuple[Array, Array] | None = None
     bias: Array | None = None
 
     @classmethod

@@ -30,7 +30,7 @@ def assess(sandwich: Sandwich, covariance: Covariance, design: Design) -> Assess
     labels = _of_labels(sandwich, covariance, groups)
     paired = _of_pairs(sandwich, labels.cov)
     labels = labels._replace(cov=labels.cov + paired)
-    pool = pool_part(sandwich, design, labels.cov, covariance.cautious)
+    pool = pool_part(sandwich, design, labels, covariance.cautious)
 
     # As if the units were independent draws from an endless population.
     added, guard = pool.noise + pool.untested, labels.guard

@@ -10,6 +10,7 @@ from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
 from jaxstrat._numerics.branches import rarely
 from jaxstrat._numerics.sums import gram, sum_by
+from jaxstrat.inference._covariance.protocol import Uncertainty
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
 from jaxstrat.weighting._guess import Known
@@ -40,15 +41,14 @@ class PoolPart(NamedTuple):
     flags: Array
 
 
-def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bool) -> PoolPart:
+def pool_part(sandwich: Sandwich, design: Design, labels: Uncertainty, cautious: bool) -> PoolPart:
     """A pool that comes in groups has no noise here, since that is in the groups' effects."""
+    of_labels = labels.cov
     doubt, copied = 0.0, False if design.copied is None else design.copied
     if design.copied is not None:
         none = xp.zeros_like(of_labels)
         doubt = rarely(copied, lambda _: _if_guesses_mislead(sandwich, design), none)
-    # Where the target has no labels, they may be two standard deviations from the rest.
-    uncovered = sandwich.guess.uncovered
-    untested = doubt if uncovered is None else doubt + (2 * uncovered) ** 2 * sandwich.supervised
+    untested = doubt + _without_labels(sandwich, labels)
     if sandwich.pool_size is None:
         return PoolPart(0.0, cautious * untested, 0.0, WILD_POOL.when(copied))
     own, shared, u, third = _of_independent_rows(sandwich, design)
@@ -61,6 +61,18 @@ def pool_part(sandwich: Sandwich, design: Design, of_labels: Array, cautious: bo
     if design.copied is not None:  # if every row is labeled, no guess is relied on
         wild = wild | xp.any(doubt > 0)
     return PoolPart(noise, cautious * (xp.outer(u, u) + untested), third, WILD_POOL.when(wild))
+
+
+def _without_labels(sandwich: Sandwich, labels: Uncertainty) -> Array:
+    """After a shift, the scores of a part with too few labels may be two standard deviations off.
+
+    Past the last label they may be one off, unless the labels are classes, which have no tail.
+    """
+    if sandwich.guess.uncovered is None:
+        return 0.0
+    thin, beyond = sandwich.guess.uncovered
+    open_ended = 1.0 if labels.guard is None else labels.guard.open_ended
+    return xp.maximum(2 * thin, open_ended * beyond) ** 2 * sandwich.supervised
 
 
 def _if_guesses_mislead(sandwich: Sandwich, design: Design) -> Array:

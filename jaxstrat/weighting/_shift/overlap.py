@@ -38,11 +38,12 @@ class Part(NamedTuple):
     column: Array
     low: Array
     high: Array
+    beyond: Array  # whichever this part is: the most that lies past the last label in one column
 
 
 def no_part() -> Part:
     zero = np.float64(0)
-    return Part(zero, zero, zero, np.int64(0), zero, zero)
+    return Part(zero, zero, zero, np.int64(0), zero, zero, zero)
 
 
 def least_covered(sides: Sides, ratio: Ratio) -> Part:
@@ -75,7 +76,8 @@ def least_covered(sides: Sides, ratio: Ratio) -> Part:
     least = xp.maximum(xp.stack([at_an_end, at_an_end, in_a_gap]), matters) * (1 + labels)
     size = (labels <= _MOST_LABELS) * share / xp.where(column < 0, _FITTED, 1.0)
     worst = xp.where(size >= least, 1 + size / (1 + labels), size / least).argmax()
-    return Part(*(a.ravel()[worst] for a in (size / least, share, labels, column, low, high)))
+    found = (a.ravel()[worst] for a in (size / least, share, labels, column, low, high))
+    return Part._make([*found, xp.maximum(below[:-1, 0], 1 - up_to[:-1, -1]).max()])
 
 
 def _shares_of_pool(sides: Sides, along: Callable[[Array], Array], own: Array) -> Array:

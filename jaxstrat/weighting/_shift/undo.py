@@ -67,7 +67,7 @@ class Shift:
         found = (np.zeros(self.columns),) * 2
         if self.found is not None:
             found = self.found.difference, xp.sqrt(self.found.evidence)
-        return ShiftReport(self.undone, self.weights, effective, *found, *part[1:])
+        return ShiftReport(self.undone, self.weights, effective, *found, *part[1:-1])
 
     def regress(self, residuals: Array, metric: Array) -> Regression:
         """On the ratio's terms, so that what is left of their imbalance brings no bias."""
@@ -119,7 +119,7 @@ class Shift:
             on_pool=on_pool,
             tested=lambda block: (tested(block[0]), block[1]),
             refit=xp.maximum(*refits),
-            uncovered=part.share * (3 * part.severity - 2).clip(0, 1),
+            uncovered=(part.share * (3 * part.severity - 2).clip(0, 1), part.beyond),
         )
 
 
