@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CORPUS := .cache/spam-assassin
-EXPERIMENTS := talk.reconstruction strata.open_question learned.bound \
+EXPERIMENTS := talk.reconstruction strata.open_question $(addprefix learned.,bound shift tags) \
 	$(addprefix weightings.,assumptions clusters shift) \
 	$(addprefix coverage.,every_weighting every_model few_disagreements strained plans) \
 	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) \

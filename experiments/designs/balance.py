@@ -1,6 +1,6 @@
-"""How often does the test of balance fire on fair labels, and on labels that were aimed?
+"""How often is a shift seen in fair labels, and in labels that were aimed?
 
-A mean is estimated with `predictions`, and the formula's columns are compared too.
+A mean is estimated with `predictions`, and the model's columns are compared too.
 """
 
 import warnings
@@ -90,11 +90,18 @@ def main() -> None:
     warnings.simplefilter("ignore", js.JaxstratWarning)
     for case in report.progress(report.size(CASES, CASES[:2]), "samples"):
         fits, covered = zip(*(one_fit(case, rng) for _ in range(report.size(1000, 2))), strict=True)
-        flagged = np.array([bool(fit.flags & js.Flag.UNBALANCED) for fit in fits])
-        largest = np.median([abs(fit.balance.z).max() for fit in fits])
-        shares = flagged.mean(), np.mean(covered), np.mean(~flagged & ~np.array(covered))
-        lines.append([case.name, f"{largest:.1f}", *(f"{share:.1%}" for share in shares)])
-    header = ["labels", "largest z", "`UNBALANCED`", "covered", "missed with no flag"]
+        flagged = np.array([fit.flags != 0 for fit in fits])
+        unfair = np.mean([abs(fit.balance.before.z).max() > fit.balance.limit for fit in fits])
+        undone = np.mean([fit.report.shifted for fit in fits])
+        shares = unfair, undone, np.mean(covered), np.mean(~flagged & ~np.array(covered))
+        lines.append([case.name, *(f"{share:.1%}" for share in shares)])
+    header = [
+        "labels",
+        "the test of balance fails",
+        "a shift is undone",
+        "covered",
+        "missed with no flag",
+    ]
     report.table("balance", header, lines)
 
     _, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")

@@ -60,6 +60,13 @@ def test_the_learned_weighting_lowers_the_excess_risk(run_experiment):
     assert number(row["coverage"]) > 85
 
 
+def test_the_learned_weighting_sees_a_shift_and_gains_from_tags(run_experiment):
+    (row,) = rows(run_experiment("learned.shift"), "learned-shift")
+    assert number(row["seen"]) == number(row["flagged"]) == 100
+    (row,) = rows(run_experiment("learned.tags"), "learned-tags")
+    assert 0.4 < number(row["bound"]) < 0.9
+
+
 def test_leaderboard_gains_from_a_good_but_biased_judge(run_experiment, tmp_path):
     rng = np.random.default_rng(0)
     pairs, luck = rng.random((3000, 4)).argsort(1)[:, :2], rng.logistic(size=3000)

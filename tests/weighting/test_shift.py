@@ -97,6 +97,15 @@ def test_labels_that_are_said_to_be_random_are_flagged_if_they_are_not(fit):
         assert not fit(*draw(0), shift=False).report.shifted
 
 
+def test_predictions_that_were_trained_on_the_labels_are_not_taken_for_a_shift():
+    rng = np.random.default_rng(0)
+    score = rng.normal(size=N)
+    y = 1.0 * (rng.logistic(size=n) < score[:n])
+    trained = (expit(score[:n]) + y) / 2
+    with pytest.warns(js.JaxstratWarning, match="no fair sample"):
+        js.fit(MEAN, None, y, js.prediction_powered(trained, pool_x=None, pool_y_pred=expit(score)))
+
+
 @QUIET
 def test_with_one_yes_or_no_the_fit_is_post_stratified():
     rng = np.random.default_rng(0)

@@ -157,9 +157,9 @@ class _Predictions(Weighting):
 
         own = estimator.x if self.x_pred is None else self.x_pred, tame(self.y_pred)
         pool, base = (self.pool_x, pool_y_pred), sample.normalized(self.base_weights)
-        shift = undo_shift(
-            self.shift, (own[::-1], self.features), (pool[::-1], self.pool), base, sample
-        )
+        known, pool_known = (own[::-1], self.features), (pool[::-1], self.pool)
+        columns = sum(leaf[0].size for leaf in jax.tree.leaves(self.y_pred))
+        shift = undo_shift(self.shift, known, pool_known, base, sample, columns)
         pilot, width = fit_pilot(estimator, shift.weights), 3 * len(estimator.start)
         variate = PredictedScores(
             shift,

@@ -26,6 +26,8 @@ _EDGES = np.array([-1.501, -0.751, 0.001, 0.751, 1.501])
 _RIDGE = 0.1
 # A term that is this many standard errors off may be a shift that is too slight to be seen.
 _SUSPECT = 2.0
+# Predictions are too bold if the test of their spread, squared, is this many times any mean's.
+_BOLDER = 2.5
 # A column's one value among the labels is also the pool's if they agree to single precision.
 _SAME = 1e-6
 
@@ -70,7 +72,12 @@ def pairs(columns: int) -> tuple[np.ndarray, np.ndarray]:
     return np.triu_indices(min(columns, _MOST_TOGETHER))
 
 
-def search(sides: Sides) -> Findings:
+def search(sides: Sides, predictions: int) -> Findings:
+    """The first so many columns are `predictions`.
+
+    If they differ mostly by being bolder among the labels, they may well have been trained on
+    those. That is no shift, and is left to the test of balance to flag.
+    """
     z, count, base = sides.standard(sides.table), sides.count, sides.base
     d, m, mass, omega = len(z), min(len(z), _MOST_TOGETHER), base * count, base**2 * count
     first, second = pairs(d)
@@ -103,6 +110,10 @@ def search(sides: Sides) -> Findings:
     seen = _differ_together(signed, correlation, _RIDGE + m * sides.pool_noise)
     for kind in slopes, products, curves:
         seen = seen | (kind.max() > NormalDist().inv_cdf(_FALSE_ALARM / 2 / len(kind)) ** 2)
+
+    if predictions:
+        bolder = (curves * (gap[ends[1] :] > 0))[:predictions].max()
+        seen = seen & (bolder < _BOLDER * xp.maximum(slopes.max(), _SUSPECT**2))
 
     worst = xp.concatenate([slopes, products / 2]).argmax()
     factors = np.c_[[np.zeros(d, int), 1 + np.arange(d)], [1 + first, 1 + second]].T

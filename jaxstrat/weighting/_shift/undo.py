@@ -124,9 +124,17 @@ class Shift:
 
 
 def undo_shift(
-    wanted: bool | None, known: PyTree, pool: PyTree, base: Array, sample: Sample
+    wanted: bool | None,
+    known: PyTree,
+    pool: PyTree,
+    base: Array,
+    sample: Sample,
+    predictions: int = 0,
 ) -> Shift:
-    """`known` is what the labeled rows have of `pool`. Both have rows first."""
+    """`known` is what the labeled rows have of `pool`. Both have rows first.
+
+    It starts with so many columns of `predictions`.
+    """
     if wanted is False:
         return Shift(base, sum(leaf[0].size for leaf in jax.tree.leaves(known)))
     assert sample.pool_count is not None
@@ -144,7 +152,7 @@ def undo_shift(
     )
     constant = stop_gradient(sides._replace(pool=pool))
     constant = constant._replace(pool=Rows(constant.pool, width))
-    found = search(constant)
+    found = search(constant, predictions)
 
     def estimated() -> tuple[Ratio, Part]:
         ratio = fit_ratio(sides, found)
