@@ -56,9 +56,11 @@ QUIET = pytest.mark.filterwarnings("ignore::jaxstrat.JaxstratWarning")
 @BOTH
 def test_a_shift_is_undone_and_the_standard_errors_match_the_spread(fit):
     fits = [fit(*draw(seed)) for seed in range(100)]
-    errors, se = np.array([f.coef for f in fits]) - [1, 2], np.array([f.se for f in fits])
+    errors = np.array([f.coef for f in fits]) - [1, 2]
     assert all(f.report.shifted for f in fits)
     assert (abs(errors.mean(0)) < 0.6 * errors.std(0)).all()
+    # Without the jackknife's allowance for the tail past the last label.
+    se = np.array([fit(*draw(seed), {"covariance": "plugin"}).se for seed in range(30)])
     assert_allclose(np.sqrt((se**2).mean(0)), errors.std(0), rtol=0.25)
     assert np.mean([covers(f) for f in fits], axis=0).min() >= 0.9
     assert not any(f.flags & (js.Flag.UNBALANCED | js.Flag.NO_OVERLAP) for f in fits)
@@ -104,6 +106,41 @@ def test_predictions_that_were_trained_on_the_labels_are_not_taken_for_a_shift()
     trained = (expit(score[:n]) + y) / 2
     with pytest.warns(js.JaxstratWarning, match="no fair sample"):
         js.fit(MEAN, None, y, js.prediction_powered(trained, pool_x=None, pool_y_pred=expit(score)))
+
+
+@QUIET
+def test_a_shift_is_seen_when_most_of_the_pool_is_labeled():
+    def seen(seed, in_the_tails):
+        rng = np.random.default_rng(seed)
+        pool = rng.normal(size=(1000, 2))
+        z = pool[rng.random(1000) < np.where(abs(pool[:, 0]) > 1, in_the_tails, 0.95)]
+        return predicted(z, z[:, 0] ** 2, pool, {"covariance": None}).report.shifted
+
+    assert all(seen(seed, 0.75) for seed in range(10))
+    assert np.mean([seen(seed, 0.95) for seed in range(60)]) < 0.06
+
+
+@QUIET
+def test_a_pool_that_comes_in_groups_is_no_shift():
+    def seen(seed):
+        z, y, pool = draw(seed, moved=0)
+        options = {
+            "groups": np.arange(n) + N,
+            "pool_groups": np.arange(N) // 75,
+            "covariance": None,
+        }
+        return predicted(z, y, pool[np.arange(N) // 75], options).report.shifted
+
+    assert np.mean([seen(seed) for seed in range(40)]) < 0.1
+
+
+@QUIET
+def test_a_level_with_no_labels_is_named():
+    rng = np.random.default_rng(0)
+    site = rng.choice(list("abcde"), 2000)
+    y = np.where((site != "e") & (rng.random(2000) < 0.2), rng.normal(size=2000), np.nan)
+    fit = js.fit_formula("y ~ 1", {"site": site, "y": y}, "mean", learn="site")
+    assert "none of the labels: the rows where site = 'e'." in " ".join(fit.notes())
 
 
 @QUIET

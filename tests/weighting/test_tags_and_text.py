@@ -73,6 +73,22 @@ def test_a_function_is_cross_fitted_and_is_given_x_with_the_features():
     assert not any(set(seen.ravel()) & set(asked.ravel()) for seen, asked in calls)
 
 
+@pytest.mark.parametrize("model", [MEAN, js.models.logistic()])
+def test_a_function_may_give_the_chances_of_no_and_yes(model):
+    z = np.random.default_rng(0).normal(size=(600, 2))
+    y, x = z[:n].sum(1) > 0, None if model is MEAN else z[:, :1]
+
+    def fit(column):
+        def learner(x, y, weights):
+            trained = LogisticRegression().fit(np.hstack(jax.tree.leaves(x)), y)
+            return lambda x: trained.predict_proba(np.hstack(jax.tree.leaves(x)))[:, column]
+
+        weighting = js.learned(z[:n], pool=z, pool_x=x, learner=learner)
+        return js.fit(model, None if x is None else x[:n], y, weighting)
+
+    assert_allclose(fit(slice(None)).conf_int(), fit(1).conf_int())
+
+
 @pytest.mark.parametrize(
     ("learner", "message"),
     [

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxstrat._base.errors import InputError
 from jaxstrat.frames._sampling.features import as_numbers, is_numeric
 from jaxstrat.frames._table.table import Table
-from jaxstrat.weighting._learned.outside_learner import check_learner
+from jaxstrat.weighting._learned.outside_learner import check_learner, is_function
 
 
 class Learner(NamedTuple):
@@ -19,8 +20,10 @@ class Learner(NamedTuple):
     def of(cls, learner: Any, table: Table, names: list[str]) -> "Learner":
         if learner is not None:
             check_learner(learner)
-        if not hasattr(learner, "fit") or all(is_numeric(table.column(name)) for name in names):
+        if learner is None or all(is_numeric(table.column(name)) for name in names):
             return cls(learner, False)
+        if is_function(learner):
+            return cls(learner, True)
         from sklearn.compose import ColumnTransformer
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import FunctionTransformer
@@ -37,6 +40,11 @@ class Learner(NamedTuple):
             or get_tags(first).input_tags.categorical
         ):
             return cls(learner, False)
+        if hasattr(first, "build_analyzer") and len(names) > 1:
+            raise InputError(
+                f"`learner` starts with a vectorizer, which reads one column, but `learn` names "
+                f"{len(names)}. Start it with a ColumnTransformer."
+            )
         # Later answers may name further columns, which this learner doesn't expect.
         taken = itemgetter(names[0] if vectorizes and len(names) == 1 else names)
         return cls(make_pipeline(FunctionTransformer(taken), learner), True)

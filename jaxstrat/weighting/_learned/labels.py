@@ -57,13 +57,17 @@ class Labels:
         if self.structure.classes is not None:
             values, few = np.arange(self.structure.classes), True
         classes = self.structure.classes is not None or self._may_be_classes
-        table = as_table(rows_last(checked(predicted, self.y, rows, classes)))
-        if len(table) > len(self._table):  # the chances of the classes 0, 1, …
-            if few and (values[np.isfinite(values)] >= len(table)).any():
-                raise InputError(f"`learner` predicted {len(table)} chances, for more classes.")
-            if few:
-                return 1.0 * (values[:, None] == np.arange(len(table))) @ table
-            table = table.argmax(0)[None]
+        table = as_table(rows_last(checked(predicted, self.y, rows, len(self._table) == 1)))
+        if len(table) > len(self._table):
+            codes = np.arange(len(table))
+            if not np.isin(self._table, codes).all():
+                raise InputError(
+                    f"`learner` predicted {len(table)} chances, but the labels are not the classes "
+                    f"0 to {codes[-1]}."
+                )
+            if classes and few:
+                return 1.0 * (values[:, None] == codes) @ table
+            table = (table.argmax(0) if classes else codes @ table)[None]
         if classes and few:
             return (1 - abs(table - values[:, None])).clip(0)
         return np.pad(table, [(0, len(self.targets) - len(table)), (0, 0)])
@@ -146,7 +150,12 @@ def checked(predicted: PyTree, y: PyTree, rows: int, classes: bool) -> PyTree:
         a, shape = np.asarray(given, float), (rows, *label.shape[1:])
         if a.shape[:1] == shape[:1] and a.size == math.prod(shape):
             return a.reshape(shape)
-        if not (classes and a.shape[:-1] == shape):
+        if not (
+            classes
+            and a.shape[:-1] == shape[: a.ndim - 1]
+            and a.ndim > 1
+            and a[..., 0].size == math.prod(shape)
+        ):
             raise ValueError(f"they have shape {a.shape}, for labels of shape {shape}")
         return a
 

@@ -13,6 +13,8 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._input.containers import column_names, columns_like
 
 _THEMES, _ROUNDS, _WORDS = 16, 4, 2**15
+# A column of text with no more values than this also gets a mark for each.
+_MOST_LEVELS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +33,17 @@ class Opaque:
             return None
         import pandas as pd
 
-        if (names := column_names(features)) is not None and len(np.shape(features)) == 2:
-            frames = features, columns_like(pool, names, "pool")
-            return cls(
-                *(
-                    a
-                    if isinstance(a, pd.DataFrame)
-                    else pd.DataFrame(np.asarray(a), columns=names).infer_objects()
-                    for a in frames
-                )
-            )
-        return cls(np.asarray(features, object), np.asarray(pool, object))
+        if (names := column_names(features)) is None or len(np.shape(features)) != 2:
+            both = np.asarray(features, object), np.asarray(pool, object)
+            return cls(*(np.where(pd.isna(a), "", a) for a in both))
+
+        def as_frame(table: Any) -> Any:
+            if not isinstance(table, pd.DataFrame):
+                table = pd.DataFrame(np.asarray(table), columns=names).infer_objects()
+            text = [name for name in names if pd.api.types.is_string_dtype(table[name].dtype)]
+            return table.fillna(dict.fromkeys(text, ""))
+
+        return cls(as_frame(features), as_frame(columns_like(pool, names, "pool")))
 
     @property
     def is_sparse(self) -> bool:
@@ -92,24 +94,23 @@ class Opaque:
         from scipy.sparse import hstack
         from sklearn.feature_extraction.text import HashingVectorizer
 
-        rows = pd.concat(
-            [
-                pd.DataFrame(a).set_axis(pd.DataFrame(self.features).columns, axis=1)
-                for a in (self.features, self.pool)
-            ]
+        rows = pd.DataFrame(self.features)
+        rows = pd.concat([rows, pd.DataFrame(self.pool).set_axis(rows.columns, axis=1)])
+        vectorizer = HashingVectorizer(
+            token_pattern=r"\w+", n_features=_WORDS, binary=True, norm=None
         )
-        numeric = rows.select_dtypes(["number", "bool"])
-        words = HashingVectorizer(token_pattern=r"\w+", n_features=_WORDS, binary=True, norm=None)
-        text = [
-            words.transform(map(str, column))
-            for name, column in rows.items()
-            if name not in numeric
-        ]
-        numeric = numeric.astype(float)
-        filled = numeric.fillna(numeric.median()).fillna(0.0)
-        return hstack(text, "csr"), {
-            str(name): column.to_numpy() for name, column in filled.items()
-        }
+        words, numbers = [], {}
+        for name, column in rows.items():
+            if pd.api.types.is_numeric_dtype(column):
+                values = column.astype(float)
+                numbers[str(name)] = values.fillna(values.median()).fillna(0.0).to_numpy()
+                continue
+            words.append(vectorizer.transform(text := column.map(str).to_numpy(object)))
+            if len(levels := set(text)) <= _MOST_LEVELS:
+                numbers |= {
+                    f"{name} = {level!r}": 1.0 * (text == level) for level in sorted(levels)
+                }
+        return hstack(words, "csr"), numbers
 
 
 def _has_text(features: Any) -> bool:

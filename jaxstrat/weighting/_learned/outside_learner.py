@@ -66,8 +66,10 @@ def _take(data: Any, rows: np.ndarray) -> Any:
 def _of_function(
     learner: Any, sides: tuple[Any, Any], labels: Labels, mass: np.ndarray
 ) -> Training:
+    y = jax.tree.map(lambda a: a[:, 0] if a.shape[1:] == (1,) else a, labels.y)
+
     def train(seen: np.ndarray) -> Callable[[int, np.ndarray], np.ndarray]:
-        predict = learner(*_take((sides[0], labels.y, mass), seen))
+        predict = learner(*_take((sides[0], y, mass), seen))
         if not callable(predict):
             raise InputError(f"`learner` must return a function that predicts, not {predict!r}.")
         return lambda side, rows: labels.read(predict(_take(sides[side], rows)), len(rows))

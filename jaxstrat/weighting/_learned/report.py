@@ -30,9 +30,10 @@ class LearnedReport(ShiftReport):
 
     def remarks(self) -> Iterator[str]:
         yield from super().remarks()
-        yield f"The features predict {self.explained:.0%} of the labels' variance, out of sample."
+        yield f"The features predict {self.explained:z.0%} of the labels' variance, out of sample."
         if self.used:
-            yield f"That removed {self.removed:.0%} of the noise which the labels bring to the fit."
+            removed = f"{self.removed:z.0%}"
+            yield f"That removed {removed} of the noise which the labels bring to the fit."
         else:
             yield (
                 "No positive weights could make the correction that this asks for, so the labels "

@@ -74,6 +74,7 @@ def least_covered(sides: Sides, ratio: Ratio) -> Part:
     in_a_gap = _DUE_IN_A_GAP * xp.maximum(weights, xp.roll(weights, -1, 1))
     matters = _MATTERS / xp.sqrt(xp.maximum(1 / (w**2 @ count), _FEWEST))
     least = xp.maximum(xp.stack([at_an_end, at_an_end, in_a_gap]), matters) * (1 + labels)
+    least = least + xp.sqrt(least * sides.pool_noise)  # a small pool's shares are rough
     size = (labels <= _MOST_LABELS) * share / xp.where(column < 0, _FITTED, 1.0)
     worst = xp.where(size >= least, 1 + size / (1 + labels), size / least).argmax()
     found = (a.ravel()[worst] for a in (size / least, share, labels, column, low, high))

@@ -108,7 +108,7 @@ def fit_ratio(sides: Sides, found: Findings) -> Ratio:
         index = beta @ b
         w = base * xp.exp(index - index.max())
         w = w / (w @ count)
-        gap, noise = b @ (w * count), w**2 @ count + sides.pool_noise
+        gap, noise = b @ (w * count), sides.noise(w**2 @ count)
         centred = b - gap[:, None]
         # In units of its deviation, the prior is a penalty of 1 beside a sum over 1 / noise rows.
         deviation = look_up(xp.sqrt(xp.minimum(prior, _MOST_PRIOR) / noise + _LEAST_PRIOR), block)

@@ -72,6 +72,9 @@ class ShiftReport(Report):
     def _part(self) -> str:
         if self.part_column < 0:
             return "the rows that are least like the labeled ones, in several columns at once"
+        name = self.columns[int(self.part_column)]
+        if " = " in name or " has " in name:  # a formula's mark of a level or a word
+            return f"the rows {'where' if self.part_low == 0 else 'other than those where'} {name}"
         ends = ("above", self.part_low), ("below", self.part_high)
         where = " and ".join(f"{side} {end:.4g}" for side, end in ends if np.isfinite(end))
-        return f"the rows where {self.columns[int(self.part_column)]} is {where}"
+        return f"the rows where {name} is {where}"

@@ -23,7 +23,7 @@ from jaxstrat.weighting._ridge import fit_ridge
 from jaxstrat.weighting._shift.overlap import Part, least_covered, no_part
 from jaxstrat.weighting._shift.ratio import Ratio, fit_ratio
 from jaxstrat.weighting._shift.report import ShiftReport
-from jaxstrat.weighting._shift.search import Findings, Sides, search
+from jaxstrat.weighting._shift.search import Findings, Sides, is_inside, search
 
 # The work on a row of the pool makes about this many numbers, besides those for each column.
 _WIDTH = 64
@@ -139,19 +139,22 @@ def undo_shift(
         return Shift(base, sum(leaf[0].size for leaf in jax.tree.leaves(known)))
     assert sample.pool_count is not None
     table, q = as_table(rows_last(known)), sample.pool_count / sample.pool_count.sum()
-    width, groups = 2 * len(table) + _WIDTH, sample.groups
+    width = 2 * len(table) + _WIDTH
     sides = Sides(
         table=table,
         base=base,
         count=sample.count,
-        groups=None if groups is None else xp.searchsorted(xp.sort(groups), groups),
+        groups=_renumbered(sample.groups),
         pool=Rows(pool, width),
         pool_mass=q,
+        pool_groups=_renumbered(sample.pool_groups),
         pool_noise=0.0 if sample.pool_size is None else q @ q,
         scales=Scales.of(table, sample.count),
     )
     constant = stop_gradient(sides._replace(pool=pool))
     constant = constant._replace(pool=Rows(constant.pool, width))
+    inside = is_inside(constant)
+    sides, constant = sides._replace(inside=inside), constant._replace(inside=inside)
     found = search(constant, predictions)
 
     def estimated() -> tuple[Ratio, Part]:
@@ -168,6 +171,10 @@ def undo_shift(
     ratio, part = _or_zeros(found.seen, estimated)
     weights = xp.where(found.seen, ratio.weights, base)
     return Shift(weights, len(table), found, found.seen, sides, ratio, part)
+
+
+def _renumbered(groups: Array | None) -> Array | None:
+    return None if groups is None else xp.searchsorted(xp.sort(groups), groups)
 
 
 def _refit(white: Array, w: Array, sides: Sides) -> Array:
