@@ -21,8 +21,9 @@ from jaxstrat._numerics.branches import lean
 from jaxstrat.models._model import as_pytree
 from jaxstrat.simulation._chunks import is_unbatchable, run_chunks
 
-# This many ordinary calls take less time than compiling the whole program.
-_FEW = 64
+# This many ordinary calls take far less time than compiling the whole program, and the second
+# about as long. In between, they are made if they are this rare.
+_FEW, _MOST_REDONE, _RARE = 64, 256, 1 / 32
 # How far the two routes may differ by rounding, relative to the largest entry of a result.
 _ROUNDING = 1e-9
 _DRAWN_ONCE = (
@@ -98,7 +99,8 @@ def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: _Form) 
     def ordinary(at: int) -> PyTree:
         return form.call(f, [jax.device_put(array[rows[at]]) for array in inputs])
 
-    if len(left) and not (len(left) <= _FEW and _redone(ordinary, lacking, results)):
+    few = len(left) <= max(_FEW, min(_RARE * part, _MOST_REDONE))
+    if len(left) and not (few and _redone(ordinary, lacking, results)):
         run_chunks(traced(form.call), inputs, rows, left, outputs)
     return results if jax.process_count() == 1 else _gathered(results, size)
 

@@ -22,6 +22,9 @@ from jaxstrat.weighting._guess import Known
 # The allowance starts where p(p − 3) is this multiple of the coefficients' mean support, and is
 # whole at twice that.
 _FEW, _START = 3, 0.25
+# A batch compiles the allowance at once if a support of one row in so many would need it. A good
+# guess leaves the variance to few rows.
+_ROWS_EACH, _ROWS_EACH_IF_GUESSED = 8, 40
 # Beyond this many parameters, the trace is estimated from as many random directions.
 _PROBES = 16
 # J's slope is a central difference over this share of a standard error, or so.
@@ -42,7 +45,8 @@ def allowed_bias(sandwich: Sandwich, assessed: Assessment, groups: Array | None)
         pull = pull - _slope_of_trace(sandwich, V) / 2
         return stop_gradient(share * xp.nan_to_num(sandwich.J_inverse @ pull, posinf=0, neginf=0))
 
-    likely = 5 * p * (p - _FEW) > _START * len(sandwich.count)
+    rows_each = _ROWS_EACH if sandwich.guess.base is None else _ROWS_EACH_IF_GUESSED
+    likely = rows_each * p * (p - _FEW) > _START * len(sandwich.count)
     return (only_if if likely else rarely)(share > 0, estimated, none)
 
 
