@@ -150,12 +150,8 @@ def checked(predicted: PyTree, y: PyTree, rows: int, classes: bool) -> PyTree:
         a, shape = np.asarray(given, float), (rows, *label.shape[1:])
         if a.shape[:1] == shape[:1] and a.size == math.prod(shape):
             return a.reshape(shape)
-        if not (
-            classes
-            and a.shape[:-1] == shape[: a.ndim - 1]
-            and a.ndim > 1
-            and a[..., 0].size == math.prod(shape)
-        ):
+        chances = a.shape[:-1] in (shape, tuple(size for size in shape if size > 1))
+        if not (classes and chances):
             raise ValueError(f"they have shape {a.shape}, for labels of shape {shape}")
         return a
 

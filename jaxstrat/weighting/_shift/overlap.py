@@ -15,7 +15,7 @@ from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.sums import look_up, sum_by
 from jaxstrat.weighting._features import as_table
 from jaxstrat.weighting._shift.ratio import Ratio
-from jaxstrat.weighting._shift.search import Sides
+from jaxstrat.weighting._shift.sides import Sides
 
 _MOST_LABELS = 2
 # A part matters if labels there that were one standard deviation off would move a mean by this

@@ -16,7 +16,8 @@ from jaxstrat._numerics.control import scan
 from jaxstrat._numerics.linalg import inverse_root, where_positive
 from jaxstrat._numerics.sums import gram, look_up
 from jaxstrat.weighting._features import as_table
-from jaxstrat.weighting._shift.search import Findings, Sides, pairs
+from jaxstrat.weighting._shift.search import Findings, pairs
+from jaxstrat.weighting._shift.sides import Sides
 
 # How many columns get a slope, how many of those get a broken line too, and how many products.
 _SLOPES, _CURVES, _PRODUCTS = 200, 6, 10

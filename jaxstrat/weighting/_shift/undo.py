@@ -23,7 +23,8 @@ from jaxstrat.weighting._ridge import fit_ridge
 from jaxstrat.weighting._shift.overlap import Part, least_covered, no_part
 from jaxstrat.weighting._shift.ratio import Ratio, fit_ratio
 from jaxstrat.weighting._shift.report import ShiftReport
-from jaxstrat.weighting._shift.search import Findings, Sides, is_inside, search
+from jaxstrat.weighting._shift.search import Findings, search
+from jaxstrat.weighting._shift.sides import Sides, is_inside
 
 # The work on a row of the pool makes about this many numbers, besides those for each column.
 _WIDTH = 64
