@@ -19,22 +19,22 @@ Y, LUCK = 1.0 * (RNG.random(N) < SCORE**2), RNG.random(N)
 CHANCES = {"high": 0.03 + 0.3 * SCORE, "uncertain": 0.02 + 4 * (SCORE * (1 - SCORE)) ** 2}
 
 
-def fit(rows, base=None, **options):
+def fit(rows, base=None, shift=None, **options):
     weighting = js.prediction_powered(
-        SCORE[rows], pool_x=None, pool_y_pred=SCORE, base_weights=base
+        SCORE[rows], pool_x=None, pool_y_pred=SCORE, base_weights=base, shift=shift
     )
     return js.fit(MEAN, None, Y[rows], weighting, **options)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(("aim", "named"), [("high", "in y_pred"), ("uncertain", "in the spread")])
 def test_aimed_labels_are_flagged_unless_their_chances_are_given(aim, named):
     rows = CHANCES[aim] > LUCK
     with pytest.warns(js.JaxstratWarning, match=f"no fair sample.*{named}.*`base_weights`"):
-        flagged = fit(rows)
+        flagged = fit(rows, shift=False)
     assert flagged.flags & js.Flag.UNBALANCED
     assert js.Fit.from_dict(json.loads(json.dumps(flagged.to_dict()))).notes() == flagged.notes()
-    assert not fit(rows, 1 / CHANCES[aim][rows]).flags
+    assert not fit(rows, 1 / CHANCES[aim][rows], shift=False).flags
+    assert not fit(rows).flags & js.Flag.UNBALANCED
 
 
 def test_the_statistic_is_that_of_two_samples():

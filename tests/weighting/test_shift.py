@@ -246,8 +246,9 @@ def test_a_part_with_no_labels_is_named_and_widens_the_intervals(fit, kept, shar
     assert covers(found).all()
 
 
+@pytest.mark.long
 @QUIET
-@pytest.mark.parametrize("fit", [pytest.param(learned, marks=pytest.mark.long), predicted])
+@BOTH
 def test_each_lane_of_a_batch_gets_what_an_ordinary_call_gives(fit, x64):
     data = [draw(0), draw(1, moved=0), draw(2, moved=2), draw(3, moved=0.14)]
     batch = jax.jit(jax.vmap(fit))(*map(np.stack, zip(*data, strict=True)))
