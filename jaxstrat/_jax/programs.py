@@ -5,13 +5,16 @@ one would leave its program, and the memory maps of its code, for as long as the
 This can go when `jit` takes a limit on the size of its cache.
 """
 
+import gc
 import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 import jax
 
@@ -24,11 +27,23 @@ from jaxstrat._jax.tracing import tracing
 
 Result = TypeVar("Result")
 
-# A whole fit's program takes about 12 MB and 300 memory maps, of the 65,530 that Linux allows.
 KEPT = 32
+# A large program's code takes thousands of memory maps, and Linux allows a process 65,530.
+_MAPS, _MOST_MAPS = Path("/proc/self/maps"), 40_000
 # A terminal is told of compiling that has taken this many seconds.
 _PATIENCE = 2.0
 _FEWER = "Use fewer rows, parameters, groups, strata or features of the weighting."
+
+
+_caches: WeakSet[Any] = WeakSet()
+
+
+def _make_room() -> None:
+    """Past the limit on memory maps, the compiler would abort the process."""
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MAPS:
+        for cache in list(_caches):
+            cache.cache_clear()
+        gc.collect()
 
 
 class _Program:
@@ -71,7 +86,10 @@ class Compiled(Generic[Result]):
     def __init__(self, f: Callable[..., Result], options: Options = (), kept: int = KEPT) -> None:
         @lru_cache(kept)
         def program(_structure: Any, _shapes: Hashable, /, **static: Hashable) -> _Program:
+            _make_room()
             return _Program(f, options, static)
+
+        _caches.add(program)
 
         self._program, self._f, self._tuned = program, f, {options: self}
 

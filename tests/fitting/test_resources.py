@@ -120,3 +120,16 @@ def test_an_ordinary_fit_refuses_an_array_that_no_memory_holds(monkeypatch, opti
     assert js.fit(model, np.arange(len(y)) % 100, y).ok
     with pytest.raises(js.InputError, match="GB of memory"):
         js.fit(model, np.arange(len(y)) % 100, y, **options)
+
+
+@pytest.mark.skipif(not programs._MAPS.exists(), reason="only Linux limits memory maps")
+def test_programs_are_dropped_before_memory_maps_run_out(monkeypatch):
+    compiled = programs.Compiled(jax.numpy.sin)
+    monkeypatch.setattr(programs, "_caches", programs.WeakSet([compiled._program]))
+    before = live_programs()
+    for size in range(1, 4):
+        compiled(np.ones(size, np.float32))
+    assert live_programs() == before + 3
+    monkeypatch.setattr(programs, "_MOST_MAPS", 0)
+    assert_allclose(compiled(np.zeros(4, np.float32)), 0)
+    assert live_programs() == before + 1
