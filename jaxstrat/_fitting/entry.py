@@ -162,10 +162,10 @@ def _with_balance(result: Fit, prepared: Prepared, caller: Caller) -> Fit:
         balance = returned(sampled.balance(covariates, result.weights, result.report))
         if sampled.weighting is not None and sampled.weighting.needs_pilot:
             count = prepared.arrays.count[: prepared.arrays.rows]
-            unseen = covariates.has_unseen(count, sampled.pool_shares)
-            flags = flags | when(
-                result.ok & unseen & (flags & Flag.NO_OVERLAP == 0), Flag.WILD_POOL
-            )
+            open_ended = 1.0 if result._guard is None else result._guard.open_ended
+            unseen = covariates.has_unseen(count, sampled.pool_shares, open_ended)
+            unseen = unseen & (flags & Flag.NO_OVERLAP == 0)
+            flags = flags | when(result.ok & unseen, Flag.WILD_POOL)
     else:
         return result
     balance = jax.lax.stop_gradient(balance) if tracing() else balance

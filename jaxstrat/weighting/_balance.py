@@ -20,6 +20,9 @@ _MOST_PAIRED = 8
 # Values are held within this many standard deviations, so that no single row decides a test.
 _CLIP = 3.0
 _BLOCK = 4096
+# A part with no labels is flagged if this many were due there. Classes can't be far off, and the
+# guard allows for a few that weren't seen.
+_DUE, _DUE_OF_CLASSES = 0.5, 4.0
 
 
 class Covariates(NamedTuple):
@@ -53,16 +56,17 @@ class Covariates(NamedTuple):
         names, labeled, pool = zip(*columns, strict=True) if columns else ((), (), ())
         return cls(names, labeled, pool)
 
-    def has_unseen(self, count: Array, shares: Array) -> Array:
-        """Whether a column never varies among the labels, though half a label was due elsewhere."""
-        xp = namespace(self.labeled, self.pool, count, shares)
+    def has_unseen(self, count: Array, shares: Array, open_ended: Array) -> Array:
+        """Whether a column never varies among the labels, though some were due elsewhere."""
+        xp = namespace(self.labeled, self.pool, count, shares, open_ended)
         own = xp.stack(self.labeled)
         usual = own[:, xp.argmax(count > 0), None]
         constant = ((own == usual) | (count == 0)).all(1)
         if xp is np and not constant.any():
             return np.False_
         elsewhere = xp.stack([(a != b) @ shares for a, b in zip(self.pool, usual, strict=True)])
-        return (constant & (elsewhere * count.sum() >= 0.5)).any()
+        due = xp.where(open_ended > 0, _DUE, _DUE_OF_CLASSES)
+        return (constant & (elsewhere * count.sum() >= due)).any()
 
 
 class Side(NamedTuple):

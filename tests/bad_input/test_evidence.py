@@ -82,8 +82,10 @@ def test_a_few_labels_may_all_agree_with_an_honest_judge():
 def test_a_feature_that_varies_only_in_the_pool_is_flagged():
     features = np.column_stack([ROWS.x, ROWS.index >= 1985, np.ones(2000)])
     with pytest.warns(js.JaxstratWarning, match="the labels can't tell"):
-        js.fit(MEAN, None, OWN.y, js.learned(features[:n], pool=features))
-    assert not js.fit(MEAN, None, OWN.y, js.learned(features[:n], pool=features[:1986])).flags
+        js.fit(MEAN, None, OWN.w, js.learned(features[:n], pool=features))
+    assert not js.fit(MEAN, None, OWN.w, js.learned(features[:n], pool=features[:1986])).flags
+    # So few rows can move a rate by less than its interval allows for.
+    assert not js.fit(MEAN, None, OWN.y, js.learned(features[:n], pool=features)).flags
 
 
 def test_strata_that_recode_the_outcome_are_a_case_control_study():
