@@ -89,7 +89,7 @@ def main() -> None:
     report, rng, lines = Report(__doc__), np.random.default_rng(0), []
     warnings.simplefilter("ignore", js.JaxstratWarning)
     for case in report.progress(report.size(CASES, CASES[:2]), "samples"):
-        fits, covered = zip(*(one_fit(case, rng) for _ in range(report.size(1000, 2))), strict=True)
+        fits, covered = zip(*(one_fit(case, rng) for _ in range(report.size(300, 2))), strict=True)
         flagged = np.array([fit.flags != 0 for fit in fits])
         unfair = np.mean([abs(fit.balance.before.z).max() > fit.balance.limit for fit in fits])
         undone = np.mean([fit.report.shifted for fit in fits])
