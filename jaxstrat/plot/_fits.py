@@ -140,7 +140,7 @@ def balance(fit: Any, *, ax: Axes | None = None) -> Axes:
     ax.set_yticks(y, names, parse_math=False)
     ax.set(xlim=(-reach, reach), ylim=(len(y) - 0.5, -0.5 - 0.1 * max(len(y), 4)))
     ax.set_xlabel("labeled rows less the pool, in standard errors")
-    legend(ax, loc="upper right", ncols=3)
+    legend(ax, loc="upper right", ncols=3, columnspacing=0.6, handletextpad=0.3, handlelength=1)
     return ax
 
 

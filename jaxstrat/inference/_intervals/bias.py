@@ -24,7 +24,7 @@ from jaxstrat.weighting._guess import Known
 _FEW, _START = 3, 0.25
 # A batch compiles the allowance at once if a support of one row in so many would need it. A good
 # guess leaves the variance to few rows.
-_ROWS_EACH, _ROWS_EACH_IF_GUESSED = 8, 40
+_ROWS_EACH, _ROWS_EACH_IF_GUESSED = 16, 40
 # Beyond this many parameters, the trace is estimated from as many random directions.
 _PROBES = 16
 # J's slope is a central difference over this share of a standard error, or so.
