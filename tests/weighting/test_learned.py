@@ -126,7 +126,7 @@ def test_the_default_learner_never_sees_a_rows_own_label(x64):
     table, count = jnp.array(Z[:n].T), jnp.ones(n)
     scales = Scales.of(table, count)
     folds = Folds.by_keys(scales.keys(table, 0), scales.keys(Z.T, 0), 0)
-    predict = jax.jit(lambda y: cross_fit(Z[:n], Z, count, folds, y[None], count))
+    predict = jax.jit(lambda y: cross_fit(table.T, Z, count, folds, y[None], count))
     before, after = predict(Y[:n]), predict(np.r_[50.0, Y[1:n]])
     assert before.labeled[0, 0] == after.labeled[0, 0]
     assert before.pool[0, 0] == after.pool[0, 0]

@@ -24,6 +24,8 @@ _SLOPES, _CURVES, _PRODUCTS = 200, 6, 10
 # The broken lines' knots, as shares of the labeled rows.
 _KNOTS = np.vectorize(NormalDist().cdf)(np.linspace(-2.35, 2.35, 8))
 _ROUNDS = 16
+# Of two terms whose tests differ by less than this share, the earlier comes first.
+_TIE = 1e-7
 # A block that is the best of k pays this many times log k degrees of freedom.
 _PRICE = 0.3
 # A step changes no weight by more than this power of e.
@@ -129,6 +131,6 @@ def fit_ratio(sides: Sides, found: Findings) -> Ratio:
 
 
 def _greatest(values: Array, most: int) -> Array:
-    """Their positions. Of two that are equal but for rounding, the earlier comes first."""
-    values = (stop_gradient(values) + 1e-3) * (1 - 1e-7 * np.arange(len(values)))
+    """Their positions, which rounding doesn't decide."""
+    values = (stop_gradient(values) + 1e-3) * (1 - _TIE * np.arange(len(values)))
     return xp.argsort(-values, stable=True)[:most]
