@@ -154,7 +154,8 @@ class Trial:
             "means": lambda: js.calibrate(judge[own], means=self.judge.mean(), **given),
         }[self.design.weighting]()
         groups = {}
-        if self.design.weighting == "learn" and "groups" in options:  # they make the folds
+        # They make the folds, and tell a shift from chance.
+        if self.design.weighting in ("learn", "predictions") and "groups" in options:
             unit = unit * self.design.strata + table["stratum"]
             groups = {"groups": unit[own], "pool_groups": unit}
         fit = js.fit(js.models.linear(), x[own], y, weighting, covariance=None, **groups)
