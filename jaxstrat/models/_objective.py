@@ -52,29 +52,31 @@ class Objective:
             return self.loss.as_written(theta, block, order)
         return self.loss.at(theta, self._prepared or block, order)
 
+    def _sum(self, f: Callable[[Block, Array], PyTree]) -> PyTree:
+        """For work that holds no row's whole score."""
+        return self.rows_for_J.sum(f, self.mass)
+
     def risk(self, theta: Array) -> Array:
         """Σ wℓ, without the penalty."""
-        return self.rows.sum(lambda b, mass: self.at(theta, b, 0).values() @ mass, self.mass)
+        return self._sum(lambda b, mass: self.at(theta, b, 0).values() @ mass)
 
     def value(self, theta: Array) -> Array:
         return self.risk(theta) + self.penalty @ theta**2 / 2
 
     def gradient(self, theta: Array) -> Array:
         """Summed block by block, so that nothing of size n is kept for a backward pass."""
-        plain = self.rows.sum(lambda b, mass: self.at(theta, b, 1).gradient(mass), self.mass)
+        plain = self._sum(lambda b, mass: self.at(theta, b, 1).gradient(mass))
         return plain + self.penalty * theta
 
     def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         def both(block: Block, mass: Array) -> tuple[Array, Array]:
             return self.at(theta, block, 0).values() @ mass, self.at(theta, block, 1).gradient(mass)
 
-        risk, gradient = self.rows.sum(both, self.mass)
+        risk, gradient = self._sum(both)
         return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
 
     def derivatives(self, theta: Array) -> Derivatives:
-        plain = self.rows_for_J.sum(
-            lambda b, mass: self.at(theta, b, 2).derivatives(mass), self.mass
-        )
+        plain = self._sum(lambda b, mass: self.at(theta, b, 2).derivatives(mass))
         return self.penalized(plain, theta)
 
     def penalized(self, plain: Derivatives, theta: Array) -> Derivatives:
@@ -83,7 +85,7 @@ class Objective:
 
     def times_J(self, theta: Array, v: Array) -> Array:
         """J·v, summed over the rows."""
-        plain = self.rows.sum(lambda b, mass: self.at(theta, b, 2).times_J(v, mass), self.mass)
+        plain = self._sum(lambda b, mass: self.at(theta, b, 2).times_J(v, mass))
         return plain + self.penalty * v
 
     def along(self, theta: Array, v: Array) -> tuple[Array, Array]:
@@ -97,7 +99,7 @@ class Objective:
             here = self.at(theta, block, 2)
             return here.gradient(mass), here.times_J(v, mass)
 
-        gradient, product = self.rows.sum(both, self.mass)
+        gradient, product = self._sum(both)
         return gradient + self.penalty * theta, product + self.penalty * v
 
     def through_J(self, f: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
