@@ -8,7 +8,7 @@ EXPERIMENTS := talk.reconstruction strata.open_question $(addprefix learned.,bou
 	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) \
 	$(addprefix designs.,surveys random_designs balance wrong_guesses choosing) leaderboard.ranks
 BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions scale large_file) \
-	performance.sparse_memory weightings.ppi_accuracy learned.cross_ppi learned.speed \
+	performance.large_models weightings.ppi_accuracy learned.cross_ppi learned.speed \
 	any_model.equations leaderboard.many_players
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \

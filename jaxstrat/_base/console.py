@@ -1,8 +1,11 @@
-"""Text for people: aligned tables and wrapped notes, whichever letters the console has."""
+"""Text for people: aligned tables, wrapped notes and progress bars, on any console."""
 
 import sys
 import textwrap
 from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
 
 
 def printable(text: str) -> str:
@@ -32,3 +35,11 @@ def wrapped(note: str) -> str:
 def interval_titles(level: float) -> tuple[str, str]:
     """Such as 2.5% and 97.5%."""
     return f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"
+
+
+def progress_bar(total: int, unit: str, shown: bool = True) -> Any:
+    """It appears after a second, and only on the first process's terminal."""
+    from tqdm import tqdm
+
+    shown = shown and sys.stderr is not None and sys.stderr.isatty() and not jax.process_index()
+    return tqdm(total=total, unit=unit, delay=1, leave=False, disable=not shown)

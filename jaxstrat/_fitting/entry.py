@@ -1,6 +1,6 @@
 """The entry points: check, take the four steps, then raise or warn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from jaxstrat._base.errors import InputError, is_silent, warn
 from jaxstrat._base.status import Flag, Status, when
 from jaxstrat._base.types import PyTree
-from jaxstrat._fitting.arguments import NEWTON, Caller, Options, Prepared, prepare
+from jaxstrat._fitting.arguments import Caller, Prepared, prepare
 from jaxstrat._fitting.failures import explain
+from jaxstrat._fitting.records import NEWTON, Options
 from jaxstrat._fitting.routes import run
 from jaxstrat._input.design import DesignArguments
 from jaxstrat._jax.tracing import float64, tracing
@@ -40,11 +41,12 @@ def fit(
     influence: bool = False,
     throw: bool = True,
     init: PyTree = None,
-    solver: Solver = NEWTON,
+    solver: Solver | Any = NEWTON,
     names: Sequence[str] | None = None,
     design_strata: Any = None,
     pool_design_strata: Any = None,
     population_size: ArrayLike | None = None,
+    quantities: Callable[[PyTree], PyTree] | None = None,
 ) -> Fit:
     """Minimize Σ wᵢℓᵢ + λ‖θ‖²/2 over the labeled rows, and give the estimate's covariance.
 
@@ -55,7 +57,8 @@ def fit(
         x: The features: an array or a pytree of arrays with rows first, or None.
         y: The labels, likewise.
         weighting: What is known of the target population. None gives the supervised fit.
-        penalty: λ: a number, or a pytree like the parameters. The weights sum to 1.
+        penalty: λ: a number, or a pytree like the parameters. The weights sum to 1. Or any smooth
+            function of the parameters, which takes the place of λ‖θ‖²/2.
         covariance: "jackknife", "plugin" for the textbook sandwich, None to skip it, or your own.
         counts: Row i stands for `counts[i]` identical observations. 0 leaves it out.
         groups: Rows that aren't independent share a group. Two columns, such as items and raters,
@@ -66,7 +69,7 @@ def fit(
         influence: Keep each row's effect on the estimate, as `Fit.influence`.
         throw: Raise if the fit fails. If False, and under a transformation, return the failed fit.
         init: Parameters to start from, in place of the model's.
-        solver: `js.Newton()`, `js.LBFGS()` or your own.
+        solver: `js.Newton()`, `js.LBFGS()`, an optax optimizer, `js.solvers.Optax` or your own.
         names: A name for each entry of `coef`, for the summary and for messages.
         design_strata: The strata in which a survey drew its units, which are the `groups` or else
             the rows. Groups are taken to be nested in them.
@@ -75,11 +78,13 @@ def fit(
         population_size: The number of units in the population, if the intervals are to be for
             that finite one. With `design_strata`, it is the size of each row's stratum, for the
             pool's rows if they have strata. It then gives the sampling weights, if there are none.
+        quantities: A function of the parameters, whose `Estimate` becomes `Fit.quantities`. With
+            over 1,000 parameters it takes the place of the covariance, and no J is formed.
     """
     strata = design_strata, pool_design_strata
     design = DesignArguments(groups, pool_groups, *strata, population_size)
     options = Options(design, counts, penalty, covariance, influence, throw, names, init, solver)
-    return _run(model, x, y, weighting, options, Caller())
+    return _run(model, x, y, weighting, options._replace(quantities=quantities), Caller())
 
 
 def fit_at(
@@ -100,6 +105,7 @@ def fit_at(
     design_strata: Any = None,
     pool_design_strata: Any = None,
     population_size: ArrayLike | None = None,
+    quantities: Callable[[PyTree], PyTree] | None = None,
 ) -> Fit:
     """J, H, I and the covariance at given `params`, with no solve. The rest is as in `fit`."""
     if params is None:
@@ -107,7 +113,8 @@ def fit_at(
     strata = design_strata, pool_design_strata
     design = DesignArguments(groups, pool_groups, *strata, population_size)
     options = Options(design, counts, penalty, covariance, influence, throw, names, init=params)
-    return _run(model, x, y, weighting, options._replace(solve=False), Caller())
+    options = options._replace(solve=False, quantities=quantities)
+    return _run(model, x, y, weighting, options, Caller())
 
 
 def fit_for(
@@ -125,6 +132,8 @@ def _run(
         prepared = prepare(model, x, y, weighting, options, caller)
         result, evidence = run(prepared.arrays, prepared.settings)
         result = _with_balance(_unpadded(returned(result), prepared), prepared, caller)
+        if options.quantities is not None and result.cov is not None:
+            result = replace(result, quantities=result.estimate(options.quantities))
         if tracing():
             return result
         result = replace(result, status=Status(int(result.status)), flags=Flag(int(result.flags)))
@@ -148,6 +157,7 @@ def _unpadded(result: Fit, prepared: Prepared) -> Fit:
         ratio = report.ratio[: prepared.arrays.rows]
         report = replace(report, ratio=ratio, columns=prepared.known_columns)
     named = {"_description": prepared.description, "_design": returned(prepared.sampled.facts())}
+    named["_fixed"] = returned(prepared.fixed)
     copied = np.False_ if (given := prepared.arrays.design.copied) is None else np.True_ & given
     named["_diagnostics"] = result._diagnostics._replace(copied=returned(copied))
     return replace(result, weights=weights, influence=influence, report=report, **named)
@@ -162,7 +172,8 @@ def _with_balance(result: Fit, prepared: Prepared, caller: Caller) -> Fit:
         balance = returned(sampled.balance(covariates, result.weights, result.report))
         if sampled.weighting is not None and sampled.weighting.needs_pilot:
             count = prepared.arrays.count[: prepared.arrays.rows]
-            open_ended = 1.0 if result._guard is None else result._guard.open_ended
+            guard = result._with_intervals()._guard
+            open_ended = 1.0 if guard is None else guard.open_ended
             unseen = covariates.has_unseen(count, sampled.pool_shares, open_ended)
             unseen = unseen & (flags & Flag.NO_OVERLAP == 0)
             flags = flags | when(result.ok & unseen, Flag.WILD_POOL)

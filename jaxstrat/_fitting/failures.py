@@ -29,6 +29,10 @@ _INFINITE_J = (
     "J is not finite at these parameters: the model has no second derivative there, or it has "
     "overflowed on a loss with no minimum. Try another `init`, or a `penalty`."
 )
+_UNSOLVED_QUANTITY = (
+    "Conjugate gradients did not converge on J⁻¹∇f: J is singular or indefinite in a direction "
+    "that `quantities` depends on. Add a `penalty`, or a larger one."
+)
 _UNSOLVED = (Status.SEPARATED, Status.SINGULAR, Status.SADDLE, Status.NOT_CONVERGED)
 
 
@@ -48,6 +52,8 @@ def explain(fit: Fit, evidence: Evidence, prepared: Prepared, row_name: RowName)
             return UnfittableInputError(
                 _singular(fit, solution.theta, solution.derivatives, prepared), status
             )
+        case Status.SINGULAR if fit.quantities is not None:
+            return FitError(_UNSOLVED_QUANTITY, status)
         case Status.DEGENERATE:
             return UnfittableInputError(_degenerate(fit), status)
         case Status.SADDLE if solution.derivatives is not None:

@@ -25,7 +25,7 @@ from jaxstrat.solvers._stopping import is_saddle
 from jaxstrat.weighting._protocol import Weights
 
 # The members that are NaN in a failed fit.
-_ESTIMATES = ("params", "coef", "loss", "J", "H", "I", "cov", "gain", "support", "influence")
+_ESTIMATES = ("_free", "coef", "loss", "J", "H", "I", "cov", "gain", "support", "influence")
 
 
 def with_intervals(
@@ -43,10 +43,13 @@ def with_intervals(
 
     held = held_by_penalty(sandwich) if problem.takes_ridge else xp.zeros(len(cov), bool)
     flags = fit.flags | found.flags | sandwich.local.flags | HELD_BY_PENALTY.when(held.any())
-    flags |= sample_flags(sandwich, arrays.design, found.dof) | support_flags(found, no_interval)
+    flags |= sample_flags(arrays.count, len(cov), arrays.design, found.dof) | support_flags(
+        found, no_interval
+    )
     flags |= problem.function_flags(sandwich, cov, arrays.rows)
     stopped_by_kinks = settings.solve & (flags & Flag.KINKED > 0)
-    distance, at_kink, not_optimum = nearness(sandwich, variance, no_interval, stopped_by_kinks)
+    step = sandwich.J_inverse @ sandwich.derivatives.gradient
+    distance, at_kink, not_optimum = nearness(step, variance, no_interval, stopped_by_kinks)
 
     degenerate = no_scores.all() if found.dof is None else no_scores.all() | (found.dof < 1)
     lever_row = None if found.leverage is None else found.leverage.argmax()
@@ -90,9 +93,13 @@ def concluded(
         saddle = rarely(singular, lambda _: is_saddle(derivatives, solved), singular)
         status = first_failure(when(saddle, Status.SADDLE), status)
     ok = status == Status.OK
+
+    def shown_if_ok(a: Array) -> Array:
+        return xp.where(ok, a, np.nan) if np.result_type(a) == np.float64 else a
+
     shown = {
-        name: jax.tree.map(lambda a: xp.where(ok, a, np.nan), getattr(fit, name))
-        for name in (*_ESTIMATES, "_guard")
+        name: jax.tree.map(shown_if_ok, getattr(fit, name))
+        for name in (*_ESTIMATES, "_guard", "quantities")
     }
     if not problem.has_loss:
         shown["loss"] = np.nan * shown["loss"]
@@ -104,7 +111,7 @@ def _impossible_row(problem: Problem, failed: Array) -> Array:
     def values_of(block: Block) -> Array:
         if problem.hessian_allowed:
             return problem.loss.values(problem.start, block)
-        return problem.loss.as_written(problem.start, block, 0).values()
+        return problem.loss.products(problem.start, block).values()
 
     def search(none: Array) -> Array:
         values = problem.rows.map(values_of)

@@ -12,21 +12,15 @@ from jaxstrat._numerics.arrays import stays_on_device
 from jaxstrat._numerics.backend import arithmetic
 from jaxstrat._numerics.branches import is_lean, lean, leave_out
 from jaxstrat._results.fit import Fit
-from jaxstrat.solvers._lbfgs import LBFGS
 
 
 def needs_one_program(data: PyTree, *parts: object) -> bool:
     """Under a transformation, for rows that NumPy can't or shouldn't read, and for parts in JAX.
 
-    Those are L-BFGS, which is optax's, and a user's own solver, weighting or covariance.
+    Those are a user's own solver, weighting or covariance.
     """
-    foreign = any(map(_is_written_in_jax, parts))
+    foreign = any(not (a is None or type(a).__module__.startswith("jaxstrat.")) for a in parts)
     return tracing() or foreign or any(map(stays_on_device, jax.tree.leaves(data)))
-
-
-def _is_written_in_jax(part: object) -> bool:
-    own = part is None or type(part).__module__.startswith("jaxstrat.")
-    return not own or isinstance(part, LBFGS)
 
 
 def run(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:

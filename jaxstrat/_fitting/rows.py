@@ -108,7 +108,7 @@ def _repeated_items(design: Design, count: Array, in_pool: Array, pool: PyTree) 
     groups, size = design.pool_groups, design.num_pool_groups
     assert groups is not None
     rows, xp = count_by(groups, in_pool, size), namespace(groups, pool)
-    known = xp.reshape(jax.tree.leaves(pool)[0], (len(groups), -1)).sum(1)
+    known = jax.tree.leaves(pool)[0].reshape(len(groups), -1).sum(1)
     means = count_by(groups, 1.0 * known, size) / rows.clip(1)
     agree = xp.isclose(xp.take(means, groups), known).all()
     return Check(

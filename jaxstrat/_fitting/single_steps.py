@@ -13,6 +13,7 @@ from jaxstrat._fitting.indices import index_checks
 from jaxstrat._fitting.routes import needs_one_program
 from jaxstrat._fitting.steps import weigh
 from jaxstrat._input.checks import Check, any_per_row, run_checks
+from jaxstrat._input.containers import dense
 from jaxstrat._input.order import check_order, indexes_of
 from jaxstrat._input.padding import Padding
 from jaxstrat._jax.programs import Compiled
@@ -43,8 +44,9 @@ def weighted_scores(model: Model, params: PyTree, x: Any, y: Any, weights: Array
     """`scores` as a fit with these `weights` has them. Only a `JointModel`'s depend on those."""
     with float64():
         x, y, n = read_examples(model, x, y)
+        x = dense(x, "x")
         bad = run_checks(example_checks(model, x, y), None, throw=not tracing())
-        params = read_params(model, params, "params", x, y)
+        model, params, _ = read_params(model, params, "params", x, y)
         bad = bad | run_checks([nonfinite_params(params, "params")], None, throw=not tracing())
         data, mass = jax.tree.map(to_host, (x, y)), np.ones(n) if weights is None else weights
         kind = PROBLEMS[model._structure.form]

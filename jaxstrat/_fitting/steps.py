@@ -1,16 +1,19 @@
 """The four steps of every fit: weigh, solve, sandwich, report."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from jaxstrat._base.types import Array
+from jaxstrat._base.types import Array, PyTree
+from jaxstrat._fitting.quantities import with_quantities
 from jaxstrat._fitting.records import Arrays, Evidence, Settings
 from jaxstrat._fitting.report import concluded, with_intervals
 from jaxstrat._numerics.arrays import flatten, unflattener
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
 from jaxstrat._problems.choose import PROBLEMS, make_loss
+from jaxstrat._problems.corrected import corrected
 from jaxstrat._problems.firth import Firth
 from jaxstrat._problems.plain import Problem
 from jaxstrat._results.fit import Fit
@@ -18,6 +21,8 @@ from jaxstrat._results.record import Diagnostics
 from jaxstrat.inference._covariance.assessment import assess
 from jaxstrat.inference._covariance.sandwich import make_sandwich
 from jaxstrat.inference._diagnostics.sample import small_pool
+from jaxstrat.models._loss import Loss
+from jaxstrat.models._matrix import MatrixLoss
 from jaxstrat.weighting._fields import Padded
 from jaxstrat.weighting._guess import mean_guess
 from jaxstrat.weighting._protocol import Sample, Weights
@@ -28,17 +33,23 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
     N = None if arrays.weighting is None else arrays.weighting.pool_size
 
     # 1. Weights w that make the labeled rows like the target.
-    groups = design.groups, design.pool_groups
-    weighed = weigh(arrays.weighting, count, problem, settings.differentiable, *groups)
+    groups, large = (design.groups, design.pool_groups), arrays.large
+    seen = problem if large is None or large.known is None else replace(problem, x=large.known)
+    weighed = weigh(arrays.weighting, count, seen, settings.differentiable, *groups)
     w = weighed.weights
 
     # 2. The θ that minimizes Σ wℓ + λ‖θ‖²/2.
-    start = weighed.start if settings.solve and weighed.start is not None else problem.start
+    if large is not None and weighed.guessed is not None:
+        mixed = partial(_loss, arrays, settings)
+        problem, weighed = corrected(problem, weighed, mixed, large.pool_x, design.groups)
+    start = problem.start
+    if settings.solve and weighed.start is not None:
+        start, problem = weighed.start, replace(problem, solver=problem.solver._from_nearby())
     solution, tuning = problem.tune_and_solve(w, start, settings.solve)
     theta = solution.theta
     local = problem.local(w, theta, tuning)
     fit = Fit(
-        params=unflattener(arrays.start)(theta),
+        _free=unflattener(arrays.start)(theta),
         coef=theta,
         weights=w,
         loss=local.whole.risk(theta),
@@ -47,11 +58,14 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         flags=weighed.flags,
         steps=solution.steps,
         report=weighed.report,
-        _diagnostics=Diagnostics(arrays.penalty.any(), N, weighed.guess is not None),
+        _diagnostics=Diagnostics(arrays.penalty.present, N, weighed.guess is not None),
     )
 
     # 3. J, I and H, and from them the covariance of θ.
-    if settings.covariance is not None:
+    if settings.covariance is not None and large is not None:
+        fit = with_quantities(fit, problem, local, weighed.guess, arrays, settings.covariance)
+        fit = fit if settings.influence else replace(fit, influence=None)
+    elif settings.covariance is not None:
         guess = weighed.guess or mean_guess(w * count)
         sandwich = make_sandwich(theta, local, w, count, guess, N)
         each_row = settings.influence or design.survey is not None
@@ -79,16 +93,20 @@ def weigh(
     weights = sample.normalized(weighed.weights)
     missed = ~xp.isfinite(weights.sum()) | weighed.missed
     # After a shift, the labeled rows have no place in the pool.
-    flags = weighed.flags | small_pool(count, N) * ~getattr(weighed.report, "shifted", np.False_)
+    shifted = weighed.guessed.shift.undone if weighed.guessed else np.False_
+    shifted = getattr(weighed.report, "shifted", shifted)
+    flags = weighed.flags | small_pool(count, N) * ~shifted
     return weighed._replace(weights=weights, missed=missed, flags=flags)
 
 
 def _problem(arrays: Arrays, settings: Settings) -> Problem:
     x, y, start = arrays.x, arrays.y, flatten(arrays.start)
-    hessian = settings.covariance is not None or settings.solver.needs_hessian
+    large, hessian = arrays.large, arrays.large is None
+    # Without J no array is wide, so blocks would only cost time, unless a program holds them all.
+    at_once = large is not None and (large.matrices is not None or not settings.one_program)
     plain = PROBLEMS[settings.structure.form](
-        loss=make_loss(arrays.log_prob, settings.structure, arrays.start, (x, y), arrays.count),
-        rows=Rows((x, y), len(start) if hessian else 1, settings.shards),
+        loss=_loss(arrays, settings, arrays.log_prob, pool=False),
+        rows=Rows((x, y), None if at_once else len(start) if hessian else 1, settings.shards),
         x=x,
         y=y,
         count=arrays.count,
@@ -102,3 +120,10 @@ def _problem(arrays: Arrays, settings: Settings) -> Problem:
     if settings.firth:
         return Firth(**vars(plain), plain=plain, weighted=arrays.weighting is not None)
     return plain
+
+
+def _loss(arrays: Arrays, settings: Settings, function: PyTree, pool: bool = True) -> Loss:
+    structure, large = settings.structure, arrays.large
+    if large is None or large.matrices is None:
+        return make_loss(function, structure, arrays.start, (arrays.x, arrays.y), arrays.count)
+    return MatrixLoss(function, structure, arrays.start, large.matrices[: 1 + pool])

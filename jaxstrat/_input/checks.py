@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxstrat._base.errors import InputError, argument_error
 from jaxstrat._base.types import Array, PyTree
+from jaxstrat._input.containers import is_sparse
 from jaxstrat._numerics.arrays import is_sharded, is_traced, namespace, to_host
 
 RowName = Callable[[int], str]
@@ -43,6 +44,8 @@ def nonfinite(tree: PyTree, name: str, *, labeled: bool = True) -> Iterator[Chec
     for leaf in jax.tree.leaves(tree):
         if leaf.dtype.kind != "f":
             continue
+        if is_sparse(leaf):
+            leaf = leaf @ np.zeros(leaf.shape[1])  # NaN in a row that isn't finite
         xp = namespace(leaf)
         # A finite sum clears a large array in one pass, without a mask of its size.
         if xp is np and np.isfinite(np.einsum(leaf, range(leaf.ndim), [])):

@@ -11,6 +11,7 @@ import numpy as np
 from jaxstrat._base.errors import InputError, argument_error
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.arrow import columns_of, from_arrow, is_arrow, is_arrow_column, is_arrow_table
+from jaxstrat._jax.programs import check_memory
 from jaxstrat._numerics.arrays import is_sharded, is_traced, namespace, to_host
 
 # Integers have no NaN, so a missing code is this.
@@ -69,12 +70,39 @@ def as_matrix(array: Array, name: str) -> Array:
     return to_float(array[:, None] if array.ndim == 1 else array)
 
 
-def as_data(tree: PyTree, name: str, rows: int | None = None, keep_sharded: bool = False) -> PyTree:
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def dense(tree: PyTree, name: str) -> PyTree:
+    """With arrays in place of sparse matrices."""
+
+    def as_is(leaf: Any) -> Array:
+        if not is_sparse(leaf):
+            return leaf
+        remedy = (
+            f"This call makes `{name}` dense. With over 1,000 parameters, `quantities=` doesn't."
+        )
+        check_memory(2 * 8 * leaf.shape[0] * leaf.shape[1], remedy)
+        return leaf.toarray()
+
+    return jax.tree.map(as_is, tree)
+
+
+def as_data(
+    tree: PyTree,
+    name: str,
+    rows: int | None = None,
+    keep_sharded: bool = False,
+    keep_sparse: bool = False,
+) -> PyTree:
     """A pytree of arrays with rows first.
 
     A list or tuple of numbers is an array. A list of arrays is a pytree, unless it can only
     be a list of `rows` rows.
     """
+    if keep_sparse and is_sparse(tree):
+        return _as_csr(tree, name)
 
     def is_array(node: Any) -> bool:
         if type(node) not in (list, tuple):
@@ -182,11 +210,23 @@ def is_missing(value: Any) -> bool:
         return True
 
 
+def _as_csr(matrix: Any, name: str) -> Any:
+    from scipy.sparse import csr_array
+
+    if matrix.ndim != 2 or matrix.dtype.kind == "c":
+        raise InputError(f"A sparse `{name}` must hold real numbers, in rows and columns.")
+    found = csr_array(matrix, dtype=np.float64)
+    if not found.has_canonical_format:
+        found = found.copy()
+        found.sum_duplicates()
+    return found
+
+
 def _numeric(value: Any, name: str) -> np.ndarray:
     if hasattr(value, "toarray"):
         raise InputError(
-            f"`{name}` is a sparse matrix. Pass `{name}.toarray()`, or a pytree of padded "
-            "indices and values with a model that reads it."
+            f"`{name}` is a sparse matrix, which only the x of a built-in linear model may be. "
+            f"Pass `{name}.toarray()`, or padded indices and values with a model that reads them."
         )
     if is_arrow_table(value):  # as one array, its dates would become numbers
         columns = [_numeric(column, name) for column in columns_of(value)]

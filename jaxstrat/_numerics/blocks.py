@@ -44,19 +44,26 @@ class Rows:
     """Data with rows first, cut into blocks for work that makes `width` numbers a row.
 
     If the rows are split evenly over `shards` devices, each block takes its part from every one.
+    With no `width` they are all one block.
     """
 
-    def __init__(self, data: PyTree, width: int, shards: int = 1, least: int = 250) -> None:
+    def __init__(self, data: PyTree, width: int | None, shards: int = 1, least: int = 250) -> None:
         leaves = jax.tree.leaves(data)
         self.data, self._width, self._shards = data, width, shards
         self._length = len(leaves[0]) // shards
-        width = max(width, *(leaf[:1].size for leaf in leaves))
-        if tracing():
+        width = width and max(width, *(leaf[:1].size for leaf in leaves))
+        if width is None:
+            self._block = self._length
+        elif tracing():
             self._block = max(least, round_down(fast_memory() // width))
         else:
             self._block = _numpy_block(self._length, width, least)
         # All the rows, if they make a single block.
         self.whole = jax.tree.map(once, rows_last(data)) if self._length <= self._block else None
+
+    @property
+    def at_once(self) -> bool:
+        return self._width is None
 
     @property
     def like_a_block(self) -> PyTree:

@@ -40,7 +40,7 @@ def conjugate_gradients(
     """
 
     def dot(u: Array, v: Array) -> Array:
-        return (u * v).sum(-1, keepdims=True)
+        return (u * v).sum(-1, keepdims=True) if tracing() else np.vecdot(u, v)[..., None]
 
     def step(last: _State) -> _State:
         product = times(last.direction)

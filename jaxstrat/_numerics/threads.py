@@ -9,9 +9,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import arithmetic
+from jaxstrat._numerics.control import in_turn
 
 _LARGE_ARRAY = 4_000_000
 
@@ -67,3 +70,10 @@ def one_blas_thread() -> Iterator[None]:
             limit.calls -= 1
             if not limit.calls:
                 limit.limiter.restore_original_limits()
+
+
+def side_by_side(f: Callable[[Any], Any], inputs: Any) -> Any:
+    """`in_turn`, on every core in an ordinary call."""
+    if tracing():
+        return in_turn(f, inputs)
+    return jax.tree.map(lambda *parts: np.array(parts), *on_threads(f, inputs))

@@ -24,7 +24,7 @@ from jaxstrat._numerics.sums import gram
 from jaxstrat._problems.plain import Problem
 from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.sandwich import Sandwich
-from jaxstrat.inference._diagnostics.optimum import slope_jumps
+from jaxstrat.inference._diagnostics.optimum import one_standard_error, slope_jumps
 from jaxstrat.inference._intervals.profile import by_rise
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._objective import Objective
@@ -209,7 +209,8 @@ class Firth(Problem):
 
     def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
         gradient = sandwich.derivatives.gradient - sandwich.local.pull
-        return slope_jumps(cast(Penalized, sandwich.local.whole).plain, sandwich, gradient, cov)
+        plain, step = cast(Penalized, sandwich.local.whole).plain, one_standard_error(cov)
+        return slope_jumps(plain, sandwich.theta, gradient, step, sandwich.J.dot)
 
 
 def _slopes(J: Callable[[Array], Array], theta: Array) -> Array:

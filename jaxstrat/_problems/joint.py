@@ -42,7 +42,7 @@ class _Whole(Objective):
         return self.loss.own.run(OfData.value, theta)
 
     def gradient(self, theta: Array) -> Array:
-        return self.loss.own.run(OfData.gradient, theta) + self.penalty * theta
+        return self.loss.own.run(OfData.gradient, theta) + self.penalty.gradient(theta)
 
     def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         return self.value(theta), self.gradient(theta)
@@ -52,7 +52,7 @@ class _Whole(Objective):
         return self.penalized(Derivatives(gradient, J, g**2 @ self.mass), theta)
 
     def times_J(self, theta: Array, v: Array) -> Array:
-        return self.loss.own.run(OfData.times_J, theta, v) + self.penalty * v
+        return self.loss.own.run(OfData.times_J, theta, v) + self.penalty.times(theta, v)
 
     def through_J(self, f: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
         return self.loss.own.run(OfData.through_J, Partial(f), *arguments)
@@ -97,7 +97,7 @@ class JointEstimator(Problem):
         if not self.hessian_allowed:
             return Local(whole, whole, loss)
         *_, J, g = loss.at_data(theta)
-        inverse, definite = invert(J + xp.diag(self.penalty))
+        inverse, definite = invert(J + self.penalty.hessian(theta))
         inverse = xp.where(definite, inverse, 0.0)
         leverage = loss.own.run(OfData.leverage, theta, inverse)
         leverage = leverage + (inverse * J).sum() - leverage @ mass

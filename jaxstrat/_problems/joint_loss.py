@@ -133,7 +133,7 @@ class JointLoss(Loss):
         data: Block,
         mass: Array,
     ) -> None:
-        self.structure = structure
+        self.structure, self.like = structure, like
 
         def total(function: Callable[..., Any], theta: Array, mass: Array, data: Block) -> Array:
             params = unflattener(like)(theta)

@@ -15,7 +15,12 @@ from jaxstrat._numerics.blocks import Rows, rows_last
 from jaxstrat.inference._covariance.assessment import Assessment
 from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
-from jaxstrat.inference._diagnostics.optimum import KINKED, is_near_quadratic, slope_jumps
+from jaxstrat.inference._diagnostics.optimum import (
+    KINKED,
+    is_near_quadratic,
+    one_standard_error,
+    slope_jumps,
+)
 from jaxstrat.inference._intervals.bias import allowed_bias
 from jaxstrat.inference._intervals.rates import with_rates
 from jaxstrat.models._loss import RowLoss
@@ -78,7 +83,7 @@ class Problem(Estimator):
 
     def function_flags(self, sandwich: Sandwich, cov: Array, rows: Array) -> Array:
         """The checks on a user's function, which was given so many `rows`."""
-        if self.loss.structure.built_in:
+        if self.loss.structure.built_in and self.penalty.function is None:
             return 0
         flags = KINKED.when(self.is_kinked(sandwich, cov))
         if isinstance(self.loss, RowLoss):
@@ -87,7 +92,8 @@ class Problem(Estimator):
         return flags
 
     def is_kinked(self, sandwich: Sandwich, cov: Array) -> Array:
-        return slope_jumps(sandwich.local.whole, sandwich, sandwich.derivatives.gradient, cov)
+        step, gradient = one_standard_error(cov), sandwich.derivatives.gradient
+        return slope_jumps(sandwich.local.whole, sandwich.theta, gradient, step, sandwich.J.dot)
 
     @staticmethod
     def explain(status: Status, solution: Solution, names: tuple[str, ...]) -> FitError | None:

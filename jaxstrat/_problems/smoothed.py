@@ -172,7 +172,7 @@ class Smoother(Problem):
         J, G, B = self.rows.sum(sums, weights, self.count)
         # In a gap between labels, a narrow kernel finds no density and a wide one too much.
         J = last.density + (J - last.density) / 2 ** xp.maximum(last.turns - 1, 0)
-        most, ridge = self._most(weights, theta), xp.diag(self.penalty)
+        most, ridge = self._most(weights, theta), self.penalty.hessian(theta)
         spread = xp.fmin(most, self._gap())
         inverses = vmap(generalized_inverse)(xp.stack([J, G / spread]) + ridge)
         cov, usual = self._tau * (1 - self._tau) * inverses @ B @ inverses

@@ -17,11 +17,13 @@ class Fit(FitRecord):
     """An estimate with its uncertainty: an immutable pytree that holds no functions.
 
     A batch of fits has the batch's axes in front of every array. A failed fit holds NaN. With
-    `covariance=None`, whatever needs the covariance is None.
+    `covariance=None`, whatever needs the covariance is None. So it is with `quantities` of over
+    1,000 parameters, where `influence` holds the effects on those.
 
     Attributes:
         params: The estimate, as the model's pytree.
         coef: The same, flat, of shape (p,).
+        quantities: The `Estimate` of the function that was given as `quantities`.
         J: Σ w∇²ℓ + λ, the curvature of the objective.
         H: Σ weeᵀ, the spread of the scores that the weighting leaves unexplained.
         I: Σ w(g − ḡ)(g − ḡ)ᵀ, their whole spread.

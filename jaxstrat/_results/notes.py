@@ -78,6 +78,7 @@ def caveats(fit: FitRecord, row_name: RowName = plain_row) -> Iterator[str]:
     if raised := [caveat for caveat in _CAVEATS if flags & caveat.flag]:
         if fit._diagnostics.copied:
             raised = [COPIED_LABELS if caveat is WILD_POOL else caveat for caveat in raised]
+        fit = fit._with_intervals()
         words = {} if fit.cov is None else _particulars(fit, row_name)
         yield from (caveat.message.format_map(words) for caveat in raised)
 
@@ -87,7 +88,7 @@ def _particulars(fit: FitRecord, row_name: RowName) -> dict[str, Any]:
     facts, guard, grouped = fit._diagnostics, fit._guard, fit.dof is not None
     words = {
         "n": fit.n,
-        "p": len(fit.coef),
+        "p": len(fit.coef) if facts.parameters is None else f"in effect {facts.parameters:.0f}",
         "one_label": 1 / fit.n,
         "distance": facts.distance,
         "unit": "group" if grouped else "row",
@@ -144,7 +145,7 @@ def _remarks(fit: FitRecord) -> Iterator[str]:
         yield from fit.report.remarks()
     if fit._diagnostics.penalized:
         yield "The fit is penalized: it estimates the penalized target, and so do its intervals."
-    if fit.cov is None:
+    if fit.cov is None or fit.quantities is not None:
         return
     gain = np.asarray(fit.gain)[np.isfinite(fit.se)]
     if gain_from_pool(fit) is not None:

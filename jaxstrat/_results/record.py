@@ -1,8 +1,9 @@
 """The numbers of a fit, and the intervals and tests that follow from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -11,8 +12,8 @@ from jax.tree_util import Partial
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.status import Status
 from jaxstrat._base.types import Array, PyTree
-from jaxstrat._jax.tracing import as_numpy_promotes
-from jaxstrat._numerics.arrays import namespace
+from jaxstrat._jax.tracing import as_numpy_promotes, float64
+from jaxstrat._numerics.arrays import namespace, returned
 from jaxstrat.inference._intervals.batches import computed
 from jaxstrat.inference._intervals.delta import Estimate, delta_method, from_tangent
 from jaxstrat.inference._intervals.guard import Guard
@@ -21,6 +22,7 @@ from jaxstrat.inference._intervals.simultaneous import simultaneous_quantile
 from jaxstrat.inference._intervals.spread import Spread, ends
 from jaxstrat.inference._intervals.wald import WaldTest, wald_test
 from jaxstrat.models._arguments import parameter_names
+from jaxstrat.models._modules import Fixed, on_free
 from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._protocol import Report
 from jaxstrat.weighting._strata.report import StrataReport
@@ -36,6 +38,7 @@ class Diagnostics(NamedTuple):
     distance: Array | None = None  # from the optimum, in standard errors
     held: Array | None = None  # the coefficients that only a tiny penalty keeps finite
     copied: Array | None = None  # whether a guess repeats the label in every labeled row
+    parameters: Array | None = None  # how many the labels really have to fit, if not all
 
 
 class DesignFacts(NamedTuple):
@@ -52,13 +55,14 @@ class Description(NamedTuple):
     names: tuple[str, ...] | None = None
     weighting: str | None = None
     covariance: str | None = None
+    quantities: tuple[str, ...] | None = None  # their names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitRecord:
     """What `Fit` documents, less the methods that put it into words or store it."""
 
-    params: PyTree
+    _free: PyTree  # the parameters that were fitted
     coef: Array
     weights: Array
     loss: Array
@@ -80,6 +84,12 @@ class FitRecord:
     _description: Description = field(default=Description(), metadata={"static": True})
     balance: Balance | None = None
     _design: DesignFacts | None = None
+    _fixed: Fixed | None = None
+    quantities: Estimate | None = None
+
+    @property
+    def params(self) -> PyTree:
+        return self._free if self._fixed is None else self._fixed.joined(self._free)
 
     @property
     def ok(self) -> Array:
@@ -91,7 +101,7 @@ class FitRecord:
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the entries of `coef`."""
-        return self._description.names or parameter_names(self.params, self.coef.ndim - 1)
+        return self._description.names or parameter_names(self._free, self.coef.ndim - 1)
 
     @property
     def strata(self) -> StrataReport | None:
@@ -155,7 +165,11 @@ class FitRecord:
 
     def estimate(self, f: Callable[[PyTree], PyTree]) -> Estimate:
         """`f(params)` with its standard error and interval, by the delta method."""
-        return delta_method(f, self.params, *self._with_spread(), self.J)
+        if self.coef.ndim > 1 and jax.tree.leaves(self._fixed):  # each fit has its own
+            with float64():
+                return returned(jax.vmap(lambda fit: fit.estimate(f))(self))
+        f = partial(on_free, f, self._fixed) if callable(f) else f
+        return delta_method(f, self._free, *self._with_spread(), self.J)
 
     def wald_test(self, f: Callable[[PyTree], PyTree]) -> WaldTest:
         """Test that every entry of `f(params)` is 0."""
@@ -172,7 +186,18 @@ class FitRecord:
         """`estimate`, for a function whose value and derivative are known, with no curvature."""
         return from_tangent(value, jacobian, self._with_spread()[1], self.J)
 
+    def _with_intervals(self) -> Self:
+        """If only the quantities have any, the fit with those as its coefficients."""
+        if self.cov is not None or self.quantities is None:
+            return self
+        cov, guard, *_ = self.quantities._spread
+        named = self._description._replace(names=self._description.quantities)
+        value = self.quantities.value.reshape(cov.shape[:-1])
+        return replace(self, coef=value, cov=cov, _guard=guard, _description=named)
+
     def _with_spread(self) -> tuple[Array, Spread]:
+        if self.cov is None and self.quantities is not None:
+            raise InputError("This fit formed no J, so it has intervals only in `fit.quantities`.")
         if self.cov is None:
             raise InputError("This fit was made with covariance=None, so it has no intervals.")
         parts = self.coef, Spread(self.cov, self._guard, self.dof)

@@ -14,7 +14,10 @@ from jaxstrat._base.status import Flag, Status
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._numerics.arrays import is_traced
 from jaxstrat._results.record import Description, DesignFacts, Diagnostics, FitRecord
+from jaxstrat.inference._intervals.curve import Curve
+from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.inference._intervals.guard import Guard
+from jaxstrat.inference._intervals.spread import Spread
 from jaxstrat.models._arguments import parameter_names
 from jaxstrat.weighting._balance import Balance
 from jaxstrat.weighting._fields import static
@@ -28,6 +31,7 @@ _WORDS = ("heading", "remarks", "caveats")
 _INTEGERS = ("status", "flags", "steps", "dof")
 _STRATA = {"share": float, "count": float, "merged": bool, "suspect": bool}
 _BALANCE = {"difference": float, "z": float}
+_SPREAD = {"cov": float, "J_inverse": float, "has_hessian": bool}
 _DIAGNOSTICS = {
     "penalized": bool,
     "pool_size": float,
@@ -35,6 +39,7 @@ _DIAGNOSTICS = {
     "distance": float,
     "held": bool,
     "copied": bool,
+    "parameters": float,
 }
 
 
@@ -69,7 +74,7 @@ def store(fit: FitRecord) -> dict[str, Any]:
     stored |= {
         "names": list(fit.names),
         "conf_int": None if fit.cov is None else _plain(fit.conf_int()),
-        "layout": _layout(fit.params, fit.coef.ndim - 1),
+        "layout": _layout(fit._free, fit.coef.ndim - 1),
         "weighting": fit._description.weighting,
         "covariance": fit._description.covariance,
         "facts": _plain_fields(fit._diagnostics, _DIAGNOSTICS),
@@ -79,6 +84,8 @@ def store(fit: FitRecord) -> dict[str, Any]:
     if (balance := fit.balance) is not None:
         stored["balance"] = {"names": list(balance.names)} | _plain_fields(balance, _BALANCE)
         stored["balance"]["before"] = balance.before and _plain_fields(balance.before, _BALANCE)
+    if fit.quantities is not None:
+        stored["quantities"] = _plain_estimate(fit.quantities, fit._description.quantities or ())
     if fit._design is not None:
         stored["design"] = _plain_fields(fit._design, DesignFacts._fields)
     if fit.strata is not None:
@@ -111,7 +118,7 @@ def read_stored(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _checked(fit: FitRecord) -> FitRecord:
     shape = fit.coef.shape
-    sizes = {len(fit.names), len(parameter_names(fit.params, len(shape) - 1)), shape[-1]}
+    sizes = {len(fit.names), len(parameter_names(fit._free, len(shape) - 1)), shape[-1]}
     matrices = {m.shape for m in (fit.J, fit.H, fit.I, fit.cov) if m is not None}
     if len(sizes) > 1 or matrices - {(*shape, shape[-1])}:
         raise ValueError("its parts disagree on the number of parameters")
@@ -137,14 +144,20 @@ def _version_1(stored: dict[str, Any]) -> FitRecord:
         members["balance"] = Balance(**_arrays(balance, _BALANCE), names=names, before=before)
     if design := stored.get("design"):
         members["_design"] = DesignFacts(*(np.array(design[k], float) for k in DesignFacts._fields))
+    description = Description(tuple(stored["names"]), stored["weighting"], stored["covariance"])
+    if quantities := stored.get("quantities"):
+        members["quantities"] = _read_estimate(quantities, members["dof"])
+        description = description._replace(quantities=tuple(quantities["names"]))
     return FitRecord(
-        params=_from_layout(stored["layout"], members["coef"], count()),
+        _free=_from_layout(stored["layout"], members["coef"], count()),
         report=report,
         _diagnostics=Diagnostics(
-            **_arrays(dict.fromkeys(["held", "copied"]) | stored["facts"], _DIAGNOSTICS)
+            **_arrays(
+                dict.fromkeys(["held", "copied", "parameters"]) | stored["facts"], _DIAGNOSTICS
+            )
         ),
-        _guard=guard and Guard(**{name: np.array(value, float) for name, value in guard.items()}),
-        _description=Description(tuple(stored["names"]), stored["weighting"], stored["covariance"]),
+        _guard=_read_guard(guard),
+        _description=description,
         **members,
     )
 
@@ -161,6 +174,33 @@ def _plain_report(report: Report, flags: int | None) -> dict[str, Any]:
 
 def _plain_guard(guard: Guard) -> dict[str, Any]:
     return {name: _plain(value) for name, value in guard._asdict().items() if value is not None}
+
+
+def _read_guard(stored: dict[str, Any] | None) -> Guard | None:
+    return (
+        Guard(**{name: np.array(value, float) for name, value in stored.items()})
+        if stored
+        else None
+    )
+
+
+def _plain_estimate(estimate: Estimate, names: tuple[str, ...]) -> dict[str, Any]:
+    spread, curve = estimate._spread, estimate._curve
+    shown = _plain_fields(estimate, ("value", "se")) | {"conf_int": _plain(estimate.conf_int())}
+    parts = _plain_fields(spread, _SPREAD) | {"jacobian": _plain(estimate._jacobian)}
+    parts |= {"guard": spread.guard and _plain_guard(spread.guard)}
+    return {"names": list(names), "curve": curve and list(map(_plain, curve))} | shown | parts
+
+
+def _read_estimate(stored: dict[str, Any], dof: Array) -> Estimate:
+    spread = Spread(guard=_read_guard(stored["guard"]), dof=dof, **_arrays(stored, _SPREAD))
+    if curve := stored["curve"]:
+        straight, bent = (np.array(part, float) for part in curve)
+        # JSON has no infinity either.
+        curve = Curve(straight, np.where(np.isnan(bent) & ~np.isnan(straight), np.inf, bent))
+    return Estimate(
+        np.array(stored["value"], float), np.array(stored["jacobian"], float), spread, curve
+    )
 
 
 def _plain(value: Array) -> Any:

@@ -37,20 +37,25 @@ def _table(fit: FitRecord, level: float) -> str:
     def numbers(values: np.ndarray, form: str = "#.4g") -> list[str]:
         return [format(v, form).rstrip(".") for v in np.asarray(values)[:_MOST_ROWS]]
 
-    columns = [["", *fit.names[:_MOST_ROWS]], ["estimate", *numbers(fit.coef)]]
-    if fit.cov is not None:
-        low, high = fit.conf_int(level).T
+    names, values, quantities = fit.names, fit.coef, fit.quantities
+    if quantities is not None:
+        names, values = fit._description.quantities or (), quantities.value.ravel()
+    columns = [["", *names[:_MOST_ROWS]], ["estimate", *numbers(values)]]
+    if quantities is not None or fit.cov is not None:
+        found = quantities or fit
+        low, high = found.conf_int(level).reshape(-1, 2).T
         low_title, high_title = interval_titles(level)
         columns += [
-            ["std. error", *numbers(fit.se)],
+            ["std. error", *numbers(found.se.ravel())],
             [low_title, *numbers(low)],
             [high_title, *numbers(high)],
-            ["gain", *numbers(fit.gain, ".2f")],
         ]
+    if quantities is None and fit.cov is not None:
+        columns.append(["gain", *numbers(fit.gain, ".2f")])
         if (pool := gain_from_pool(fit)) is not None:
             columns.append(["pool", *numbers(pool, ".2f")])
             columns.append(["allocation", *numbers(np.asarray(fit.gain) / pool, ".2f")])
         columns.append(["", *("*" if thin else "" for thin in thinly_supported(fit)[:_MOST_ROWS])])
     lines = [aligned(list(zip(*columns, strict=True)))]
-    hidden = len(fit.coef) - _MOST_ROWS
+    hidden = len(values) - _MOST_ROWS
     return "\n".join(lines + [f"… and {hidden:,} more"] * (hidden > 0))

@@ -12,7 +12,9 @@ from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.checks import Check, nonfinite, same_length
 from jaxstrat._input.containers import as_data, as_floats, as_params, num_rows
 from jaxstrat._numerics.arrays import flatten, namespace, same_tree
-from jaxstrat.models._model import Model, Structure, check_model
+from jaxstrat.models._model import Model, Structure, check_model, free_part
+from jaxstrat.models._modules import Fixed, for_free, has_modules
+from jaxstrat.models._penalty import Penalty
 
 # The derivatives of Firth's penalty take p³ numbers, and n p³ operations.
 _MOST_FOR_FIRTH = 200
@@ -22,15 +24,20 @@ def num_params(params: PyTree) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(params))
 
 
-def read_params(model: Model, given: PyTree, name: str, x: PyTree, y: PyTree) -> PyTree:
-    """The parameters that were `given`, or else the model's own start."""
+def read_params(
+    model: Model, given: PyTree, name: str, x: PyTree, y: PyTree
+) -> tuple[Model, PyTree, Fixed | None]:
+    """`free_part` of the parameters that were `given`, or else of the model's own start."""
     params = _own_start(model, x, y) if given is None else _given(model, given, name, x, y)
-    if not num_params(params):
+    found = free_part(model, params, name) if jax.tree.leaves(params) else (model, params, None)
+    if not num_params(found[1]):
+        if found[2] is not None:
+            raise InputError("Every parameter is frozen, or is no float array. Leave some to fit.")
         raise InputError("The model has no parameters to start from. Give it `init` or `init_fn`.")
-    return params
+    return found
 
 
-def read_penalty(penalty: PyTree, params: PyTree) -> Array:
+def read_ridge(penalty: PyTree, params: PyTree, fixed: Fixed | None) -> Array:
     """λ per flat parameter, from a number, or a pytree like the parameters or a prefix of it."""
 
     def fill(value: Array, subtree: PyTree) -> PyTree:
@@ -38,13 +45,15 @@ def read_penalty(penalty: PyTree, params: PyTree) -> Array:
 
     if isinstance(penalty, float):
         return np.full(num_params(params), penalty)
+    if fixed is not None:
+        penalty = for_free(penalty, params, "penalty")
     values = _read_like(params, penalty, "penalty")
     if values is not None:
         with suppress(ValueError, TypeError):
             return flatten(jax.tree.map(fill, values, params))
     raise InputError(
-        f"`penalty` must be a number, or be shaped like the parameters, {_shapes(params)}, "
-        f"but has shape {_shapes(values)}."
+        f"`penalty` must be a number or a function, or be shaped like the parameters, "
+        f"{_shapes(params)}, but has shape {_shapes(values)}."
     )
 
 
@@ -71,7 +80,9 @@ def is_firth(penalty: PyTree, structure: Structure, p: int) -> bool:
     if not isinstance(penalty, str):
         return False
     if penalty != "firth":
-        raise InputError(f'`penalty` must be a number, a pytree or "firth", not {penalty!r}.')
+        raise InputError(
+            f'`penalty` must be a number, a pytree, a function or "firth", not {penalty!r}.'
+        )
     if structure.form in ("equations", "quantile"):
         kind = "Estimating equations have" if structure.form == "equations" else "A quantile has"
         raise InputError(f'`penalty="firth"` needs a likelihood. {kind} none.')
@@ -83,17 +94,29 @@ def is_firth(penalty: PyTree, structure: Structure, p: int) -> bool:
     return True
 
 
-def penalty_checks(penalty: Array, structure: Structure) -> Iterator[Check]:
+def penalty_checks(penalty: Penalty, structure: Structure, start: PyTree) -> Iterator[Check]:
+    ridge = penalty.ridge
     yield Check(
-        ~((penalty >= 0) & (penalty < np.inf)),
-        lambda j, _: f"`penalty` must be finite and not negative, but holds {penalty[j]}.",
+        ~((ridge >= 0) & (ridge < np.inf)),
+        lambda j, _: f"`penalty` must be finite and not negative, but holds {ridge[j]}.",
         labeled=False,
     )
     if structure.form == "equations":
         problem = (
             "Equations take no `penalty`, since its sign would be a guess. Write it into `psi`."
         )
-        yield Check(penalty != 0, lambda *_: problem, labeled=False)
+        yield Check(penalty.present, lambda *_: problem, labeled=False)
+    if penalty.function is not None:
+        theta = flatten(start)
+        total = penalty.value(theta) + (penalty.gradient(theta) + penalty.times(theta, theta)).sum()
+        yield Check(
+            ~namespace(total).isfinite(total),
+            lambda *_: (
+                "`penalty` or its derivatives are not finite at the start. A square root or a "
+                "norm has no derivative at 0: write a sum of squares."
+            ),
+            labeled=False,
+        )
 
 
 def repeat_checks(structure: Structure, counts: Array | None) -> Iterator[Check]:
@@ -105,7 +128,8 @@ def repeat_checks(structure: Structure, counts: Array | None) -> Iterator[Check]
 
 
 def _own_start(model: Model, x: PyTree, y: PyTree) -> PyTree:
-    return as_params(model.init if model.init_fn is None else model.init_fn(x, y), "init")
+    start = model.init if model.init_fn is None else model.init_fn(x, y)
+    return start if has_modules(start) else as_params(start, "init")
 
 
 def _given(model: Model, given: PyTree, name: str, x: PyTree, y: PyTree) -> PyTree:
@@ -114,6 +138,10 @@ def _given(model: Model, given: PyTree, name: str, x: PyTree, y: PyTree) -> PyTr
     """
     built_in = model._structure.by_column or model._structure.built_in
     own = _own_start(model, x, y) if built_in else model.init
+    if has_modules(given) and not built_in:
+        return given
+    if has_modules(own):
+        raise InputError(f"`{name}` must hold a module, as the model's `init` does.")
     if own is None:
         return as_params(given, name)
     params = _read_like(own, given, name)
@@ -144,7 +172,7 @@ def read_examples(model: Model, x: Any, y: Any) -> tuple[PyTree, PyTree, int]:
     rows = len(y) if one_array and type(y) is list else None
     y = as_data(y, "y", rows, keep_sharded=True)
     n = num_rows(y, "y")
-    x = as_data(x, "x", n, keep_sharded=True)
+    x = as_data(x, "x", n, keep_sharded=True, keep_sparse=model._structure.linear)
     n_x = num_rows(x, "x")
     if n is not None:
         same_length(n, "y", n_x, "x")
@@ -160,12 +188,12 @@ def example_checks(model: Model, x: PyTree, y: PyTree) -> Iterator[Check]:
     yield from model._y.checks(y, "y")
 
 
-def parameter_names(params: PyTree, batch_axes: int = 0) -> tuple[str, ...]:
+def parameter_names(params: PyTree, batch_axes: int = 0, word: str = "theta") -> tuple[str, ...]:
     """Names such as `theta[0]` and `layer.w[1,2]`, in the order of the flat parameters."""
     names = []
     for path, leaf in jax.tree.leaves_with_path(params):
         stem = jax.tree_util.keystr(path, simple=True, separator=".")
-        stem = stem if stem and not stem[0].isdigit() else f"theta.{stem}".rstrip(".")
+        stem = stem if stem and not stem[0].isdigit() else f"{word}.{stem}".rstrip(".")
         for index in np.ndindex(leaf.shape[batch_axes:]):
             names.append(f"{stem}[{','.join(map(str, index))}]" if index else stem)
     return tuple(names)

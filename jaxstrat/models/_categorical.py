@@ -35,7 +35,7 @@ def ordinal(k: int) -> Model:
 # Cached, so that two models of the same k are equal as arguments of `jit`.
 @cache
 def _of_classes(log_prob: Callable[..., Any], start: Callable[..., PyTree], k: int) -> Model:
-    structure = Structure(built_in=True, classes=k)
+    structure = Structure(built_in=True, classes=k, linear=True)
     return built_in(log_prob, partial(start, k), structure, COLUMNS, class_labels(k))
 
 

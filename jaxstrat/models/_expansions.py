@@ -17,12 +17,32 @@ from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._kernel.running import on_rows, over_rows
 
 
-class Expansion(ABC):
-    """The row axis is last. ∇²ℓ stands for the Jacobian of the score, if there is no loss."""
+class Products(ABC):
+    """What can be had with no array of p × rows, nor of p × p."""
 
     @abstractmethod
     def values(self) -> Array:
         """ℓᵢ, of shape (rows,)."""
+
+    @abstractmethod
+    def gradient(self, mass: Array) -> Array:
+        """Σ mass · g."""
+
+    @abstractmethod
+    def times_J(self, v: Array, mass: Array) -> Array:
+        """Σ mass · ∇²ℓ v."""
+
+    @abstractmethod
+    def along(self, v: Array) -> tuple[Array, Array]:
+        """Each row's gᵀv and vᵀ∇²ℓ v."""
+
+    def diagonals(self, mass: Array) -> tuple[Array, Array] | None:
+        """Those of Σ mass · ∇²ℓ and of Σ mass · ggᵀ, if they cost no more than a product."""
+        return None
+
+
+class Expansion(Products):
+    """The row axis is last. ∇²ℓ stands for the Jacobian of the score, if there is no loss."""
 
     @abstractmethod
     def scores(self) -> Array:
@@ -37,12 +57,14 @@ class Expansion(ABC):
         """The sums of a weighted Newton step."""
 
     def gradient(self, mass: Array) -> Array:
-        """Σ mass · g."""
         return self.scores() @ mass
 
     def times_J(self, v: Array, mass: Array) -> Array:
-        """Σ mass · ∇²ℓ v."""
         return self.hessian_times(xp.broadcast_to(v[:, None], (len(v), len(mass)))) @ mass
+
+    def along(self, v: Array) -> tuple[Array, Array]:
+        g = self.scores()
+        return v @ g, v @ self.hessian_times(xp.broadcast_to(v[:, None], g.shape))
 
 
 @dataclass(frozen=True)
@@ -106,6 +128,7 @@ class OnDemand(Expansion):
     theta: Array
     block: Block
     length: int
+    has_scores: bool = True  # whether the fit compiles those anyway, so that they serve for sums
 
     def values(self) -> Array:
         return self._of_each(type(self.kernel).values)
@@ -121,14 +144,29 @@ class OnDemand(Expansion):
         return over_rows(type(self.kernel).derivatives, fixed, self.block, mass, self.length)
 
     def gradient(self, mass: Array) -> Array:
-        if not tracing():  # the scores have a kernel already
+        if self.has_scores and not tracing():
             return super().gradient(mass)
-        return self.kernel.gradient(self.theta, self.block, mass)
+        fixed = self.kernel, self.theta
+        return over_rows(type(self.kernel).gradient, fixed, self.block, mass, self.length)
 
     def times_J(self, v: Array, mass: Array) -> Array:
-        if not tracing():
+        if self.has_scores and not tracing():
             return super().times_J(v, mass)
-        return jax.jvp(lambda t: self.kernel.gradient(t, self.block, mass), (self.theta,), (v,))[1]
+        return over_rows(_times_J, (self.kernel, self.theta, v), self.block, mass, self.length)
+
+    def along(self, v: Array) -> tuple[Array, Array]:
+        return on_rows(_along, (self.kernel, self.theta, v), (self.block,), self.length)
 
     def _of_each(self, method: Callable[..., Array], *columns: Array) -> Array:
         return on_rows(method, (self.kernel, self.theta), (self.block, *columns), self.length)
+
+
+def _times_J(kernel: Any, theta: Array, v: Array, block: Block, mass: Array) -> Array:
+    return jax.jvp(lambda t: kernel.gradient(t, block, mass), (theta,), (v,))[1]
+
+
+def _along(kernel: Any, theta: Array, v: Array, block: Block) -> tuple[Array, Array]:
+    def slopes(theta: Array) -> Array:
+        return jax.jvp(lambda t: kernel.values(t, block), (theta,), (v,))[1]
+
+    return jax.jvp(slopes, (theta,), (v,))

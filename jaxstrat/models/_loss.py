@@ -16,7 +16,7 @@ from jaxstrat._jax.traces import Traced, trace
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import unflattener
 from jaxstrat._numerics.blocks import SHORT_BLOCK, Rows
-from jaxstrat.models._expansions import ByIndex, ByRow, Expansion, OnDemand
+from jaxstrat.models._expansions import ByIndex, ByRow, Expansion, OnDemand, Products
 from jaxstrat.models._indices.columns import Slopes
 from jaxstrat.models._indices.indexed import Indexed, LaidOut
 from jaxstrat.models._kernel.derivatives import Derivatives
@@ -38,9 +38,9 @@ class Loss(ABC):
     def at(self, theta: Array, block: Block, order: int) -> Expansion:
         """The block's losses (order 0), with their scores (1), or with their Hessians too (2)."""
 
-    def as_written(self, theta: Array, block: Block, order: int) -> Expansion:
-        """The same without linear indices, whose columns may hold p numbers a row."""
-        return self.at(theta, block, order)
+    def products(self, theta: Array, block: Block) -> Products:
+        """For a fit with no J, and so without indices, whose columns may hold p numbers a row."""
+        return self.at(theta, block, 2)
 
     def indexed(self, block: Block) -> Indexed | None:
         """The loss as a function of a few linear indices, if it is one."""
@@ -68,7 +68,7 @@ class RowLoss(Loss):
 
     def __init__(self, function: Callable[..., Any], structure: Structure, like: PyTree) -> None:
         self.structure, self.function = structure, function
-        self._unflatten = unflattener(like)
+        self.like, self._unflatten = like, unflattener(like)
         self._theta = jax.ShapeDtypeStruct(
             (sum(a.size for a in jax.tree.leaves(like)),), np.float64
         )
@@ -104,7 +104,7 @@ class RowLoss(Loss):
             return self._by_kernel(theta, block, order)
         if self.indexed(block):
             return self.at(theta, self.prepared(block), order)
-        return self.as_written(theta, block, order)
+        return self._as_written(theta, block)
 
     def _by_kernel(self, theta: Array, block: Block, order: int) -> Expansion:
         last_theta, last_block, found = self._last
@@ -132,15 +132,18 @@ class RowLoss(Loss):
             values, g, h = on_rows(Kernel.each_row, (kernel, theta), (block,), block_length(rows))
             found = ByRow(values, g, h, kernel.analysis.is_loss)
         else:
-            return self.as_written(theta, block, order)
+            return self._as_written(theta, block)
         if all_orders:
             self._last = theta, block, found
         return found
 
-    def as_written(self, theta: Array, block: Block, order: int) -> Expansion:
-        return OnDemand(
-            self.kernel(block), theta, block, block_length(num_in_block(block), len(theta))
-        )
+    def products(self, theta: Array, block: Block) -> Products:
+        length = block_length(num_in_block(block))
+        return OnDemand(self.kernel(block), theta, block, length, has_scores=False)
+
+    def _as_written(self, theta: Array, block: Block) -> Expansion:
+        length = block_length(num_in_block(block), len(theta))
+        return OnDemand(self.kernel(block), theta, block, length)
 
     def looks_up(self, block: Block) -> bool:
         return self.kernel(block).analysis.looks_up

@@ -12,6 +12,7 @@ from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import PyTree
 from jaxstrat._input.checks import Check, whole_number
 from jaxstrat._input.containers import as_params
+from jaxstrat.models._modules import Fixed, has_modules, on_free, split
 from jaxstrat.models._numbered import out_of_range, read_classes
 
 Start = Callable[[PyTree, PyTree], PyTree]
@@ -44,6 +45,8 @@ class Structure(NamedTuple):
     classes: int | None = None
     # A "quantile" has a loss for each row too, but one that must be smoothed.
     form: Literal["rows", "equations", "joint", "quantile"] = "rows"
+    # x is a matrix, which enters only by its product with the first array of the parameters.
+    linear: bool = False
     # θ has one entry for each column of x.
     by_column: bool = False
     # The loss is a squared error, so that where x marks subgroups, θ holds their labels' means.
@@ -59,6 +62,16 @@ class Structure(NamedTuple):
     def function(self) -> str:
         """The name by which the user knows the model's function."""
         return {"equations": "psi", "joint": "loss"}.get(self.form, "log_prob")
+
+
+@dataclass(frozen=True, eq=False)
+class _Frozen:
+    """The argument `frozen`, in a form that can be hashed."""
+
+    parts: Any
+
+
+_NONE_FROZEN = _Frozen(None)
 
 
 # Cached, so that two models of the same k are equal as arguments of `jit`.
@@ -80,8 +93,11 @@ class Model:
         log_prob: `log_prob(params, x, y)` gives log g(y|x; θ), a scalar, for one example. The
             three arguments are any pytrees, and `x` may be None. It is traced on every call, so a
             global that it reads has its current value.
-        init: The parameters to start from.
+        init: The parameters to start from. They may be or hold Equinox or Flax NNX modules, of
+            which only the float arrays are fitted.
         init_fn: `init_fn(x, y)` makes them from the whole data, in place of `init`.
+        frozen: Parts of the parameters to hold fixed: names such as "layers.0", a function that
+            picks them, such as `lambda net: net.layers[0]`, or a pytree of True and False.
         classes: The number of classes, if each label is one of 0 .. classes − 1. The labels are
             then checked, and intervals allow for each class that a row might have had.
     """
@@ -92,6 +108,7 @@ class Model:
     _structure: Structure
     _x: Domain
     _y: Domain
+    _frozen: "_Frozen"
 
     def __init__(
         self,
@@ -100,9 +117,10 @@ class Model:
         *,
         init_fn: Start | None = None,
         classes: int | None = None,
+        frozen: Any = None,
     ) -> None:
         classes = None if classes is None else whole_number(classes, "classes", least=2)
-        _set_up(self, log_prob, init, init_fn, Structure(classes=classes))
+        _set_up(self, log_prob, init, init_fn, Structure(classes=classes), frozen)
 
 
 class Equations(Model):
@@ -111,13 +129,18 @@ class Equations(Model):
     Args:
         psi: `psi(params, x, y)` gives one row's estimating function: an array or a pytree with as
             many entries as there are parameters. Their order, signs and units don't matter.
-        init, init_fn: As for `Model`.
+        init, init_fn, frozen: As for `Model`.
     """
 
     def __init__(
-        self, psi: Callable[..., Any], init: PyTree = None, *, init_fn: Start | None = None
+        self,
+        psi: Callable[..., Any],
+        init: PyTree = None,
+        *,
+        init_fn: Start | None = None,
+        frozen: Any = None,
     ) -> None:
-        _set_up(self, psi, init, init_fn, Structure(form="equations"))
+        _set_up(self, psi, init, init_fn, Structure(form="equations"), frozen)
 
 
 class JointModel(Model):
@@ -127,17 +150,27 @@ class JointModel(Model):
         loss: `loss(params, x, y, weights)` gives a scalar to minimize, from all the rows. The
             weights sum to 1. Weight every sum over the rows, so that a row of weight 0 plays
             no part, and keep the loss differentiable in a weight of 0.
-        init, init_fn: As for `Model`.
+        init, init_fn, frozen: As for `Model`.
     """
 
     def __init__(
-        self, loss: Callable[..., Any], init: PyTree = None, *, init_fn: Start | None = None
+        self,
+        loss: Callable[..., Any],
+        init: PyTree = None,
+        *,
+        init_fn: Start | None = None,
+        frozen: Any = None,
     ) -> None:
-        _set_up(self, loss, init, init_fn, Structure(form="joint"))
+        _set_up(self, loss, init, init_fn, Structure(form="joint"), frozen)
 
 
 def _set_up(
-    model: Model, function: Any, init: PyTree, init_fn: Start | None, structure: Structure
+    model: Model,
+    function: Any,
+    init: PyTree,
+    init_fn: Start | None,
+    structure: Structure,
+    frozen: Any,
 ) -> None:
     if not callable(function):
         arguments = "params, x, y" + ", weights" * (structure.form == "joint")
@@ -149,7 +182,9 @@ def _set_up(
     if init_fn is not None and not callable(init_fn):
         raise InputError(f"`init_fn` must be a function of (x, y), not {init_fn!r}.")
     labels = Domain() if structure.classes is None else class_labels(structure.classes)
-    _fill(model, function, as_params(init, "init"), init_fn, structure, Domain(), labels)
+    init = init if has_modules(init) else as_params(init, "init")
+    parts = _NONE_FROZEN if frozen is None else _Frozen(frozen)
+    _fill(model, function, init, init_fn, structure, Domain(), labels, parts)
 
 
 def built_in(
@@ -161,7 +196,17 @@ def built_in(
 ) -> Model:
     """A model that knows its own structure and domain."""
     kind = JointModel if structure.form == "joint" else Model
-    return _fill(object.__new__(kind), log_prob, None, init_fn, structure, x, y)
+    return _fill(object.__new__(kind), log_prob, None, init_fn, structure, x, y, _NONE_FROZEN)
+
+
+def free_part(model: Model, params: PyTree, name: str) -> tuple[Model, PyTree, Fixed | None]:
+    """The model as one of the free part of these parameters, that part, and the rest if any."""
+    if model._frozen is _NONE_FROZEN and not has_modules(params):
+        return model, params, None
+    free, fixed = split(params, model._frozen.parts, name)
+    function = Partial(on_free, as_pytree(model.log_prob), fixed)
+    given = function, free, None, model._structure, model._x, model._y, _NONE_FROZEN
+    return _fill(object.__new__(type(model)), *given), free, fixed
 
 
 def check_model(model: Any) -> None:
@@ -179,7 +224,7 @@ def _fill(model: Model, *values: Any) -> Model:
 
 
 def _flatten(model: Model) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    static = (model.init_fn, model._structure, model._x, model._y)
+    static = (model.init_fn, model._structure, model._x, model._y, model._frozen)
     return (as_pytree(model.log_prob), model.init), static
 
 

@@ -23,7 +23,9 @@ def negative_binomial() -> Model:
     `params` holds `coef` and `log_dispersion`. The log-likelihood leaves out log y!.
     """
     labels = Domain(scalar_labels, negative_counts)
-    return built_in(_log_prob, _start, Structure(built_in=True, boundary=_POISSON), COLUMNS, labels)
+    return built_in(
+        _log_prob, _start, Structure(built_in=True, linear=True, boundary=_POISSON), COLUMNS, labels
+    )
 
 
 def _start(x: Array, y: Array) -> dict[str, np.ndarray]:

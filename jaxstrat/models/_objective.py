@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 import jax
 from jax.tree_util import Partial
@@ -10,6 +12,7 @@ from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
+from jaxstrat._numerics.conjugate_gradients import Linear
 from jaxstrat._numerics.linalg import symmetric
 from jaxstrat._numerics.sums import gram
 from jaxstrat.models._expansions import ByIndex, Expansion
@@ -17,16 +20,17 @@ from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._kernel.kernel import Kernel
 from jaxstrat.models._kernel.running import block_length, over_rows
 from jaxstrat.models._loss import Loss, RowLoss
+from jaxstrat.models._penalty import Penalty
 
 
 @dataclass
 class Objective:
-    """Σ massᵢ ℓᵢ(θ) + Σ λⱼθⱼ²/2, where a row's mass is its weight times its count."""
+    """Σ massᵢ ℓᵢ(θ) + penalty(θ), where a row's mass is its weight times its count."""
 
     loss: Loss
     rows: Rows
     mass: Array
-    penalty: Array
+    penalty: Penalty
     hessian_allowed: bool = True  # False if p is too large for `derivatives`
 
     def __post_init__(self) -> None:
@@ -47,9 +51,9 @@ class Objective:
         return self.loss.convex or (self.indexed is not None and self.indexed.size == 1)
 
     def at(self, theta: Array, block: Block, order: int) -> Expansion:
-        """For a block of its own `rows`."""
+        """For a block of its own `rows`. Unless J is allowed, it offers only `Products`."""
         if not self.hessian_allowed:
-            return self.loss.as_written(theta, block, order)
+            return cast(Expansion, self.loss.products(theta, block))
         return self.loss.at(theta, self._prepared or block, order)
 
     def _sum(self, f: Callable[[Block, Array], PyTree]) -> PyTree:
@@ -61,19 +65,21 @@ class Objective:
         return self._sum(lambda b, mass: self.at(theta, b, 0).values() @ mass)
 
     def value(self, theta: Array) -> Array:
-        return self.risk(theta) + self.penalty @ theta**2 / 2
+        return self.risk(theta) + self.penalty.value(theta)
 
     def gradient(self, theta: Array) -> Array:
         """Summed block by block, so that nothing of size n is kept for a backward pass."""
         plain = self._sum(lambda b, mass: self.at(theta, b, 1).gradient(mass))
-        return plain + self.penalty * theta
+        return plain + self.penalty.gradient(theta)
 
     def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         def both(block: Block, mass: Array) -> tuple[Array, Array]:
-            return self.at(theta, block, 0).values() @ mass, self.at(theta, block, 1).gradient(mass)
+            here = self.at(theta, block, 1)
+            values = (self.at(theta, block, 0) if self.hessian_allowed else here).values()
+            return values @ mass, here.gradient(mass)
 
         risk, gradient = self._sum(both)
-        return risk + self.penalty @ theta**2 / 2, gradient + self.penalty * theta
+        return risk + self.penalty.value(theta), gradient + self.penalty.gradient(theta)
 
     def derivatives(self, theta: Array) -> Derivatives:
         plain = self._sum(lambda b, mass: self.at(theta, b, 2).derivatives(mass))
@@ -81,12 +87,36 @@ class Objective:
 
     def penalized(self, plain: Derivatives, theta: Array) -> Derivatives:
         gradient, J, squares = plain
-        return Derivatives(gradient + self.penalty * theta, J + xp.diag(self.penalty), squares)
+        return Derivatives(
+            gradient + self.penalty.gradient(theta), J + self.penalty.hessian(theta), squares
+        )
 
     def times_J(self, theta: Array, v: Array) -> Array:
         """J·v, summed over the rows."""
         plain = self._sum(lambda b, mass: self.at(theta, b, 2).times_J(v, mass))
-        return plain + self.penalty * v
+        return plain + self.penalty.times(theta, v)
+
+    def J_at(self, theta: Array) -> Linear:
+        """v → J·v, with the work done that doesn't depend on v."""
+        if (here := self._at_once(theta)) is None:
+            return partial(self.times_J, theta)
+        return lambda v: here.times_J(v, self.mass) + self.penalty.times(theta, v)
+
+    def slopes_at(self, theta: Array) -> Callable[[Array], tuple[Array, Array]]:
+        """Likewise, v → each row's gᵀv and vᵀ∇²ℓ v."""
+        if (here := self._at_once(theta)) is not None:
+            return here.along
+        return lambda v: self.rows.map(lambda block: self.at(theta, block, 2).along(v))
+
+    def diagonals(self, theta: Array) -> tuple[Array, Array] | None:
+        """Those of J and of Σ wggᵀ, if they are cheap."""
+        here = self._at_once(theta) if self.penalty.function is None else None
+        found = None if here is None else here.diagonals(self.mass)
+        return found and (found[0] + self.penalty.ridge, found[1])
+
+    def _at_once(self, theta: Array) -> Expansion | None:
+        block = self.rows.whole
+        return self.at(theta, block, 2) if type(self) is Objective and block is not None else None
 
     def along(self, theta: Array, v: Array) -> tuple[Array, Array]:
         """The gradient, and J·v."""
@@ -100,7 +130,7 @@ class Objective:
             return here.gradient(mass), here.times_J(v, mass)
 
         gradient, product = self._sum(both)
-        return gradient + self.penalty * theta, product + self.penalty * v
+        return gradient + self.penalty.gradient(theta), product + self.penalty.times(theta, v)
 
     def through_J(self, f: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
         """`f(J, *arguments)`, where J is the function θ → Σ w∇²ℓ. `f` is JAX's, and linear in J."""

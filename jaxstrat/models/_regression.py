@@ -91,7 +91,7 @@ def _of_predictor(
     log_prob: Callable[..., Any], y: Domain, own: bool = True, means: bool = False
 ) -> Model:
     whole = Partial(_through_predictor, as_pytree(log_prob))
-    structure = Structure(built_in=own, by_column=True, means=means)
+    structure = Structure(built_in=own, linear=True, by_column=True, means=means)
     return built_in(whole, zero_per_column, structure, COLUMNS, y)
 
 

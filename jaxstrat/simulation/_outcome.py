@@ -46,7 +46,7 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
         if result.coef.ndim != 1:
             raise InputError(f"The estimator {name!r} must return one fit, not a batch of them.")
         interval = None if result.cov is None else result.conf_int(level)
-        flat = _flat_truth(truth, result.params, result.names, name)
+        flat = _flat_truth(truth, result._free, result.names, name)
         return TrialResult(
             result.names, flat, result.coef, result.se, interval, result.status, result.flags
         )

@@ -12,12 +12,13 @@ from jaxstrat._fitting.arguments import Caller
 from jaxstrat._fitting.entry import fit_for
 from jaxstrat._input.checks import run_checks
 from jaxstrat._input.padding import Padding
-from jaxstrat._numerics.arrays import flatten, namespace
+from jaxstrat._numerics.arrays import flatten
 from jaxstrat._numerics.backend import arithmetic
 from jaxstrat._numerics.blocks import Rows
 from jaxstrat.models._loss import RowLoss
-from jaxstrat.models._model import Model, as_pytree, check_model
+from jaxstrat.models._model import Model, as_pytree, check_model, free_part
 from jaxstrat.models._objective import Objective
+from jaxstrat.models._penalty import Penalty
 
 
 class Pairs(NamedTuple):
@@ -51,13 +52,15 @@ def as_rows(model: Model, x: PyTree, labels: PyTree, eta: Array) -> Pairs:
 
 def objective(model: Model, params: PyTree, rows: Pairs, q: Array) -> Objective:
     """The risk under q. A pair that can't occur is left out, whatever its loss."""
+    model, params, _ = free_part(model, params, "params")
     mass, theta = rows.joint(q), flatten(params)
     possible = Padding(len(mass), len(mass), mass > 0)((rows.x, rows.y))
     loss = RowLoss(as_pytree(model.log_prob), model._structure, params)
-    return Objective(loss, Rows(possible, len(theta)), mass, namespace(theta).zeros_like(theta))
+    return Objective(loss, Rows(possible, len(theta)), mass, Penalty(np.zeros(len(theta))))
 
 
 def risk(model: Model, params: PyTree, rows: Pairs, q: Array) -> Array:
+    model, params, _ = free_part(model, params, "params")
     with arithmetic():
         return objective(model, params, rows, q).risk(flatten(params))
 

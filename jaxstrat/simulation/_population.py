@@ -75,7 +75,7 @@ class Population:
             raise InputError("`params` is None. Give the parameters to evaluate at.")
         with float64():
             rows = as_rows(model, self.x, self.labels, self.conditional)
-            params = read_params(model, params, "params", rows.x, rows.y)
+            model, params, _ = read_params(model, params, "params", rows.x, rows.y)
             run_checks(nonfinite(flatten(params), "params"), None, throw=not tracing())
             return returned(risk(model, params, rows, self.marginal))
 

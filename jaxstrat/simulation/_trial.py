@@ -1,19 +1,19 @@
 """One replicate of a study, and the two ways to run many: compiled, or in a plain loop."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxstrat._base.console import progress_bar
 from jaxstrat._base.errors import FitError, InputError, unwarned
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat.simulation._outcome import TrialResult, read_outcome, read_truth
 from jaxstrat.simulation._replicate import replicate
-from jaxstrat.simulation._workers import progress_bar
 
 _UNTRACEABLE = (
     jax.errors.ConcretizationTypeError,
@@ -68,16 +68,11 @@ def run_compiled(trial: Trial, replicates: int) -> list[TrialResult]:
 
 def run_in_a_loop(trial: Trial, replicates: int) -> list[TrialResult]:
     """The same, from ordinary calls. Their warnings are counted, as flags, and not shown."""
-    found, bar = [], progress_bar(replicates)
-    try:
-        with unwarned():
-            for index in range(replicates):
-                found.append(trial(index))
-                if bar is not None:
-                    bar.update()
-    finally:
-        if bar is not None:
-            bar.close()
+    found = []
+    with unwarned(), closing(progress_bar(replicates, " replicates")) as bar:
+        for index in range(replicates):
+            found.append(trial(index))
+            bar.update()
     return [_stacked(*each) for each in zip(trial.names, zip(*found, strict=True), strict=True)]
 
 

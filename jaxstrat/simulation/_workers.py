@@ -1,12 +1,10 @@
 """Run chunks of work on several threads, with a progress bar."""
 
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any
 
-import jax
+from jaxstrat._base.console import progress_bar
 
 
 def run_all(
@@ -25,7 +23,7 @@ def run_all(
             if not worth_going_on(sum(done)):
                 stop.set()
 
-    bar = progress_bar(total)
+    bar = progress_bar(total, " replicates")
     with ThreadPoolExecutor(threads) as pool:
         try:
             running = {pool.submit(work, worker) for worker in range(threads)}
@@ -33,17 +31,7 @@ def run_all(
                 finished, running = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
                 for future in finished:
                     future.result()
-                if bar is not None:
-                    bar.update(sum(done) - bar.n)
+                bar.update(sum(done) - bar.n)
         finally:
             stop.set()
-            if bar is not None:
-                bar.close()
-
-
-def progress_bar(total: int) -> Any:
-    if sys.stderr is None or not sys.stderr.isatty() or jax.process_index():
-        return None
-    from tqdm import tqdm
-
-    return tqdm(total=total, unit=" replicates", delay=1, leave=False)
+            bar.close()

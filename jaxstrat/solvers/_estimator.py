@@ -19,6 +19,7 @@ from jaxstrat._numerics.blocks import Rows
 from jaxstrat._numerics.control import while_loop
 from jaxstrat.models._loss import Loss
 from jaxstrat.models._objective import Objective
+from jaxstrat.models._penalty import Penalty
 from jaxstrat.solvers._implicit import minimize
 from jaxstrat.solvers._protocol import Solution, Solver
 
@@ -31,7 +32,7 @@ class Local(NamedTuple):
     loss: Loss  # the scores of any rows, as a weighting guesses them
     mixing: Array = None  # for equations: the matrix that turns those into the scores of `by_row`
     jacobian: Array = None  # for equations: J as the user knows it
-    pull: Array = 0.0  # the gradient of a penalty that isn't a ridge
+    pull: Array = 0.0  # the gradient of Firth's penalty
     flags: Array = 0
     symmetric_rows: bool = True  # whether each row's part in J is symmetric, as the sum is
 
@@ -48,7 +49,7 @@ class Estimator:
     x: PyTree
     y: PyTree
     count: Array
-    penalty: Array
+    penalty: Penalty
     start: Array
     solver: Solver
     hessian_allowed: bool

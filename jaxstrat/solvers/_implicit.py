@@ -9,10 +9,10 @@ from jax import lax
 from jaxstrat._base.types import Array
 from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.conditioning import hessian_root
-from jaxstrat._numerics.conjugate_gradients import Linear, conjugate_gradients
+from jaxstrat._numerics.conjugate_gradients import Linear
 from jaxstrat._numerics.control import vmap
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._curvature import FLAT, curvature_scale
+from jaxstrat.solvers._curvature import curvature_scale, solve_J
 from jaxstrat.solvers._protocol import Solution
 
 # The share of its right-hand side that an iterative solve aims to leave, and that it may leave.
@@ -63,14 +63,7 @@ def _solve_iteratively(times_J: Linear, b: Array) -> Array:
 
     def solve(times: Linear, b: Array) -> Array:
         scale = curvature_scale(times, xp.ones_like(b))
-        x = conjugate_gradients(
-            times,
-            lambda v: v / scale,
-            b,
-            tolerance=_AIM,
-            flat=FLAT,
-            max_steps=10 * max(len(b), 100),
-        )
+        x = solve_J(times, scale, b, _AIM)
         root = xp.sqrt(scale)
         left, given, found = map(xp.linalg.norm, ((b - times(x)) / root, b / root, x * root))
         allowed = xp.minimum(_RESIDUAL * given + _ROUNDING * found, _MOST_RESIDUAL * given)

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxstrat._base.status import Status
-from jaxstrat._base.types import Array, Block, Carry
-from jaxstrat._numerics.backend import stop_gradient, xp
-from jaxstrat._numerics.control import while_loop
+from jaxstrat._base.types import Array, Carry
+from jaxstrat._jax.tracing import tracing
+from jaxstrat._numerics.backend import set_at, xp
+from jaxstrat._numerics.branches import either
+from jaxstrat._numerics.control import scan, while_loop
 from jaxstrat._numerics.linalg import where_positive
-from jaxstrat.models._loss import RowLoss
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._curvature import curvature_scale
-from jaxstrat.solvers._matrix_free import newton_cg, squared_scores
+from jaxstrat.solvers._curvature import scales
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
 
@@ -27,11 +27,14 @@ _HANDOVER = 1e-5
 _MOST_NOISE = 10.0
 # A row with under this share of the mean curvature is too flat for conjugate gradients to see.
 _SPENT = 1e-8
+_MEMORY, _MOST_TRIES = 8, 50
+# Wolfe's conditions: the shares of the first slope that the fall must reach, and that may be left.
+_FALL, _FLATTER = 1e-4, 0.9
 
 
 @dataclass(frozen=True)
 class LBFGS(Solver):
-    """Limited-memory BFGS, from optax: for models with many parameters.
+    """Limited-memory BFGS, for models with many parameters.
 
     A small gradient doesn't prove a minimum, so the last steps are Newton's. With a covariance
     they use J, and failures are reported as by `Newton`. With `covariance=None` they use
@@ -39,7 +42,7 @@ class LBFGS(Solver):
     singular J or a saddle point is not.
 
     Args:
-        max_steps: The most steps of L-BFGS, and of each stage after it.
+        max_steps: The most steps of L-BFGS, and of Newton's method after it.
         tolerance: As for `Newton`.
     """
 
@@ -52,53 +55,100 @@ class LBFGS(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: Array) -> Solution:
-        scale = curvature_scale(partial(objective.times_J, start), xp.ones_like(start))
-        near, steps = _descend(objective, start, scale, self.max_steps)
+        near, steps = _descend(objective, start, self.max_steps)
         newton = Newton(min(self.max_steps, Newton.max_steps), self.tolerance)
-        if objective.hessian_allowed:
-            finish, doubt = partial(newton.minimize, objective), _has_failed
-        else:
-            finish = partial(newton_cg, objective, scale, newton, self.max_steps)
-            doubt = partial(_is_on_a_plateau, objective)
-        solution = _finish(finish, doubt, near, start)
+        doubt = _has_failed if objective.hessian_allowed else partial(_is_on_a_plateau, objective)
+        solution = _finish(partial(newton.minimize, objective), doubt, near, start)
         return solution._replace(steps=steps + solution.steps)
 
 
-def _descend(
-    objective: Objective, start: Array, scale: Array, max_steps: int
-) -> tuple[Array, Array]:
-    """Step until the gradient is small or the loss stops falling. Gives θ and the steps taken."""
-    import optax
+class _Point(NamedTuple):
+    u: Array
+    value: Array
+    gradient: Array
 
-    # optax's constants assume that the curvature is about 1 and the first gradient at most 1.
-    value, gradient = objective.value_and_gradient(start)
-    squares = squared_scores(objective, start)
+
+class _State(NamedTuple):
+    """The last few steps and their changes of gradient are in rows that are written in turn."""
+
+    here: _Point
+    moves: Array
+    changes: Array
+    steps: Array
+    fell: Array
+
+
+def _descend(objective: Objective, start: Array, max_steps: int) -> tuple[Array, Array]:
+    """Step until the gradient is small or the loss stops falling. Gives θ and the steps taken."""
+    # In the units of u the curvature is about 1, and the first gradient at most 1.
+    (value, gradient), (scale, squares) = (
+        objective.value_and_gradient(start),
+        scales(objective, start),
+    )
     # Far from its minimum a robust loss has no curvature, and the scores must give the units.
     scale = xp.maximum(scale, squares / where_positive(_MOST_NOISE * xp.abs(value), np.inf))
     unit = where_positive(((squares + gradient**2) / scale).sum())
     stretch = xp.sqrt(unit / scale)
 
-    def loss(u: Array) -> Array:
-        # Its tangent at u, so that optax gets the gradient that was summed block by block.
-        at = stop_gradient(u)
-        value, gradient = objective.value_and_gradient(start + stretch * at)
-        return (value + (gradient * stretch) @ (u - at)) / unit
+    def at(u: Array) -> _Point:
+        value, gradient = objective.value_and_gradient(start + stretch * u)
+        return _Point(u, value / unit, gradient * stretch / unit)
 
-    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        u, value, gradient, state, steps, _ = carry
-        update, state = solver.update(gradient, state, u, value=value, grad=gradient, value_fn=loss)
-        lower, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
-        fell = (lower < value) & xp.isfinite(lower + gradient @ gradient)
-        return xp.where(fell, u + update, u), lower, gradient, state, steps + 1, fell
+    def step(last: _State) -> _State:
+        here, there = last.here, _search(at, last.here, _direction(last))
+        fell = (there.value < here.value) & xp.isfinite(
+            there.value + there.gradient @ there.gradient
+        )
+        slot = last.steps % _MEMORY
+        moves = set_at(last.moves, slot, there.u - here.u)
+        changes = set_at(last.changes, slot, there.gradient - here.gradient)
+        return _State(either(fell, there, here), moves, changes, last.steps + 1, fell)
 
-    def unfinished(carry: tuple[Any, ...]) -> Array:
-        _, _, gradient, _, steps, fell = carry
-        return fell & (gradient @ gradient > _HANDOVER**2) & (steps < max_steps)
+    def unfinished(state: _State) -> Array:
+        gradient = state.here.gradient
+        return state.fell & (gradient @ gradient > _HANDOVER**2) & (state.steps < max_steps)
 
-    solver, u = optax.lbfgs(), xp.zeros_like(start)
-    first = u, value / unit, gradient * stretch / unit, solver.init(u), np.int32(0), True
-    u, *_, steps, _ = while_loop(unfinished, step, first)
-    return xp.where(u == 0, start, start + stretch * u), steps
+    none = xp.zeros((_MEMORY, len(start)))
+    first = _Point(none[0], value / unit, gradient * stretch / unit)
+    end = while_loop(unfinished, step, _State(first, none, none, np.int32(0), np.True_))
+    return xp.where(end.here.u == 0, start, start + stretch * end.here.u), end.steps
+
+
+def _direction(state: _State) -> Array:
+    """The two-loop recursion of Nocedal (1980). A pair with no positive curvature plays no part."""
+    s, y, q = state.moves, state.changes, -state.here.gradient
+    newest_first = (state.steps - 1 - np.arange(_MEMORY)) % _MEMORY
+    rho = 1 / where_positive(xp.einsum("mp,mp->m", s, y), np.inf)
+
+    def back(q: Array, k: Array) -> tuple[Array, Array]:
+        alpha = rho[k] * (s[k] @ q)
+        return q - alpha * y[k], alpha
+
+    def forth(q: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        k, alpha = pair
+        return q + (alpha - rho[k] * (y[k] @ q)) * s[k], None
+
+    q, alphas = scan(back, q, newest_first)
+    newest = newest_first[0]
+    q = q / where_positive(rho[newest] * (y[newest] @ y[newest]))
+    return scan(forth, q, (newest_first[::-1], alphas[::-1]))[0]
+
+
+def _search(at: Callable[[Array], _Point], here: _Point, direction: Array) -> _Point:
+    """A point that meets the weak Wolfe conditions, by doubling and bisection, or the best seen."""
+    slope = here.gradient @ direction
+
+    def attempt(state: Carry) -> Carry:
+        best, low, high, _, tries = state
+        length = xp.where(high < np.inf, (low + high) / 2, xp.maximum(2 * low, 1.0))
+        there = at(here.u + length * direction)
+        falls = there.value <= here.value + _FALL * length * slope
+        done = falls & (there.gradient @ direction >= _FLATTER * slope)
+        bracket = xp.where(falls, length, low), xp.where(falls, high, length)
+        return either(falls, there, best), *bracket, done, tries + 1
+
+    first = here, np.float64(0), np.float64(np.inf), np.False_, np.int32(0)
+    return while_loop(lambda state: ~state[3] & (state[4] < _MOST_TRIES), attempt, first)[0]
 
 
 def _finish(
@@ -110,8 +160,12 @@ def _finish(
     """Newton steps from `near`. If their end is in doubt, their verdict from `start`.
 
     L-BFGS can leap to where separation has left no curvature, whereas Newton steps watch it fade.
-    The two runs are turns of one loop, so that they are compiled once.
+    In a program the two runs are turns of one loop, so that they are compiled once.
     """
+    if not tracing():
+        found = finish(near)
+        again = finish(start) if doubt(found) else found
+        return found if again.status == Status.NOT_CONVERGED else again
     solve = jax.jit(finish)
 
     def run(state: Carry) -> Carry:
@@ -130,20 +184,13 @@ def _has_failed(solution: Solution) -> Array:
 
 
 def _is_on_a_plateau(objective: Objective, solution: Solution) -> Array:
-    """Whether an unpenalized single index has left some row with no slope and no curvature."""
-    loss, like = objective.loss, objective.rows.like_a_block
-    indexed = loss.indexed(like)
-    if indexed is None or indexed.size > 1:
+    """Whether, with no penalty, some row of a linear model is left with no slope or curvature."""
+    loss = objective.loss
+    indexed = loss.indexed(objective.rows.like_a_block)
+    if not (loss.structure.linear or (indexed is not None and indexed.size == 1)):
         return np.False_
-    assert isinstance(loss, RowLoss)
-
-    def of_block(block: Block) -> list[Array]:
-        found = indexed.derivatives(
-            indexed.point(solution.theta, block, loss.kernel(like).constants)
-        )
-        return [part.ravel() for part in jax.tree.leaves(found)]
-
-    slope, curvature = objective.rows.map(of_block)
-    spent = xp.abs(slope) + xp.abs(curvature) <= _SPENT * (curvature @ objective.mass)
-    unexplained = solution.status != int(Status.SEPARATED)
-    return (spent & (objective.mass > 0)).any() & ~objective.penalty.any() & unexplained
+    theta = solution.theta
+    slope, curvature = objective.rows.map(lambda block: loss.products(theta, block).along(theta))
+    size = xp.abs(slope) + xp.abs(curvature)
+    spent = (size <= _SPENT * (xp.abs(curvature) @ objective.mass)) & (objective.mass > 0)
+    return spent.any() & ~objective.penalty.present & (solution.status != int(Status.SEPARATED))

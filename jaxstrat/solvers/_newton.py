@@ -15,6 +15,7 @@ from jaxstrat._numerics.linalg import invert, where_positive
 from jaxstrat.models._kernel.derivatives import Derivatives
 from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._line_search import as_predicted, backtrack
+from jaxstrat.solvers._matrix_free import newton_cg
 from jaxstrat.solvers._newton_step import Restraint, next_step, usable_diagonal
 from jaxstrat.solvers._protocol import Solution, Solver, check_limits
 from jaxstrat.solvers._separation import Monitor, Seen, is_collapsing, look_beyond
@@ -31,6 +32,8 @@ _NUDGE = 1e-7
 class Newton(Solver):
     """Newton's method: the default solver.
 
+    Where the fit forms no J, each step is found by conjugate gradients.
+
     Args:
         max_steps: The most Hessians to evaluate.
         tolerance: Stop at a step this small, relative to the spread of one row's influence. That
@@ -44,6 +47,8 @@ class Newton(Solver):
         check_limits(self.max_steps, self.tolerance)
 
     def minimize(self, objective: Objective, start: Array) -> Solution:
+        if not objective.hessian_allowed:
+            return newton_cg(objective, self.max_steps, self.tolerance, start)
         least, has_minimum = max(3 * 2**12, 100 * len(start)), np.False_
         # A power of 2 leaves padded rows in whole blocks, and a part of one is traced apart.
         every = max(_THIN, 1 << (len(objective.mass) // (8 * least)).bit_length())

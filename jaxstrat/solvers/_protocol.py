@@ -33,6 +33,10 @@ class Solver(ABC):
     def minimize(self, objective: Objective, start: Array) -> Solution:
         """Minimize from the flat parameters `start`. It need not be differentiable."""
 
+    def _from_nearby(self) -> "Solver":
+        """The solver for a start that is near the wanted minimum, and mustn't leave it."""
+        return self
+
 
 def check_limits(max_steps: int, tolerance: float) -> None:
     whole_number(max_steps, "max_steps")

@@ -74,7 +74,7 @@ class Runs(NamedTuple):
         """Whether a run has gone on beyond where any row or a penalty could stop it."""
         lightest = xp.where(objective.mass > 0, objective.mass, np.inf).min()
         long = self.length >= _LONG_RUN
-        free = long.any() & ~(long & (objective.penalty > 0)).any()
+        free = long.any() & ~(long & (objective.penalty.ridge > 0)).any()
         return free & progress.has_vanished(_VANISHED, _OF_LIGHTEST * lightest + _FLOOR)
 
 

@@ -11,6 +11,7 @@ corrected one, for the fit proper.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from jaxstrat._numerics.blocks import Rows
 from jaxstrat._numerics.control import scan
 from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._pilot import Pilot
+from jaxstrat.weighting._protocol import Report
 from jaxstrat.weighting._raking import rake
 from jaxstrat.weighting._shift.undo import Regression, Shift
 
@@ -49,6 +51,19 @@ class Control(NamedTuple):
         on_terms = self.on_terms and self.on_terms._replace(slopes=self.on_terms.slopes * column)
         f, pool_mean = self.f * column, self.pool_mean * corrected
         return self._replace(f=f, pool_mean=pool_mean, corrected=column, on_terms=on_terms)
+
+
+class GuessedLabels(NamedTuple):
+    """What a source of guesses gives a fit with no J, which then corrects its own objective.
+
+    Each side has a few labels for every row, and their shares, with the row axis last.
+    """
+
+    shift: Shift
+    labeled: tuple[PyTree, Array]
+    pool: tuple[PyTree, Array]
+    pool_mass: Array
+    report: Callable[[Array], Report]  # from γ
 
 
 class Root(NamedTuple):

@@ -29,6 +29,7 @@ class _Mark(NamedTuple):
     weights: bool = False
     only_for_groups: bool = False
     exact: bool = False
+    sparse: bool = False
 
 
 def per_label(*, weights: bool = False, name: str | None = None, **options: Any) -> Any:
@@ -49,6 +50,11 @@ def per_pool_row(*, weights: bool = False, only_for_groups: bool = False, **opti
     That spares copying a large pool whose summary is in another field.
     """
     return field(metadata={"rows": _Mark(False, None, weights, only_for_groups)}, **options)
+
+
+def model_rows(*, labeled: bool) -> Any:
+    """An optional field that holds an x of the model, which may be a sparse matrix."""
+    return field(default=None, metadata={"rows": _Mark(labeled, sparse=True)})
 
 
 def exact_shares() -> Any:
@@ -96,7 +102,11 @@ def read_fields(weighting: AnyWeighting) -> AnyWeighting:
     with float64():
         for key, name, mark, value in _marked(weighting):
             rows = first[mark.labeled][0] if mark.labeled in first else None
-            read[key] = as_vector(value, name) if mark.weights else as_data(value, name, rows)
+            read[key] = (
+                as_vector(value, name)
+                if mark.weights
+                else as_data(value, name, rows, keep_sparse=mark.sparse)
+            )
             if not (length := num_rows(read[key], name)):
                 raise InputError(f"`{name}` has no rows.")
             same_length(*first.setdefault(mark.labeled, (length, name)), length, name)

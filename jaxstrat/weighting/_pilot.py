@@ -50,7 +50,9 @@ class Pilot(NamedTuple):
         """Where a Newton step leads, and its decrement, if the curvature has that `shift`."""
         inverse, definite = invert(self.J + symmetric(self._mixed(shift)))
         inverse = xp.where(definite & self.usable, inverse, self.J_inverse)
-        pull = self.local.by_row.penalty * theta + xp.where(self.usable, self.local.pull, 0.0)
+        pull = self.local.by_row.penalty.gradient(theta) + xp.where(
+            self.usable, self.local.pull, 0.0
+        )
         gradient = self._mixed(mean_score) + pull
         return theta - inverse @ gradient, gradient @ inverse @ gradient
 

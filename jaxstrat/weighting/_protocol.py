@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, same_form
@@ -26,6 +26,8 @@ class Examples(NamedTuple):
     groups: Array | None  # numbered, as are the pool's
     pool_groups: Array | None
     bad: Array  # whether some value has failed a check, in a call that doesn't raise
+    # If `x` and `pool_x` are only summaries of very many columns, the two as they were given.
+    whole_x: tuple[PyTree, PyTree] | None = None
 
     def read_pool_x(
         self, pool_x: PyTree, columns: tuple[str, ...] | None, name: str = "pool_x"
@@ -79,6 +81,7 @@ class Weights(NamedTuple):
     start: Array | None = None  # flat parameters that are a better start than the model's
     flags: Array = 0
     report: Report | None = None
+    guessed: Any = None  # for a fit with no J, `GuessedLabels` in place of a `guess`
 
 
 class Weighting(ABC):
@@ -90,6 +93,7 @@ class Weighting(ABC):
 
     name: ClassVar[str] = "weighted"  # the summary speaks of a "weighted fit"
     needs_pilot: ClassVar[bool] = False  # whether `weigh` fits the model, and forms its J
+    _guesses_labels: ClassVar[bool] = False  # whether it has a `pool_x`, and can do without J
     _indexes: ClassVar[Indexes] = ()  # of the pandas objects that it was made from
 
     @abstractmethod

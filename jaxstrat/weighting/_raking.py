@@ -14,6 +14,7 @@ from jaxstrat.models._indices.columns import Dense, Slots
 from jaxstrat.models._loss import Loss
 from jaxstrat.models._model import Structure
 from jaxstrat.models._objective import Objective
+from jaxstrat.models._penalty import Penalty
 from jaxstrat.solvers._implicit import minimize
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._scaling import standardize
@@ -37,7 +38,7 @@ def rake(
     gaps = (features - target[:, None]) * scaling.factor[:, None]
     loss = _Exponential(len(target))
     # A dropped feature is zero, and the penalty holds its multiplier there.
-    objective = Objective(loss, Rows((gaps.T, None), len(target)), mass, 1.0 - kept)
+    objective = Objective(loss, Rows((gaps.T, None), len(target)), mass, Penalty(1.0 - kept))
     search = partial(Newton().minimize, objective)
     solution = minimize(search, objective, xp.zeros_like(target), differentiable)
     solved = solution.status == Status.OK

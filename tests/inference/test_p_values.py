@@ -33,7 +33,7 @@ def fit(survey):
 def moved(fit, errors):
     """The fit, with its coefficients this many standard errors from 0."""
     coef = fit.se * np.resize(errors, len(fit.coef))
-    return replace(fit, coef=coef, params=coef)
+    return replace(fit, coef=coef, _free=coef)
 
 
 def assert_dual(result, value):
@@ -86,7 +86,7 @@ def test_without_a_covariance_there_are_none():
 
 def with_covariance(cov, dof=None):
     zero = np.zeros(len(cov))
-    return replace(stored("plugin"), coef=zero, params=zero, cov=cov, J=np.eye(len(cov)), dof=dof)
+    return replace(stored("plugin"), coef=zero, _free=zero, cov=cov, J=np.eye(len(cov)), dof=dof)
 
 
 @pytest.mark.parametrize("level", [0.8, 0.95, 0.999])

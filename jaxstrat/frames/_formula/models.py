@@ -230,9 +230,9 @@ class Family:
         if self.model._structure.form == "joint":
             given = x, y, np.full(len(x), 1 / len(x))
         with float64():
-            start = read_params(self.model, None, "init", x, y)
+            model, start, _ = read_params(self.model, None, "init", x, y)
             try:
-                jax.eval_shape(self.model.log_prob, start, *given)
+                jax.eval_shape(model.log_prob, start, *given)
             except TypeError as error:
                 reason = str(error).partition("\n")[0]
                 raise InputError(

@@ -18,7 +18,9 @@ def with_offset(model: Model) -> Model:
     """`model` must see x through one vector: its parameters, or their `coef`."""
     log_prob = Partial(_with_unit_coefficient, as_pytree(model.log_prob))
     start = partial(_start, model.init_fn)
-    return built_in(log_prob, start, model._structure._replace(means=False), model._x, model._y)
+    return built_in(
+        log_prob, start, model._structure._replace(means=False, linear=False), model._x, model._y
+    )
 
 
 def linear_predictor(params: PyTree, x: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.fusion import once
 from jaxstrat._jax.tracing import tracing
-from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.backend import stop_gradient, xp
 from jaxstrat._numerics.blocks import rows_first, rows_last
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import row_dot
@@ -41,9 +41,9 @@ def effects(
     one_index = isinstance(here, ByIndex) and sum(map(len, here.s)) == 1
     if one_index or not objective.loss.structure.means:
         return found
-    # Several means have diagonal Hessians of 0s and 1s, so no score need stand in for them.
+    # Several means have diagonal Hessians, so no score need stand in for them.
     unit = xp.diagonal(J_inverse)[:, None] + xp.zeros_like(found.u)
-    return found._replace(expected=(here.hessian_times(unit), 1.0))
+    return found._replace(expected=(xp.sqrt(stop_gradient(here.hessian_times(unit**2))), 1.0))
 
 
 def _effects(

@@ -132,9 +132,11 @@ class Grouped:
         else:
             T = objective.rows.narrowed(p * p).sum(moments, regression.mass, regression.rows)
 
+        of_penalty = objective.penalty.hessian(theta)
+
         def times(u: Array) -> Array:
             d = u @ R.T
-            everyone = objective.penalty * d + self._v.times(T.reshape(-1, p, p), u)
+            everyone = d @ of_penalty + self._v.times(T.reshape(-1, p, p), u)
             own = objective.rows.map(partial(loss.hessian_times, theta), d[group].T)
             without = (everyone + self._total(own.T, self._refitted)) @ R
             return without + sandwich.guess.pool_curvature * (u - without)

@@ -5,6 +5,7 @@ import numpy as np
 from jaxstrat._base.status import Flag
 from jaxstrat._base.types import Array
 from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.conjugate_gradients import Linear
 from jaxstrat._numerics.control import in_turn
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat.inference._covariance.sandwich import Sandwich
@@ -29,10 +30,9 @@ KINKED = Caveat(
 
 
 def nearness(
-    sandwich: Sandwich, variance: Array, no_interval: Array, stopped_by_kinks: Array
+    step: Array, variance: Array, no_interval: Array, stopped_by_kinks: Array
 ) -> tuple[Array, Array, Array]:
-    """The distance to the optimum in standard errors, whether that is at a kink, and the flag."""
-    step = sandwich.J_inverse @ sandwich.derivatives.gradient
+    """The length of a Newton `step` in standard errors, whether at a kink, and the flag."""
     distance = xp.where(no_interval, 0.0, xp.abs(step) / xp.sqrt(variance)).max()
     # At a kink the gradient never vanishes, and near enough is all that a solver can get.
     at_kink = stopped_by_kinks & (distance < 1)
@@ -45,15 +45,16 @@ def one_standard_error(cov: Array) -> Array:
     return cov @ pull / xp.sqrt(where_positive(pull @ cov @ pull))
 
 
-def slope_jumps(objective: Objective, sandwich: Sandwich, gradient: Array, cov: Array) -> Array:
+def slope_jumps(
+    objective: Objective, theta: Array, gradient: Array, step: Array, times_J: Linear
+) -> Array:
     """Along one standard error, a smooth loss's slope changes by about its mean curvature.
 
     A kink adds a jump to the slope that no Hessian shows, so the change then clearly exceeds the
-    curvature at both ends. `gradient` is the `objective`'s own, at the estimate.
+    curvature at both ends of the `step`. `times_J` and `gradient` are for θ.
     """
-    step = one_standard_error(cov)
-    end, curvature = (v @ step for v in objective.along(sandwich.theta + step, step))
-    return end - gradient @ step > 1.25 * xp.maximum(curvature, step @ sandwich.J @ step)
+    end, curvature = (v @ step for v in objective.along(theta + step, step))
+    return end - gradient @ step > 1.25 * xp.maximum(curvature, step @ times_J(step))
 
 
 def is_near_quadratic(sandwich: Sandwich, cov: Array) -> Array:

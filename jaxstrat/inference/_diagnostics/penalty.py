@@ -30,9 +30,9 @@ def held_by_penalty(sandwich: Sandwich) -> Array:
     is nearly quadratic. n dᵀλθ is about the number of contrary labels that would pull as hard.
     """
     objective, theta = sandwich.local.whole, sandwich.theta
-    pull = objective.penalty * theta
+    pull = objective.penalty.gradient(theta)
     d = stop_gradient(sandwich.J_inverse @ pull)
-    depends = (d * theta > _DEPENDS * theta**2) & (objective.penalty > 0)
+    depends = (d * theta > _DEPENDS * theta**2) & (pull != 0)
     tiny = sandwich.count.sum() * (d @ pull) < _LABELS
 
     def flattening(depends: Array) -> Array:

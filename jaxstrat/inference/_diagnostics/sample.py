@@ -3,7 +3,6 @@
 from jaxstrat._base.status import Flag
 from jaxstrat._base.types import Array
 from jaxstrat._input.design import Design
-from jaxstrat.inference._covariance.sandwich import Sandwich
 from jaxstrat.inference._diagnostics.caveat import Caveat
 
 _ENOUGH_GROUPS = 10
@@ -42,11 +41,10 @@ SMALL_POOL = Caveat(
 )
 
 
-def sample_flags(sandwich: Sandwich, design: Design, dof: Array | None) -> Array:
-    n, p = sandwich.count.sum(), len(sandwich.theta)
-    flags = FEW_LABELS.when(n < 2 * p)
+def sample_flags(count: Array, p: Array, design: Design, dof: Array | None) -> Array:
+    flags = FEW_LABELS.when(count.sum() < 2 * p)
     if dof is not None:
-        flags = flags | FEW_GROUPS.when(dof + 1 < max(_ENOUGH_GROUPS, p + 1))
+        flags = flags | FEW_GROUPS.when((dof + 1 < _ENOUGH_GROUPS) | (dof < p))
     if (survey := design.survey) is not None:
         flags = flags | LONE_UNIT.when(((survey.units == 1) & (survey.population > 1)).any())
     return flags

@@ -15,7 +15,7 @@ from jaxstrat._base.types import Array
 from jaxstrat._jax.traces import Traced
 from jaxstrat._numerics.arrays import namespace
 from jaxstrat._numerics.backend import xp
-from jaxstrat._numerics.control import scan
+from jaxstrat._numerics.control import in_turn, scan
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat.inference._intervals.function import Visits, output_shape, tangent, visit
 from jaxstrat.models._kernel.running import on_all
@@ -109,6 +109,26 @@ def follow(
         followed = followed & ((follows > 0) | (mixes is not None and ~turn.any((1, 2))[:, None]))
     followed = followed[..., None] & ~xp.isinf(margins)
     return Curve(*(xp.where(followed, xp.moveaxis(a, 0, -1), margins) for a in curve))
+
+
+def along_lines(f: Traced, theta: Array, value: Array, lines: Array, margins: Array) -> Curve:
+    """With no covariance of θ to steer by. The tangent of output j moves by 1 along line j."""
+
+    def of_output(given: tuple[Array, ...]) -> Array:
+        j, line, margins = given
+        distances = xp.nan_to_num(_SIGN[:, None] * margins, posinf=0, neginf=0)
+        return on_all(_on_line, f, theta, line, distances.ravel(), j).reshape(margins.shape)
+
+    there = in_turn(of_output, (np.arange(len(value)), lines, margins))
+    moved = _SIGN[:, None] * (there - value[:, None, None])
+    # It may come back after a turning point, but is beyond its start only after a pole.
+    bent = xp.maximum.accumulate(xp.where(moved >= 0, moved, np.inf), axis=-1)
+    return Curve(margins, xp.where(xp.isfinite(margins), bent, margins))
+
+
+def _on_line(f: Traced, theta: Array, line: Array, distances: Array, j: Array) -> Array:
+    """A kernel."""
+    return jax.vmap(lambda t: f(theta + t * line).ravel()[j])(distances)
 
 
 def _sharing(outputs: int) -> int:

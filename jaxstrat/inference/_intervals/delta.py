@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxstrat._base.errors import InputError, warn
+from jaxstrat._base.errors import warn
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.traces import Traced
 from jaxstrat._jax.tracing import as_numpy_promotes, float64, tracing
@@ -21,8 +21,9 @@ from jaxstrat.inference._intervals.batches import computed, for_each_fit
 from jaxstrat.inference._intervals.curve import LEVELS, Curve, follow, tangent_by_paths
 from jaxstrat.inference._intervals.function import (
     OfTheta,
+    check_lookups,
     is_linear,
-    misreads_at,
+    not_differentiable,
     of_theta,
     tangent,
     traced,
@@ -37,16 +38,10 @@ from jaxstrat.inference._intervals.p_values import (
 )
 from jaxstrat.inference._intervals.simultaneous import simultaneous_quantile
 from jaxstrat.inference._intervals.spread import Spread, ends
-from jaxstrat.models._kernel.lookups import looks_up
 from jaxstrat.models._kernel.running import on_all
 
 # A function with no slope is constant if it stays the same this many standard errors away.
 _REACH = 4.0
-
-_NOT_DIFFERENTIABLE = (
-    "JAX can't differentiate `f`. Write it with jax.numpy in place of numpy or math, and with "
-    "jnp.where in place of `if`."
-)
 
 
 @jax.tree_util.register_dataclass
@@ -168,13 +163,11 @@ def delta_method(
             function = traced(written, np.empty(p))
         except jax.errors.ConcretizationTypeError as error:
             if batch:
-                raise InputError(_NOT_DIFFERENTIABLE) from error
+                raise not_differentiable() from error
             return _of_branching(written, theta, spread, J)
         except jax.errors.TracerArrayConversionError as error:
-            raise InputError(_NOT_DIFFERENTIABLE) from error
-        suspect = not tracing() and looks_up(function.body.jaxpr)
-        if suspect and on_all(misreads_at, function, np.reshape(theta, (-1, p))[0]):
-            raise InputError("`f` indexes an array out of range. Count its entries from 0.")
+            raise not_differentiable() from error
+        check_lookups(function, theta.reshape(-1, p)[0])
         if spread.guard is None or is_linear(function, p):
             return for_each_fit(Partial(_straight, function), batch, theta, spread, J)
         quantiles = xp.stack([xp.broadcast_to(spread.quantile(a), batch) for a in LEVELS], axis=-1)
@@ -202,7 +195,7 @@ def _of_branching(f: OfTheta, theta: Array, spread: Spread, J: Array) -> Estimat
     try:
         value, jacobian = returned((f(theta), jax.jacrev(f)(theta)))
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise InputError(_NOT_DIFFERENTIABLE) from error
+        raise not_differentiable() from error
     warn(
         "`f` reads the parameters' values, by `if`, max(), .item() or the like. Its interval "
         "ignores its curvature, and takes a number from .item() as exact. Write it with jnp.where "

@@ -13,19 +13,44 @@ from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.forward_mode import with_forward_mode
 from jaxstrat._jax.jaxprs import as_written, call, shape_of, type_of
 from jaxstrat._jax.traces import Traced, trace
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import flatten, unflattener
-from jaxstrat.models._kernel.lookups import misreads
+from jaxstrat.models._kernel.lookups import looks_up, misreads
+from jaxstrat.models._kernel.running import on_all
 
 # From the flat parameters θ to an array of floats. Its entries are the outputs.
 OfTheta = Callable[[Array], Array]
 
 
-def of_theta(f: Callable[[PyTree], PyTree], like: PyTree) -> OfTheta:
+def of_theta(f: Callable[[PyTree], PyTree], like: PyTree, name: str = "f") -> OfTheta:
     """`f`, which takes parameters shaped `like` these."""
     if not callable(f):
-        raise InputError(f"`f` must be a function of the parameters, not {type(f).__name__}.")
-    _check_indices(f, like)
-    return lambda theta: _numbers(f(unflattener(like)(theta)))
+        raise InputError(f"`{name}` must be a function of the parameters, not {type(f).__name__}.")
+    _check_indices(f, like, name)
+    return lambda theta: _numbers(f(unflattener(like)(theta)), name)
+
+
+def not_differentiable(name: str = "f") -> InputError:
+    return InputError(
+        f"JAX can't differentiate `{name}`. Write it with jax.numpy in place of numpy or math, "
+        "with jnp.where in place of `if`, and with arrays in place of sparse matrices."
+    )
+
+
+def read_function(f: Callable[[PyTree], PyTree], params: PyTree, name: str) -> Traced:
+    """The argument of this `name`, as a function of the flat parameters."""
+    like, theta = jax.tree.map(lambda a: np.ones(a.shape), params), flatten(params)
+    try:
+        function = traced(of_theta(f, like, name), theta)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise not_differentiable(name) from error
+    check_lookups(function, theta, name)
+    return function
+
+
+def check_lookups(f: Traced, theta: Array, name: str = "f") -> None:
+    if not tracing() and looks_up(f.body.jaxpr) and on_all(_misreads_at, f, theta):
+        raise InputError(f"`{name}` indexes an array out of range. Count its entries from 0.")
 
 
 def traced(f: Callable[..., Array], *like: Array) -> Traced:
@@ -75,7 +100,7 @@ def tangent(f: Traced, theta: Array) -> tuple[Array, Array]:
     return value, derivative(both_modes)(theta).reshape(value.size, -1)
 
 
-def misreads_at(f: Traced, theta: Array) -> Array:
+def _misreads_at(f: Traced, theta: Array) -> Array:
     """A kernel: whether an index out of range bears on the value."""
     return misreads(jax.make_jaxpr(f)(theta), [theta])
 
@@ -105,23 +130,23 @@ def visit(f: Traced, points: Array, directions: Array, mixes: Array | None) -> V
     return jax.vmap(at)(points, directions, mixes)
 
 
-def _numbers(value: PyTree) -> jax.Array:
+def _numbers(value: PyTree, name: str) -> jax.Array:
     """What `f` returned, as floats. A pytree is flattened."""
     leaves = jax.tree.leaves(value)
     numeric = all(hasattr(leaf, "dtype") or isinstance(leaf, int | float) for leaf in leaves)
     if not numeric or not sum(map(np.size, leaves)):
-        raise InputError(f"`f` must return one number or more, but returned {value!r}.")
+        raise InputError(f"`{name}` must return one number or more, but returned {value!r}.")
     value = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float64), value)
     return value if isinstance(value, jax.Array) else flatten(value)
 
 
-def _check_indices(f: Callable[[PyTree], PyTree], like: PyTree) -> None:
+def _check_indices(f: Callable[[PyTree], PyTree], like: PyTree, name: str) -> None:
     """Try `f` on NumPy's arrays. Past the end of JAX's, it would get a standard error of 0."""
     try:
         with np.errstate(all="ignore"):
-            jax.eval_shape(lambda: _numbers(f(like)))  # which compiles nothing
+            jax.eval_shape(lambda: _numbers(f(like), name))  # which compiles nothing
     except IndexError as error:
-        raise InputError(f"`f` indexes an array wrongly: {error}.") from error
+        raise InputError(f"`{name}` indexes an array wrongly: {error}.") from error
     except Exception:
         # The fault is NumPy's alone, such as the lack of `.at`, or JAX will meet it too.
         return

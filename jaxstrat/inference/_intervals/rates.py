@@ -58,4 +58,5 @@ def _are_rates(sandwich: Sandwich) -> Array:
         found = np.zeros(1) if classes else ((y != 0) & (y != 1)).sum(-1)
         return found if x is None else found + ((x != 0) & (x != 1)).sum() + (x.sum(0) != 1).sum()
 
-    return (objective.rows.sum(exceptions) == 0) & (objective.penalty == 0)
+    free = (objective.penalty.ridge == 0) & (objective.penalty.function is None)
+    return (objective.rows.sum(exceptions) == 0) & free

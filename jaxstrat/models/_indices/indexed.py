@@ -149,17 +149,6 @@ class Indexed:
             Dense(self._slots, each) if self._slots else Sparse(each[parts:], each[:parts], self._p)
         )
 
-    def point(self, theta: jax.Array, block: PyTree, constants: PyTree) -> Point:
-        """The arguments of f by the user's own arithmetic, which makes no columns."""
-
-        def of_row(row: PyTree) -> PyTree:
-            known = self._known(row, constants)
-            rest = Rest(run(self._program, known, self._rest), masks={})
-            return [u.reshape(-1) for u in self._as_written(theta, known)], rest
-
-        u, rest = jax.vmap(of_row, -1, -1)(block)
-        return Point(u, rest, constants)
-
     def _lay_out(self, row: PyTree, constants: PyTree) -> PyTree:
         """Each part's x, its slots if they are sparse, and its offset. Then the rest."""
         given = self._known(row, constants)

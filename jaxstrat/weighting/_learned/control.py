@@ -14,15 +14,17 @@ import numpy as np
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import look_up_columns, row_dot
-from jaxstrat.weighting._control import Control, ControlVariate
+from jaxstrat.weighting._control import Control, ControlVariate, GuessedLabels
 from jaxstrat.weighting._guess import of_both
 from jaxstrat.weighting._learned.labels import Labels
 from jaxstrat.weighting._learned.repeats import SHRINKAGES, Repeats
 from jaxstrat.weighting._learned.report import LearnedReport
 from jaxstrat.weighting._protocol import Weights
+from jaxstrat.weighting._shift.undo import Shift
 
 # A move by extrapolation is halved when its square is this share of the variance of the labels
 # alone. However wrong it is, it then costs at most a quarter of that share.
@@ -108,7 +110,8 @@ class LearnedScores(ControlVariate):
         )
         found = root.control.coefficients
         guess = replace(self.guess(root), paired=found.paired)
-        gained = dict(explained=self._explained(), trust=found.gamma, removed=found.removed)
+        explained = _explained(self.labels, self.labeled.data, self.repeats, self.pilot.weights)
+        gained = dict(explained=explained, trust=found.gamma, removed=found.removed)
         report = LearnedReport(**vars(self.shift.report(count)), **gained, used=used)
         return Weights(root.weights, guess, start=root.theta, flags=self.shift.flags, report=report)
 
@@ -119,10 +122,29 @@ class LearnedScores(ControlVariate):
         alone = (centred * (metric @ centred)).sum(0) @ (self.pilot.weights * mass)
         return 1 / (1 + move @ metric @ move / where_positive(_PLAUSIBLE * alone))
 
-    def _explained(self) -> Array:
-        targets, predicted, mass = self.labels.targets, self.labeled.data.targets.T, self.pilot.mass
-        metric = xp.diag(1 / where_positive((targets - (targets @ mass)[:, None]) ** 2 @ mass))
-        return _least_variance(targets, predicted, metric, self.repeats, self.pilot.weights).removed
+
+def without_J(
+    shift: Shift, labels: Labels, own: Predicted, pool: Predicted, mass: Array, repeats: Repeats
+) -> Weights:
+    """For a fit that corrects its own objective. `mass` is the pool's."""
+
+    def mix(side: Predicted) -> tuple[PyTree, Array]:
+        table, shares = labels.mix(*rows_last((side.targets, side.place)))
+        return vmap(labels.as_label)(table), shares
+
+    def report(gamma: Array) -> LearnedReport:
+        explained = _explained(labels, own, repeats, shift.weights)
+        gained = dict(explained=explained, trust=gamma, removed=np.nan * gamma, used=gamma > 0)
+        return LearnedReport(**vars(shift.report(repeats.count)), **gained)
+
+    guessed = GuessedLabels(shift, mix(own), mix(pool), mass, report)
+    return Weights(shift.weights, flags=shift.flags, guessed=guessed)
+
+
+def _explained(labels: Labels, own: Predicted, repeats: Repeats, base: Array) -> Array:
+    targets, mass = labels.targets, base * repeats.count
+    metric = xp.diag(1 / where_positive((targets - (targets @ mass)[:, None]) ** 2 @ mass))
+    return _least_variance(targets, own.targets.T, metric, repeats, base).removed
 
 
 class _Best(NamedTuple):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, outside, whole_number
-from jaxstrat._input.containers import column_names
+from jaxstrat._input.containers import column_names, is_sparse
 from jaxstrat._input.padding import Padding
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import namespace, to_host
@@ -24,6 +24,7 @@ from jaxstrat.weighting._features import Scales, as_table
 from jaxstrat.weighting._fields import (
     exact_shares,
     keeps_indexes,
+    model_rows,
     per_label,
     per_pool_row,
     read_fields,
@@ -31,7 +32,7 @@ from jaxstrat.weighting._fields import (
 )
 from jaxstrat.weighting._guess import within_range_of
 from jaxstrat.weighting._learned.arguments import read_features, read_positions
-from jaxstrat.weighting._learned.control import LearnedScores, Predicted
+from jaxstrat.weighting._learned.control import LearnedScores, Predicted, without_J
 from jaxstrat.weighting._learned.cross_fit import Predictions, cross_fit
 from jaxstrat.weighting._learned.default_learner import MAX_FEATURES
 from jaxstrat.weighting._learned.folds import Folds
@@ -104,7 +105,7 @@ def learned(
                 "js.learned needs a pool to learn for. Give `pool_x`, the model's x for every row, "
                 "or `features` with their `pool`, or both."
             )
-        positions = read_positions(labeled, len(jax.tree.leaves((pool, given.pool_x))[0]))
+        positions = read_positions(labeled, jax.tree.leaves((pool, given.pool_x))[0].shape[0])
         if positions is not None and given.pool_weights is not None and base_weights is None:
             take = namespace(given.pool_weights, positions).take
             given = replace(given, base_weights=take(given.pool_weights, positions, mode="clip"))
@@ -115,11 +116,11 @@ def learned(
 @dataclass(frozen=True, eq=False)
 class Learned(Weighting):
     name = "learned"
-    needs_pilot = True
+    needs_pilot = _guesses_labels = True
 
     features: Array | None = per_label(default=None)
     pool: Array | None = per_pool_row(default=None)
-    pool_x: PyTree = per_pool_row(default=None)
+    pool_x: PyTree = model_rows(labeled=False)
     labeled: Array | None = per_label(default=None)
     base_weights: Array | None = per_label(weights=True, default=None)
     pool_weights: Array | None = per_pool_row(weights=True, default=None)
@@ -225,6 +226,8 @@ class Learned(Weighting):
             kind_count = sum_by(in_pool.kind, 1.0 * (pool_count > 0), n + 1)
         # In groups, the repeats of a row are in other folds too, and the learner has seen them.
         repeats = Repeats.of(own.kind, weight * (sample.groups is None), count, kind_count)
+        if not estimator.hessian_allowed:
+            return without_J(shift, labels, own, in_pool, pool_mass, repeats)
         width = max(len(labels.targets), 2) * len(estimator.start)
         return LearnedScores(
             shift,
@@ -261,13 +264,14 @@ class Learned(Weighting):
         scales = Scales.of(table, count)
         keys = scales.keys(table, self.seed), scales.keys(pool, self.seed)
         folds = self._folds(*keys, count, examples.groups, examples.pool_groups)
-        sides = table.T, pool.T
+        x, pool_x = examples.whole_x or (x, pool_x)
         if is_function(learner):
             given = (features, pool_features) if opaque is None else (opaque.features, opaque.pool)
             sides = _both(x, given[0]), _both(pool_x, given[1])
         elif opaque is not None:
-            width = len(table) - features.shape[1]
-            sides = opaque.for_estimator(*(side[:, :width] if width else None for side in sides))
+            sides = opaque.for_estimator(_columns(x), _columns(pool_x))
+        else:
+            sides = _columns(x, features), _columns(pool_x, pool_features)
         mass = count if base is None else count * base * (count @ base) / (count @ base**2)
         labels = self._labels(y, examples.model._structure)
         return cross_fit_outside(learner, sides, folds, labels, mass, self.seed)
@@ -293,3 +297,12 @@ class Learned(Weighting):
 
 def _both(x: PyTree, features: Any) -> PyTree:
     return x if features is None else features if x is None else (x, features)
+
+
+def _columns(x: PyTree, features: Array = None) -> Any:
+    """One table with rows first, or None if there is nothing to put in it."""
+    if is_sparse(x):
+        from scipy.sparse import csr_matrix, hstack
+
+        return csr_matrix(x if features is None else hstack([x, csr_matrix(features)]))
+    return as_table(rows_last((x, features))).T if jax.tree.leaves((x, features)) else None

@@ -12,12 +12,13 @@ from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import xp
+from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import generalized_inverse
 from jaxstrat.models._kernel.running import num_in_block
 from jaxstrat.models._other_labels import scores_at
 from jaxstrat.weighting._control import Control, ControlVariate
 from jaxstrat.weighting._guess import within_range_of
-from jaxstrat.weighting._prediction.labels import is_class, nearest_labels, predicted_scores
+from jaxstrat.weighting._prediction.labels import is_class, nearest_labels, predicted_labels
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class PredictedScores(ControlVariate):
                     return np.where(is_first, *at_fixed)
             return pilot.scores_at_guess(theta, (x, labels))
 
-        return xp.concatenate([predicted_scores(scores, block[1], y)[None], at_fixed])
+        labels, shares = predicted_labels(block[1], y)
+        expected = (vmap(scores)(labels) * shares[:, None]).sum(0, keepdims=True)
+        return xp.concatenate([expected, at_fixed])
 
     def likeliest(self, block: Block) -> Block:
         return block[0], nearest_labels(block[1], self.pilot.estimator.y)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import jax
+import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, PyTree
@@ -12,7 +13,6 @@ from jaxstrat._input.checks import Check, outside
 from jaxstrat._input.containers import to_float
 from jaxstrat._numerics.arrays import same_tree
 from jaxstrat._numerics.backend import xp
-from jaxstrat._numerics.control import vmap
 from jaxstrat.models._model import Model
 from jaxstrat.models._other_labels import commonest_labels, two_labels
 from jaxstrat.weighting._limits import Limits
@@ -85,20 +85,21 @@ def fixed_labels(pilot: Pilot) -> PyTree:
     return commonest_labels(y, pilot.mass, rows.map(partial(pilot.loss.values, pilot.theta)))
 
 
-def predicted_scores(scores: Callable[[PyTree], Array], y_pred: PyTree, y: PyTree) -> Array:
-    """The `scores` (p, rows) at the predictions of a block, expected over the label if soft.
+def predicted_labels(y_pred: PyTree, y: PyTree) -> tuple[PyTree, Array]:
+    """The labels that the predictions of a block stand for, on a first axis, and their shares.
 
     A fractional prediction of an integer label is a mix of the two labels beside it, so that a
     model which indexes by its label can take it.
     """
     if _are_probabilities(y_pred, y, axis=0):
         classes = xp.indices(y_pred.shape)[0].reshape(len(y_pred), *y.shape[1:], -1)
-        return (vmap(scores)(classes.astype(y.dtype)) * y_pred[:, None]).sum(0)
+        return classes.astype(y.dtype), y_pred
     if is_class(y) and y_pred.dtype.kind == "f":
         low, high = xp.floor(y_pred), xp.ceil(y_pred)
         part = (y_pred - low).reshape(-1)
-        return (1 - part) * scores(nearest_labels(low, y)) + part * scores(nearest_labels(high, y))
-    return scores(nearest_labels(y_pred, y))
+        return xp.stack([low, high]).astype(y.dtype), xp.stack([1 - part, part])
+    labels = jax.tree.map(lambda a: a[None], nearest_labels(y_pred, y))
+    return labels, np.ones((1, jax.tree.leaves(labels)[0].shape[-1]))
 
 
 def nearest_labels(y_pred: PyTree, y: PyTree) -> PyTree:

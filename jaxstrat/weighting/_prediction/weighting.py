@@ -17,12 +17,21 @@ from jaxstrat._input.containers import column_names
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows, rows_first, rows_last
 from jaxstrat.weighting._balance import Covariates
-from jaxstrat.weighting._fields import keeps_indexes, per_label, per_pool_row, read_fields, static
+from jaxstrat.weighting._control import GuessedLabels
+from jaxstrat.weighting._fields import (
+    keeps_indexes,
+    model_rows,
+    per_label,
+    per_pool_row,
+    read_fields,
+    static,
+)
 from jaxstrat.weighting._pilot import fit_pilot
 from jaxstrat.weighting._prediction.control import PredictedScores
 from jaxstrat.weighting._prediction.labels import (
     fixed_labels,
     nearest_labels,
+    predicted_labels,
     read_predictions,
     tamer,
 )
@@ -86,15 +95,15 @@ def with_columns(weighting: Weighting, y_name: str, features: Any, pool: Any) ->
 @dataclass(frozen=True, eq=False)
 class _Predictions(Weighting):
     name = "prediction-powered"
-    needs_pilot = True
+    needs_pilot = _guesses_labels = True
 
     y_pred: PyTree = per_label()
     pool_y_pred: PyTree = per_pool_row()
-    pool_x: PyTree = per_pool_row(default=None)
+    pool_x: PyTree = model_rows(labeled=False)
     base_weights: Array | None = per_label(weights=True, default=None)
     columns: tuple[str, ...] | None = static()
     pool_weights: Array | None = per_pool_row(weights=True, default=None)
-    x_pred: PyTree = per_label(default=None)
+    x_pred: PyTree = model_rows(labeled=True)
     x_pred_columns: tuple[str, ...] | None = static()
     x_others: PyTree = per_label(default=None)
     y_known: bool = static(False)
@@ -160,13 +169,20 @@ class _Predictions(Weighting):
         known, pool_known = (own[::-1], self.features), (pool[::-1], self.pool)
         columns = sum(leaf[0].size for leaf in jax.tree.leaves(self.y_pred))
         shift = undo_shift(self.shift, known, pool_known, base, sample, columns)
+        pool_mass, flags = pool_count / pool_count.sum(), flags | shift.flags
+        if not estimator.hessian_allowed:
+            sides = (predicted_labels(rows_last(side[1]), estimator.y) for side in (own, pool))
+            guessed = GuessedLabels(
+                shift, next(sides), next(sides), pool_mass, lambda _: shift.report(count)
+            )
+            return Weights(shift.weights, flags=flags, guessed=guessed)
         pilot, width = fit_pilot(estimator, shift.weights), 3 * len(estimator.start)
         variate = PredictedScores(
             shift,
             pilot,
             labeled=Rows(own, width),
             pool=Rows(pool, width),
-            pool_mass=pool_count / pool_count.sum(),
+            pool_mass=pool_mass,
             fixed=fixed_labels(pilot),
         )
         root = variate.solve()
@@ -178,5 +194,5 @@ class _Predictions(Weighting):
         if self.y_known:  # the guess would follow the label, which then counts as in the pool
             left = xp.maximum(xp.abs(1 - gamma), count.sum() / pool_count.sum())
             guess = replace(guess, label_share=xp.minimum(left, 1.0))
-        missed, flags = pilot.usable & root.missed, flags | shift.flags
+        missed = pilot.usable & root.missed
         return Weights(root.weights, guess, missed, theta, flags, shift.report(count))

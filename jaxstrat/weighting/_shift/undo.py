@@ -87,7 +87,7 @@ class Shift:
     def in_guess(
         self, guess: Guess, residuals: Array, on_terms: Regression | None, mass: Array
     ) -> Guess:
-        """The guess, which on the labeled rows already has the regression `on_terms`.
+        """The guess, which on the labeled rows already has any regression `on_terms`.
 
         Weights that were fitted to the terms also remove a ridge regression on them from what is
         left. `mass` is that of the rows in the fit.
@@ -96,8 +96,9 @@ class Shift:
             bias = residuals @ self.found.doubt * ~self.undone
             guess = replace(guess, bias=stop_gradient(bias))
         sides, ratio, part = self.sides, self.ratio, self.part
-        if sides is None or ratio is None or part is None or on_terms is None:
+        if sides is None or ratio is None or part is None:
             return guess
+        on_terms = on_terms or Regression(0.0, 0 * ratio.root)
         centre = ratio.b @ (self.weights * sides.count)
         centred = ratio.b - centre[:, None]
         removed = (residuals * self.weights * sides.count) @ centred.T @ ratio.root.T @ ratio.root
