@@ -5,7 +5,7 @@ CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk.reconstruction strata.open_question $(addprefix learned.,bound shift tags) \
 	$(addprefix weightings.,assumptions clusters shift) \
 	$(addprefix coverage.,every_weighting every_model few_disagreements strained plans) \
-	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) \
+	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation large_models) \
 	$(addprefix designs.,surveys random_designs balance wrong_guesses choosing) leaderboard.ranks
 BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions scale large_file) \
 	performance.large_models weightings.ppi_accuracy learned.cross_ppi learned.speed \
@@ -14,7 +14,7 @@ BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions sc
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-long lint experiments text leaderboard coverage bench
+.PHONY: demo test test-long lint experiments text mail leaderboard coverage bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -50,6 +50,10 @@ coverage: $(VENV)/experiments.installed
 text: $(VENV)/text.installed $(CORPUS)
 	$(BIN)/python -m experiments.weightings.text $(CORPUS)
 	$(BIN)/python -m experiments.learned.text $(CORPUS)
+
+mail: $(VENV)/text.installed $(CORPUS)
+	$(BIN)/python -m examples.mail_filter $(CORPUS)
+	$(BIN)/python -m examples.mail_embeddings $(CORPUS)
 
 leaderboard: $(VENV)/experiments.installed
 	$(BIN)/python -m experiments.leaderboard.battles "$(or $(BATTLES),$(error Set BATTLES to the folder of human.json))"

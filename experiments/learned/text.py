@@ -3,7 +3,6 @@
 The corpus is that of weightings/text.py. All of it is the pool and the target.
 """
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,31 +10,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import jaxstrat as js
+from examples.corpus import embed, read_corpus
 from experiments._measures import paired_ratio
 from experiments._report import Report
-from experiments.weightings.text import TERMS, read_corpus
-
-ENCODER, TOKENS = "Xenova/all-MiniLM-L6-v2", 128
-
-
-def embed(texts: np.ndarray, cache: Path) -> np.ndarray:
-    """The mean of the encoder's states over the start of each text, scaled to length 1."""
-    if cache.exists():
-        return np.load(cache)
-    from huggingface_hub import hf_hub_download
-    from onnxruntime import InferenceSession
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json"))
-    tokenizer.enable_truncation(TOKENS)
-    tokenizer.no_padding()
-    encoder, means = InferenceSession(hf_hub_download(ENCODER, "onnx/model.onnx")), []
-    for text in texts:
-        ids = np.array([tokenizer.encode(text[:5000]).ids])
-        given = {"input_ids": ids, "attention_mask": 1 + 0 * ids, "token_type_ids": 0 * ids}
-        means.append(encoder.run(None, given)[0][0].mean(0))
-    np.save(cache, means / np.linalg.norm(means, axis=1, keepdims=True))
-    return np.load(cache)
+from experiments.weightings.text import TERMS
 
 
 def measure(

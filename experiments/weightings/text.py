@@ -4,7 +4,6 @@ The data are the SpamAssassin public corpus: one message a .txt file, in folders
 "spam" or "ham". `make text` fetches it.
 """
 
-import email
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import jaxstrat as js
+from examples.corpus import read_corpus
 from experiments._report import Report
 
 TERMS, TERMS_A_MESSAGE = 2000, 100
@@ -27,22 +27,6 @@ def log_prob(params: dict[str, jax.Array], x: dict[str, jax.Array], y: jax.Array
 
 
 MODEL = js.Model(log_prob, {"terms": np.zeros(TERMS), "intercept": 0.0})
-
-
-def read_corpus(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each message's subject and text, whether it is spam, and whether a list sent it."""
-    paths = sorted(folder.glob("*/*.txt"))
-    if not paths:
-        raise SystemExit(f"{folder} holds no messages such as spam-1/00001.txt. Run `make text`.")
-    texts, listed = [], []
-    for path in paths:
-        message = email.message_from_bytes(path.read_bytes())
-        parts = [part for part in message.walk() if part.get_content_maintype() == "text"]
-        body = b" ".join(part.get_payload(decode=True) for part in parts).decode("latin-1")
-        texts.append(f"{message['Subject'] or ''} {body}")
-        listed.append("List-Id" in message)
-    spam = [path.parent.name.startswith("spam") for path in paths]
-    return np.array(texts, object), np.array(spam), np.array(listed)
 
 
 def padded(matrix: Any) -> dict[str, np.ndarray]:

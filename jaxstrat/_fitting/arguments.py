@@ -49,8 +49,10 @@ from jaxstrat.models._matrix import Triplets
 from jaxstrat.models._model import Model, as_pytree
 from jaxstrat.models._modules import Fixed, has_modules, on_free
 from jaxstrat.models._penalty import Penalty
+from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._optax import Optax, is_optimizer
 from jaxstrat.solvers._protocol import Solver
+from jaxstrat.solvers._valleys import ThroughValleys
 from jaxstrat.weighting._balance import Balance, Covariates
 from jaxstrat.weighting._copied import copies_label
 from jaxstrat.weighting._fields import pad_fields
@@ -169,9 +171,13 @@ def prepare(
         bad_input=bad,
         large=None if hessian else Large(matrices, padding(known), pad_pool(pool_x), quantities),
     )
+    solver = options.solver
+    penalized = is_traced(penalty.ridge) or penalty.present
+    if type(solver) is Newton and penalized and not structure.built_in:
+        solver = ThroughValleys(solver.max_steps, solver.tolerance)
     settings = Settings(
         structure=structure,
-        solver=options.solver,
+        solver=solver,
         solve=options.solve,
         firth=firth,
         covariance=covariance,

@@ -20,7 +20,7 @@ from jaxstrat.solvers._stopping import is_level
 
 _KINKS = (
     "a loss with kinks, such as a quantile, an absolute error or a ReLU: "
-    "intervals need a smooth loss"
+    "intervals need a smooth loss, so give a network tanh, GELU or softplus units"
 )
 _PREDICTED = (
     "Some combination of the features predicts the label without error, in all rows or in some"

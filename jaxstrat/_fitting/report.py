@@ -24,6 +24,7 @@ from jaxstrat.solvers._protocol import Solution
 from jaxstrat.solvers._stopping import is_saddle
 from jaxstrat.weighting._protocol import Weights
 
+_UNFELT = 1e-8
 # The members that are NaN in a failed fit.
 _ESTIMATES = ("_free", "coef", "loss", "J", "H", "I", "cov", "gain", "support", "influence")
 
@@ -49,7 +50,9 @@ def with_intervals(
     flags |= problem.function_flags(sandwich, cov, arrays.rows)
     stopped_by_kinks = settings.solve & (flags & Flag.KINKED > 0)
     step = sandwich.J_inverse @ sandwich.derivatives.gradient
-    distance, at_kink, not_optimum = nearness(step, variance, no_interval, stopped_by_kinks)
+    distance, at_kink, not_optimum = nearness(
+        step, variance + _unfelt(sandwich, cov), no_interval, stopped_by_kinks
+    )
 
     degenerate = no_scores.all() if found.dof is None else no_scores.all() | (found.dof < 1)
     lever_row = None if found.leverage is None else found.leverage.argmax()
@@ -73,6 +76,12 @@ def with_intervals(
         _guard=found.guard,
         _diagnostics=fit._diagnostics._replace(lever_row=lever_row, distance=distance, held=held),
     )
+
+
+def _unfelt(sandwich: Sandwich, cov: Array) -> Array:
+    """A variance too small to matter. The penalty leaves an idle unit's weights none at all."""
+    usual = xp.diagonal(sandwich.J_inverse) * xp.nan_to_num(sandwich.J * cov).sum() / len(cov)
+    return _UNFELT * usual * sandwich.objective.penalty.present
 
 
 def concluded(

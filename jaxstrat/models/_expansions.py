@@ -36,6 +36,9 @@ class Products(ABC):
     def along(self, v: Array) -> tuple[Array, Array]:
         """Each row's gᵀv and vᵀ∇²ℓ v."""
 
+    def risk_and_gradient(self, mass: Array) -> tuple[Array, Array]:
+        return self.values() @ mass, self.gradient(mass)
+
     def diagonals(self, mass: Array) -> tuple[Array, Array] | None:
         """Those of Σ mass · ∇²ℓ and of Σ mass · ggᵀ, if they cost no more than a product."""
         return None
@@ -144,10 +147,12 @@ class OnDemand(Expansion):
         return over_rows(type(self.kernel).derivatives, fixed, self.block, mass, self.length)
 
     def gradient(self, mass: Array) -> Array:
-        if self.has_scores and not tracing():
-            return super().gradient(mass)
-        fixed = self.kernel, self.theta
-        return over_rows(type(self.kernel).gradient, fixed, self.block, mass, self.length)
+        if tracing():
+            return self.kernel.gradient(self.theta, self.block, mass)
+        return super().gradient(mass) if self.has_scores else self.risk_and_gradient(mass)[1]
+
+    def risk_and_gradient(self, mass: Array) -> tuple[Array, Array]:
+        return over_rows(_both, (self.kernel, self.theta), self.block, mass, self.length)
 
     def times_J(self, v: Array, mass: Array) -> Array:
         if self.has_scores and not tracing():
@@ -159,6 +164,10 @@ class OnDemand(Expansion):
 
     def _of_each(self, method: Callable[..., Array], *columns: Array) -> Array:
         return on_rows(method, (self.kernel, self.theta), (self.block, *columns), self.length)
+
+
+def _both(kernel: Any, theta: Array, block: Block, mass: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(lambda t: kernel.values(t, block) @ mass)(theta)
 
 
 def _times_J(kernel: Any, theta: Array, v: Array, block: Block, mass: Array) -> Array:

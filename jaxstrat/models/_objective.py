@@ -1,7 +1,7 @@
 """The weighted sum of the rows' losses, with its penalty."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -75,8 +75,9 @@ class Objective:
     def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         def both(block: Block, mass: Array) -> tuple[Array, Array]:
             here = self.at(theta, block, 1)
-            values = (self.at(theta, block, 0) if self.hessian_allowed else here).values()
-            return values @ mass, here.gradient(mass)
+            if not self.hessian_allowed:
+                return here.risk_and_gradient(mass)
+            return self.at(theta, block, 0).values() @ mass, here.gradient(mass)
 
         risk, gradient = self._sum(both)
         return risk + self.penalty.value(theta), gradient + self.penalty.gradient(theta)
@@ -142,6 +143,13 @@ class Objective:
             return over_rows(_through_J, fixed, block, mass, block_length(len(mass)))
 
         return self.rows.sum(of_block, self.mass)
+
+    def first_order(self) -> "Objective":
+        """The same, for many gradients and no J. A plain sum then needs no row's own score."""
+        if type(self) is not Objective or not self.hessian_allowed or self.likely_convex:
+            return self
+        rows = self.rows.narrowed(1) if tracing() else Rows(self.rows.data, None)
+        return replace(self, rows=rows, hessian_allowed=False)
 
     def thinned(self, every: int) -> "Objective | None":
         """An estimate of the objective from one row in `every`, if it has one."""

@@ -60,7 +60,7 @@ class Newton(Solver):
             iterate,
             _State.before(start),
         )
-        return _concluded(end)
+        return _concluded(end, objective.penalty.ridge)
 
 
 def _warm_start(
@@ -204,14 +204,14 @@ def _nudged(rule: _Rule, progress: Progress, nudges: Array, state: _State) -> _S
     return state._replace(seen=seen, vetted=np.True_, nudges=nudges + 1, done=done)
 
 
-def _concluded(end: _State) -> Solution:
+def _concluded(end: _State, ridge: Array) -> Solution:
     theta, derivatives, *_, step = end.seen
     status = first_failure(end.status, when(~end.done, Status.NOT_CONVERGED))
     flat = ~end.definite & ((status == Status.OK) | (status == Status.NOT_CONVERGED))
     # Only where the solver came to rest does a Hessian that isn't definite say anything.
     flat = flat & (end.done | xp.any(xp.diagonal(derivatives.J) == 0))
     theta = xp.where(status == Status.OK, theta + step, theta)
-    adrift = end.monitor.runs.adrift & (flat | (status != Status.OK))
+    adrift = (end.monitor.runs.heading * (ridge == 0)).any() & (flat | (status != Status.OK))
     status = first_failure(when(adrift, Status.SEPARATED), when(flat, Status.SINGULAR), status)
     last_step = xp.where(adrift, end.monitor.runs.heading, step)
     return Solution(theta, status, end.steps, last_step, derivatives)

@@ -23,13 +23,11 @@ from jaxstrat._numerics.branches import either
 from jaxstrat._numerics.control import fori_loop
 from jaxstrat.models._kernel.running import on_all
 from jaxstrat.models._objective import Objective
-from jaxstrat.solvers._newton import Newton
 from jaxstrat.solvers._protocol import Solution, Solver
+from jaxstrat.solvers._valleys import ThroughValleys
 
 # The steps come in so many stages. After each, the loss is taken on all the rows.
 _STAGES = 25
-# In a network's bent valleys, Newton's steps are short.
-_NEWTON = Newton(max_steps=1000)
 
 
 @dataclass(frozen=True)
@@ -67,19 +65,18 @@ class Optax(Solver):
     def minimize(self, objective: Objective, start: Array) -> Solution:
         if self.batch_size is not None and type(objective) is not Objective:
             raise InputError("`batch_size` needs a loss that is a plain sum over the rows.")
-        solution = _NEWTON.minimize(objective, self._descend(objective, start))
+        solution = ThroughValleys().minimize(objective, self._descend(objective, start))
         return solution._replace(steps=solution.steps + np.int32(self.steps))
 
     def _from_nearby(self) -> Solver:
-        return _NEWTON
+        return ThroughValleys()
 
     def _descend(self, objective: Objective, start: Array) -> Array:
         import optax
 
         optimizer = optax.with_extra_args_support(self.optimizer)
         unflatten = unflattener(getattr(objective.loss, "like", start))
-        if type(objective) is Objective:  # its gradient then needs no row's own score
-            objective = replace(objective, hessian_allowed=False)
+        objective = objective.first_order()
 
         def update(step: Array, carry: Carry) -> Carry:
             params, state = carry

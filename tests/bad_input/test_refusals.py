@@ -344,7 +344,7 @@ def test_a_log_prob_that_is_not_a_scalar(survey, log_prob, message):
         ({"penalty": [0, np.nan, 1]}, "`penalty` must be finite and not negative"),
         ({"penalty": [1, 1]}, r"`penalty`.*\(3,\), but has shape \(2,\)"),
         ({"penalty": None}, "`penalty` must be a number"),
-        ({"penalty": "l2"}, '`penalty` must be a number, a pytree or "firth"'),
+        ({"penalty": "l2"}, '`penalty` must be a number, a pytree, a function or "firth"'),
         ({"init": [0, 0]}, r"`init` has shape \(2,\), but the model needs \(3,\)"),
         ({"init": {"w": [0, 0, 0]}}, "`init` has shape"),
         ({"init": [0, np.inf, 0]}, "`init` must be finite, but its entry 1 is inf"),
@@ -422,9 +422,8 @@ def test_too_many_parameters_are_refused_before_any_is_used():
     predicted = js.prediction_powered(y, pool_x=None, pool_y_pred=y)
     for options in [
         {},
-        {"covariance": None},
         {"solver": js.LBFGS()},
-        {"solver": js.LBFGS(), "covariance": None, "weighting": predicted},
+        {"weighting": predicted},
     ]:
         with refused("1,000,000 parameters.*limit.*8,000"):
             js.fit(model, None, y, **options)

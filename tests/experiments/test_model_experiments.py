@@ -30,10 +30,10 @@ def test_model_coverage(run_experiment):
     assert number(row["failed"]) == 0
 
 
-def test_sparse_memory_reaches_the_minimum(run_experiment):
+def test_large_models_reach_the_minimum(run_experiment):
     pytest.importorskip("resource")
-    (row,) = rows(run_experiment("performance.sparse_memory"), "sparse-memory")
-    assert number(row["largest gradient"]) < 1e-8
+    (row,) = rows(run_experiment("performance.large_models"), "large-models")
+    assert float(row["error: ours, theirs"].split(",")[0]) < 1e-6
 
 
 def test_text_learns_a_synthetic_corpus(run_experiment, tmp_path):
