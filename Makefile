@@ -5,10 +5,10 @@ CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk.reconstruction strata.open_question $(addprefix learned.,bound shift tags) \
 	$(addprefix weightings.,assumptions clusters shift) \
 	$(addprefix coverage.,every_weighting every_model few_disagreements strained plans) \
-	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation large_models) \
+	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) large_models.coverage \
 	$(addprefix designs.,surveys random_designs balance wrong_guesses choosing) leaderboard.ranks
 BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions scale large_file) \
-	performance.large_models weightings.ppi_accuracy learned.cross_ppi learned.speed \
+	large_models.speed weightings.ppi_accuracy learned.cross_ppi learned.speed \
 	any_model.equations leaderboard.many_players
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \

@@ -4,6 +4,7 @@ Run it as `python -m examples.mail_filter FOLDER`, or by `make mail`.
 """
 
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,13 @@ def main(folder: Path) -> None:
             margin = np.delete((2 * spam - 1) * (x @ fit.coef), rows)
             low, high = fit.quantities.conf_int().T
             covered = (low <= target) & (target <= high)
-            parts = np.logaddexp(0, -margin), margin < 0, high - low, covered, fit.flags > 0
+            parts = (
+                np.logaddexp(0, -margin),
+                margin < 0,
+                np.median(high - low),
+                covered,
+                fit.flags > 0,
+            )
             found.append(list(map(np.mean, parts)))
 
     print(f"{x.shape[1]:,} parameters   log loss  errors  width  covered  flagged")
@@ -47,4 +54,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", js.JaxstratWarning)  # they are counted
     main(Path(sys.argv[1]))

@@ -33,6 +33,9 @@ from jaxstrat.weighting._guess import Guess, mean_guess
 
 # The share of a gradient that its solve aims to leave, and that it may leave.
 _AIM, _RESIDUAL = 1e-7, 1e-6
+# A parameter counts as so many here, since a penalty that does much of the work adds to the bias.
+# The large models' study shows intervals failing from about three labels for each.
+_DEARER = 1.5
 
 
 def with_quantities(
@@ -89,7 +92,7 @@ def with_quantities(
     estimate = _estimate(f, theta, value, lines, spread, _is_straight(problem))
 
     flags = fit.flags | found.flags | support_flags(found, no_interval)
-    flags |= sample_flags(count, lever.parameters, arrays.design, found.dof)
+    flags |= sample_flags(count, _DEARER * lever.parameters, arrays.design, found.dof)
     gradient, variance = whole.gradient(theta), where_positive(xp.diagonal(found.cov))
     if not problem.loss.structure.built_in or problem.penalty.function is not None:
         step = xp.sqrt(variance / len(V)) * ~no_interval @ lines

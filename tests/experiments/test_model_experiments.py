@@ -32,7 +32,7 @@ def test_model_coverage(run_experiment):
 
 def test_large_models_reach_the_minimum(run_experiment):
     pytest.importorskip("resource")
-    (row,) = rows(run_experiment("performance.large_models"), "large-models")
+    (row,) = rows(run_experiment("large_models.speed"), "large-models")
     assert float(row["error: ours, theirs"].split(",")[0]) < 1e-6
 
 

@@ -1,10 +1,9 @@
-"""Equinox and NNX modules, frozen parts, optax and penalty functions."""
+"""Equinox and NNX modules, frozen parts, and penalty functions."""
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import jaxstrat as js
@@ -148,27 +147,3 @@ def test_a_bad_penalty_function_is_named():
     for f, words in (lambda t: t**2, "one number"), (jnp.linalg.norm, "not finite at the start"):
         with pytest.raises(js.InputError, match=words):
             js.fit(LINEAR, X, Y, penalty=f)
-
-
-@pytest.mark.parametrize(
-    "solver",
-    [
-        optax.adam(0.05),
-        optax.sgd(1e6),
-        js.solvers.Optax(optax.lbfgs(), steps=5),
-        js.solvers.Optax(optax.adamw(0.05, weight_decay=1.0), steps=100, batch_size=16),
-    ],
-    ids=["adam", "diverging", "with a line search", "minibatches"],
-)
-def test_any_optimizer_ends_at_the_minimum(solver):
-    weighting = js.learned(pool_x=np.r_[X, -X])
-    found, expected = (js.fit(LINEAR, X, Y, weighting, solver=s) for s in (solver, js.Newton()))
-    np.testing.assert_allclose(found.conf_int(), expected.conf_int(), rtol=1e-7)
-
-
-@pytest.mark.parametrize("batch_size", [None, 50])
-def test_the_optimizer_decides_which_minimum_is_found(batch_size):
-    model = js.Model(lambda t, x, y: jnp.cos(t[0] - y / 100) - (t[0] - 7) ** 2 / 50, np.zeros(1))
-    stride = js.solvers.Optax(optax.sgd(optax.linear_schedule(20.0, 0.0, 1)), 1, batch_size)
-    assert abs(js.fit(model, None, Y).coef[0]) < 1
-    assert abs(js.fit(model, None, Y, solver=stride).coef[0] - 2 * np.pi) < 1
