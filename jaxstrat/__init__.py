@@ -7,6 +7,7 @@ from typing import Any as _Any
 from jaxstrat import inference, models, planning, solvers, tables, weighting
 from jaxstrat._base.errors import FitError, InputError, JaxstratError, JaxstratWarning
 from jaxstrat._base.status import Flag, Status
+from jaxstrat._fitting.compare import Comparison, compare
 from jaxstrat._fitting.entry import fit, fit_at
 from jaxstrat._fitting.single_steps import sample_weights, scores
 from jaxstrat._results.fit import Fit
@@ -36,12 +37,20 @@ from jaxstrat.weighting._strata.weighting import post_stratify
 
 if _TYPE_CHECKING:
     from jaxstrat import plot
-    from jaxstrat.frames import FormulaFit, FormulaReport, fit_formula, read_table
+    from jaxstrat.frames import (
+        FormulaFit,
+        FormulaReport,
+        evaluate,
+        fit_formula,
+        read_table,
+        side_by_side,
+    )
 
 __all__ = [
     "LBFGS",
     "Balance",
     "Clusters",
+    "Comparison",
     "Equations",
     "Estimate",
     "Fit",
@@ -70,6 +79,8 @@ __all__ = [
     "asymptotics",
     "calibrate",
     "cluster_stratify",
+    "compare",
+    "evaluate",
     "fit",
     "fit_at",
     "fit_formula",
@@ -85,6 +96,7 @@ __all__ = [
     "replicate",
     "sample_weights",
     "scores",
+    "side_by_side",
     "simulate",
     "solvers",
     "study",
@@ -97,7 +109,14 @@ def __getattr__(name: str) -> _Any:
     # These need pandas or matplotlib, which are imported only on first use.
     if name == "plot":
         return _import_module("jaxstrat.plot")
-    if name in ("FormulaFit", "FormulaReport", "fit_formula", "read_table"):
+    if name in (
+        "FormulaFit",
+        "FormulaReport",
+        "evaluate",
+        "fit_formula",
+        "read_table",
+        "side_by_side",
+    ):
         return getattr(_import_module("jaxstrat.frames"), name)
     raise AttributeError(f"module 'jaxstrat' has no attribute {name!r}")
 

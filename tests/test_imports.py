@@ -13,8 +13,8 @@ import jaxstrat as js
 
 PACKAGE = Path(js.__file__).parent
 LAYERS = """_version _base _jax _numerics _input models solvers weighting inference _problems
-_results _fitting simulation tables plot frames planning cli __main__ __init__""".split()  # noqa: SIM905
-FRAMES = ["_table", "_files", "_formula", "_sampling", "_answers"]
+_results _fitting simulation tables frames plot planning cli __main__ __init__""".split()  # noqa: SIM905
+FRAMES = ["_table", "_files", "_formula", "_sampling", "_answers", "_metrics"]
 HEAVY = ("pandas", "sklearn", "matplotlib", "formulaic")
 
 

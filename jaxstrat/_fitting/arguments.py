@@ -88,6 +88,7 @@ def prepare(
     _check_order(x, y, weighting, options)
     columns = column_names(x)
     one_program = needs_one_program((x, y), options.solver, weighting, covariance)
+    one_program = tracing() if options.averages else one_program
     x, y, n = read_examples(model, x, y)
     counts = None if options.counts is None else as_vector(options.counts, "counts")
     same_length(n, "y", None if counts is None else len(counts), "counts")
@@ -113,11 +114,14 @@ def prepare(
     bad |= check([nonfinite_params(start, start_name)], None)
     p = num_params(start)
     firth = is_firth(options.penalty, structure, p)
-    penalty = _read_penalty(0.0 if firth else options.penalty, start, fixed)
+    auto = isinstance(options.penalty, str) and not firth
+    penalty = _read_penalty(
+        0.0 if firth else options.tuned if auto else options.penalty, start, fixed
+    )
     bad |= check(penalty_checks(penalty, structure, start), None)
     quantities, quantity_names = _read_quantities(options.quantities, start, fixed)
 
-    hessian = forms_J(p, x, structure, options, weighting)
+    hessian = not options.averages and forms_J(p, x, structure, options, weighting)
     x = dense(x, "x") if hessian else without_inactive(x, n, active)
     bare = covariates = known = pool_x = None
     if weighting is not None:
@@ -180,6 +184,8 @@ def prepare(
         solver=solver,
         solve=options.solve,
         firth=firth,
+        auto=auto,
+        judged=options.judged,
         covariance=covariance,
         influence=bool(options.influence),
         one_program=one_program,

@@ -21,6 +21,7 @@ from jaxstrat._numerics.arrays import returned
 from jaxstrat._results.fit import Fit
 from jaxstrat._results.notes import caveats
 from jaxstrat.inference._covariance.protocol import Covariance
+from jaxstrat.inference._intervals.specification import FittedRows
 from jaxstrat.models._model import Model
 from jaxstrat.solvers._protocol import Solver
 from jaxstrat.weighting._protocol import Weighting
@@ -58,7 +59,8 @@ def fit(
         y: The labels, likewise.
         weighting: What is known of the target population. None gives the supervised fit.
         penalty: λ: a number, or a pytree like the parameters. The weights sum to 1. Or any smooth
-            function of the parameters, which takes the place of λ‖θ‖²/2.
+            function of the parameters, which takes the place of λ‖θ‖²/2. "auto" picks the λ of
+            least estimated risk on the target, and "firth" is Firth's penalty.
         covariance: "jackknife", "plugin" for the textbook sandwich, None to skip it, or your own.
         counts: Row i stands for `counts[i]` identical observations. 0 leaves it out.
         groups: Rows that aren't independent share a group. Two columns, such as items and raters,
@@ -131,18 +133,35 @@ def _run(
     with float64(), np.errstate(all="ignore"):  # bad input or a failed fit may leave NaN anywhere
         prepared = prepare(model, x, y, weighting, options, caller)
         result, evidence = run(prepared.arrays, prepared.settings)
-        result = _with_balance(_unpadded(returned(result), prepared), prepared, caller)
+        result = finished(result, prepared, caller)
         if options.quantities is not None and result.cov is not None:
             result = replace(result, quantities=result.estimate(options.quantities))
+        if not tracing():
+            result = replace(
+                result, status=Status(int(result.status)), flags=Flag(int(result.flags))
+            )
+        # It is no part of the pytree, so that a batch doesn't return its data.
+        object.__setattr__(result, "_rows", _rows_of(prepared))
         if tracing():
             return result
-        result = replace(result, status=Status(int(result.status)), flags=Flag(int(result.flags)))
         if not result.ok and options.throw:
             raise explain(result, returned(evidence), prepared, caller.row_name)
     if result.ok:
         for message in caveats(result, caller.row_name):
             warn(message)
     return result
+
+
+def _rows_of(prepared: Prepared) -> FittedRows | None:
+    arrays, structure = prepared.arrays, prepared.settings.structure
+    if structure.form != "rows" or arrays.large is not None:
+        return None
+    function: Any = getattr(arrays.log_prob, "function", arrays.log_prob)
+    return FittedRows(function, structure, arrays.x, arrays.y, arrays.count, arrays.design.groups)
+
+
+def finished(result: Fit, prepared: Prepared, caller: Caller) -> Fit:
+    return _with_balance(_unpadded(returned(result), prepared), prepared, caller)
 
 
 def _unpadded(result: Fit, prepared: Prepared) -> Fit:

@@ -43,7 +43,8 @@ def forms_J(
     )
     if p > _SMALL and spared and not any(obstacles.values()):
         return False
-    needed = pilot or solver or PROBLEMS[structure.form].tuned_by_J or not no_covariance
+    judged = options.judged or (isinstance(options.penalty, str) and options.penalty == "auto")
+    needed = pilot or solver or judged or PROBLEMS[structure.form].tuned_by_J or not no_covariance
     if needed and p > MAX_PARAMETERS:
         remedy = "Name what you need intervals for in `quantities=`, or pass covariance=None."
         if any(obstacles.values()):

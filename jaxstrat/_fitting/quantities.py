@@ -72,9 +72,10 @@ def with_quantities(
         lever = by_probes(local, theta, roughly, scale, count, arrays.design.groups)
     more = e * (lever.inflation - 1)
     if isinstance(problem, Corrected):
-        guess = problem.guess(g - e, e + more, both[:, n:], w)
+        guess = problem.guessed.guess(g - e, e + more, both[:, n:], count)
     low, high, open_ended = by_other_labels(plain, theta, V)
-    guess = replace(guess or mean_guess(w * count), moves=lambda _: (low, high))
+    # The scores have their leverage in them already, so the covariance is to add none.
+    guess = replace(guess or mean_guess(w * count), moves=lambda _: (low, high), pool_curvature=1.0)
 
     N = fit._diagnostics.pool_size
     sandwich = projected_sandwich(g + more, curvatures, guess, w, count, N)

@@ -30,6 +30,9 @@ class Options(NamedTuple):
     solver: Solver = NEWTON
     solve: bool = True
     quantities: Callable[[PyTree], PyTree] | None = None
+    tuned: PyTree = 1.0  # with penalty="auto", the ridge that is to be multiplied
+    judged: bool = False  # whether the fit is to keep its `LeftOut`
+    averages: bool = False  # whether only the weights are wanted, for a `Target`
 
 
 class Large(NamedTuple):
@@ -65,6 +68,8 @@ class Settings(NamedTuple):
     solver: Solver
     solve: bool
     firth: bool
+    auto: bool
+    judged: bool
     covariance: Covariance | None
     influence: bool
     one_program: bool

@@ -9,6 +9,7 @@ from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.quantities import with_quantities
 from jaxstrat._fitting.records import Arrays, Evidence, Settings
 from jaxstrat._fitting.report import concluded, with_intervals
+from jaxstrat._fitting.risk import best_ridge, curvatures, left_out, with_ridge
 from jaxstrat._numerics.arrays import flatten, unflattener
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.blocks import Rows
@@ -29,13 +30,19 @@ from jaxstrat.weighting._protocol import Sample, Weights
 
 
 def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
-    problem, count, design = _problem(arrays, settings), arrays.count, arrays.design
-    N = None if arrays.weighting is None else arrays.weighting.pool_size
+    problem, count, design, large = (
+        make_problem(arrays, settings),
+        arrays.count,
+        arrays.design,
+        arrays.large,
+    )
+    N, ridge = None if arrays.weighting is None else arrays.weighting.pool_size, None
+    if settings.auto:
+        ridge = _least_risky(problem, arrays, N)
+        problem = with_ridge(problem, ridge)
 
     # 1. Weights w that make the labeled rows like the target.
-    groups, large = (design.groups, design.pool_groups), arrays.large
-    seen = problem if large is None or large.known is None else replace(problem, x=large.known)
-    weighed = weigh(arrays.weighting, count, seen, settings.differentiable, *groups)
+    weighed = weigh_for(problem, arrays)
     w = weighed.weights
 
     # 2. The θ that minimizes Σ wℓ + λ‖θ‖²/2.
@@ -58,8 +65,10 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
         flags=weighed.flags,
         steps=solution.steps,
         report=weighed.report,
-        _diagnostics=Diagnostics(arrays.penalty.present, N, weighed.guess is not None),
+        _diagnostics=Diagnostics(arrays.penalty.present, N, weighed.guess is not None, ridge=ridge),
     )
+    if settings.judged:
+        fit = replace(fit, _left_out=left_out(problem, local, theta, w, weighed.guess, design, N))
 
     # 3. J, I and H, and from them the covariance of θ.
     if settings.covariance is not None and large is not None:
@@ -77,6 +86,19 @@ def estimate(arrays: Arrays, settings: Settings) -> tuple[Fit, Evidence]:
 
     # 4. Whether the fit can be used, and if not, why.
     return concluded(fit, problem, weighed, solution, arrays.bad_input, settings.solve)
+
+
+def _least_risky(problem: Problem, arrays: Arrays, N: Array | None) -> Array:
+    """A pilot fit gets the penalty that would be best if signal and noise were even."""
+    sizes, rough = curvatures(problem), replace(problem, differentiable=False)
+    weighed = weigh_for(with_ridge(rough, sizes.sum() / arrays.count.sum()), arrays)
+    return best_ridge(problem, sizes, weighed.weights, weighed.guess, arrays.design, N)
+
+
+def weigh_for(problem: Problem, arrays: Arrays) -> Weights:
+    large, groups = arrays.large, (arrays.design.groups, arrays.design.pool_groups)
+    seen = problem if large is None or large.known is None else replace(problem, x=large.known)
+    return weigh(arrays.weighting, arrays.count, seen, problem.differentiable, *groups)
 
 
 def weigh(
@@ -99,7 +121,7 @@ def weigh(
     return weighed._replace(weights=weights, missed=missed, flags=flags)
 
 
-def _problem(arrays: Arrays, settings: Settings) -> Problem:
+def make_problem(arrays: Arrays, settings: Settings) -> Problem:
     x, y, start = arrays.x, arrays.y, flatten(arrays.start)
     large, hessian = arrays.large, arrays.large is None
     # Without J no array is wide, so blocks would only cost time, unless a program holds them all.

@@ -28,11 +28,10 @@ from jaxstrat.models._objective import Objective
 from jaxstrat.solvers._estimator import Local
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._control import GuessedLabels
-from jaxstrat.weighting._guess import Guess
 from jaxstrat.weighting._protocol import Weights
 
 _GAMMAS, _FOLDS = np.array([0.0, 0.5, 0.8, 1.0]), 4
-# For the trials, and for the few steps by which one of them forgets a fold.
+# For the trials, and for the few steps by which a fit forgets a fold.
 _ROUGHLY, _BRIEFLY = Newton(tolerance=1e-2), Newton(max_steps=2)
 
 
@@ -55,37 +54,24 @@ class Corrected(Problem):
     def local(self, weights: Array, theta: Array, tuning: PyTree) -> Local:
         return Local(self._sum_of(self.loss, weights), self.objective(weights), self.loss)
 
-    def guess(self, f: Array, residuals: Array, on_pool: Array, weights: Array) -> Guess:
-        """For some projections of the scores, with the rows last."""
-        guess = Guess.given(f, weights, weights, self.count, on_pool.T, lambda block: block)
-        guess = replace(guess, base=weights, tested=lambda block: block)
-        return self.guessed.shift.in_guess(guess, residuals, None, weights * self.count)
-
 
 def corrected(
     problem: Problem, weighed: Weights, mixed: Callable[..., Loss], pool_x: PyTree, groups: Array
 ) -> tuple[Corrected, Weights]:
     """The problem at its best γ. `mixed` makes a loss of both sides' rows from a function."""
-    guessed, w, n = weighed.guessed, weighed.weights, len(problem.count)
+    guessed, w = weighed.guessed, weighed.weights
     assert guessed is not None
     pilot = stop_gradient(replace(problem, differentiable=False).solve(w, problem.start))
     theta = xp.where(pilot.status == Status.OK, pilot.theta, problem.start)
-    loss = mixed(Partial(_of_mix, problem.loss.function))  # type: ignore[attr-defined]
+    loss = mixed(Partial(of_mix, problem.loss.function))  # type: ignore[attr-defined]
     both = _possible(loss, theta, _both_sides(problem, guessed, pool_x), problem.rows.at_once)
     whole = Corrected(**vars(problem), guessed=guessed, mixed=loss, both=both, gamma=0.0)
-    plain, fold = problem.objective(w), (xp.arange(n) if groups is None else groups) % _FOLDS
 
     def trial(last: Array, gamma: Array) -> Carry:
         at = replace(whole, gamma=gamma)
         found = _ROUGHLY.minimize(at.objective(w), last)
-
-        def held_out(k: Array) -> Array:
-            kept, left = w * (fold != k), plain.mass * (fold == k)
-            kept = kept / where_positive(kept @ problem.count)
-            there = _BRIEFLY.minimize(at.objective(kept), found.theta).theta
-            return replace(plain, mass=left).risk(there) + left.sum() * plain.penalty.value(there)
-
-        risk = in_turn(held_out, np.arange(_FOLDS)).sum()
+        losses, penalty = by_folds(at, w, found.theta, groups, _FOLDS)
+        risk = losses @ (w * problem.count) + penalty
         usable = (found.status == Status.OK) & xp.isfinite(risk)
         theta = xp.where(usable, found.theta, last)
         return theta, (theta, xp.where(usable, risk, np.inf))
@@ -98,7 +84,26 @@ def corrected(
     )
 
 
-def _of_mix(log_prob: Callable[..., Any], params: PyTree, x: PyTree, mix: PyTree) -> Any:
+def by_folds(
+    problem: Problem, weights: Array, theta: Array, groups: Array | None, folds: int
+) -> tuple[Array, Array]:
+    """Each row's loss under a fit without its fold, and those fits' mean penalty."""
+    fold = (xp.arange(len(weights)) if groups is None else groups) % folds
+    plain = problem.local(weights, theta, None).by_row
+
+    def held_out(k: Array) -> tuple[Array, Array]:
+        kept = weights * (fold != k)
+        kept = kept / where_positive(kept @ problem.count)
+        there = _BRIEFLY.minimize(problem.objective(kept), theta).theta
+        losses = plain.rows.map(lambda block: plain.at(there, block, 0).values())
+        return xp.where(fold == k, losses, 0.0), plain.penalty.value(there)
+
+    losses, penalties = in_turn(held_out, np.arange(folds))
+    return losses.sum(0), penalties.mean()
+
+
+def of_mix(log_prob: Callable[..., Any], params: PyTree, x: PyTree, mix: PyTree) -> Any:
+    """The mean `log_prob` of one row, over some labels with their shares."""
     labels, shares = mix
     return shares @ jax.vmap(lambda y: log_prob(params, x, y))(labels).reshape(len(shares))
 

@@ -143,6 +143,8 @@ def gain_from_pool(fit: FitRecord) -> Array | None:
 def _remarks(fit: FitRecord) -> Iterator[str]:
     if fit.report is not None:
         yield from fit.report.remarks()
+    if fit.penalty is not None:
+        yield f"The penalty of least risk is {fit.penalty:.3g}. The intervals take it as given."
     if fit._diagnostics.penalized:
         yield "The fit is penalized: it estimates the penalized target, and so do its intervals."
     if fit.cov is None or fit.quantities is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ from jaxstrat.inference._intervals.delta import Estimate, delta_method, from_tan
 from jaxstrat.inference._intervals.guard import Guard
 from jaxstrat.inference._intervals.p_values import LONG_SEARCH, coefficient_p_values
 from jaxstrat.inference._intervals.simultaneous import simultaneous_quantile
+from jaxstrat.inference._intervals.specification import information_test
 from jaxstrat.inference._intervals.spread import Spread, ends
 from jaxstrat.inference._intervals.wald import WaldTest, wald_test
 from jaxstrat.models._arguments import parameter_names
@@ -39,6 +40,14 @@ class Diagnostics(NamedTuple):
     held: Array | None = None  # the coefficients that only a tiny penalty keeps finite
     copied: Array | None = None  # whether a guess repeats the label in every labeled row
     parameters: Array | None = None  # how many the labels really have to fit, if not all
+    ridge: Array | None = None  # the one that penalty="auto" chose
+
+
+class LeftOut(NamedTuple):
+    """What `compare` needs of a fit."""
+
+    losses: Array  # each row's, under a fit that hasn't seen it
+    white: Array | None  # each row's or group's effect, in a basis in which J is the identity
 
 
 class DesignFacts(NamedTuple):
@@ -86,6 +95,7 @@ class FitRecord:
     _design: DesignFacts | None = None
     _fixed: Fixed | None = None
     quantities: Estimate | None = None
+    _left_out: LeftOut | None = None
 
     @property
     def params(self) -> PyTree:
@@ -102,6 +112,11 @@ class FitRecord:
     def names(self) -> tuple[str, ...]:
         """The names of the entries of `coef`."""
         return self._description.names or parameter_names(self._free, self.coef.ndim - 1)
+
+    @property
+    def penalty(self) -> Array:
+        """The λ that `penalty="auto"` chose, and otherwise None."""
+        return self._diagnostics.ridge
 
     @property
     def strata(self) -> StrataReport | None:
@@ -174,6 +189,22 @@ class FitRecord:
     def wald_test(self, f: Callable[[PyTree], PyTree]) -> WaldTest:
         """Test that every entry of `f(params)` is 0."""
         return wald_test(self.estimate(f))
+
+    def specification_test(self) -> WaldTest:
+        """Test that the model is a right likelihood, by White's comparison of I with J.
+
+        It reads the rows again, so under `vmap` call it inside the function that makes the fit.
+        """
+        if (rows := vars(self).get("_rows")) is None:
+            raise InputError(
+                "This test needs a smooth loss for each row, a fit that formed J, and its rows. "
+                "A fit that was stored, copied or returned by a transformation has left those "
+                "behind: call the test where the fit is made."
+            )
+        return information_test(rows, self._free, self.weights, self.loss)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_rows"}
 
     def __repr__(self) -> str:
         if not hasattr(self.coef, "shape") or namespace(self.coef) is not np:

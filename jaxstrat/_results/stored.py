@@ -40,6 +40,7 @@ _DIAGNOSTICS = {
     "held": bool,
     "copied": bool,
     "parameters": float,
+    "ridge": float,
 }
 
 
@@ -153,7 +154,8 @@ def _version_1(stored: dict[str, Any]) -> FitRecord:
         report=report,
         _diagnostics=Diagnostics(
             **_arrays(
-                dict.fromkeys(["held", "copied", "parameters"]) | stored["facts"], _DIAGNOSTICS
+                dict.fromkeys(["held", "copied", "parameters", "ridge"]) | stored["facts"],
+                _DIAGNOSTICS,
             )
         ),
         _guard=_read_guard(guard),

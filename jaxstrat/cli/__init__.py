@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from jaxstrat._base.errors import JaxstratError, JaxstratWarning
 from jaxstrat._version import __version__
-from jaxstrat.cli import _fit, _plan
+from jaxstrat.cli import _evaluate, _fit, _plan
 from jaxstrat.cli._terminal import one_line
 
 
@@ -69,5 +69,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"jaxstrat {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _fit.add_to(commands)
+    _evaluate.add_to(commands)
     _plan.add_to(commands)
     return parser

@@ -5,9 +5,9 @@ import dataclasses
 import json
 from typing import Any
 
-from jaxstrat.cli._flags import add_file_flags, add_fit_flags, comma_list, fraction
-from jaxstrat.cli._loading import column_list, load_arguments
-from jaxstrat.cli._terminal import escaped
+from jaxstrat.cli._flags import add_answer_flags, add_file_flags, add_fit_flags, comma_list
+from jaxstrat.cli._loading import load_arguments
+from jaxstrat.cli._terminal import escaped, save_figure
 
 EXAMPLE = 'jaxstrat fit reviews.csv "human ~ length + C(topic)" --model logistic --strata judge'
 _NEEDS = {
@@ -26,11 +26,6 @@ def add_to(commands: Any) -> None:
     )
     fit.set_defaults(run=_run, mistake=_mistake)
     add_fit_flags(fit)
-    fit.add_argument(
-        "--shift",
-        action=argparse.BooleanOptionalAction,
-        help="with --learn or --predictions: undo a shift always, or never (default: if seen)",
-    )
 
     add = fit.add_argument_group("further answers, after the summary").add_argument
     add("--p-values", action="store_true", help="the coefficients with their p-values")
@@ -43,16 +38,7 @@ def add_to(commands: Any) -> None:
     add("--by", action="append", metavar="COLUMN", help="those four by subgroup; or several: a,b")
     add("--at", action="append", type=_values, metavar="X=1,2", help="give every row these values")
     add("--simultaneous", action="store_true", help="each table's intervals hold all at once")
-
-    add = fit.add_argument_group("the output").add_argument
-    add("--level", type=fraction, default=0.95, help="of the intervals (default: 0.95)")
-    add(
-        "--covariance",
-        choices=["jackknife", "plugin"],
-        default="jackknife",
-        help="(default: jackknife)",
-    )
-    add("--json", action="store_true", help="print one JSON object in place of the summary")
+    add_answer_flags(fit)
     add_file_flags(fit)
 
 
@@ -69,10 +55,11 @@ def _run(options: dict[str, Any]) -> str:
     from jaxstrat.frames._requests import Requests
 
     load_arguments(options)
-    level, as_json = options.pop("level"), options.pop("json")
-    options["by"] = column_list(options["by"], options["data"].names)
+    level, as_json, figure = (options.pop(name) for name in ("level", "json", "plot"))
     requests = Requests(*(options.pop(field.name) for field in dataclasses.fields(Requests)))
     fit = fit_formula(**options)
+    if figure:
+        save_figure(requests.to_draw(fit, level), level, figure)
     if as_json:
         stored = fit.to_dict(level) | requests.as_dict(fit, level)
         return json.dumps(stored, indent=2, allow_nan=False)

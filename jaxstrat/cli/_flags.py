@@ -5,13 +5,14 @@ import contextlib
 import os
 
 
+def add_file(parser: argparse.ArgumentParser) -> None:
+    kinds = "CSV, TSV, JSON Lines, JSON, Stata, Parquet or xlsx; may be gzipped"
+    parser.add_argument("file", metavar="FILE", help=kinds)
+
+
 def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     """The file, the formula and the options of `fit_formula`."""
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        help="CSV, TSV, JSON Lines, JSON, Stata, Parquet or xlsx; may be gzipped",
-    )
+    add_file(parser)
     parser.add_argument(
         "formula",
         metavar="FORMULA",
@@ -28,15 +29,21 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add("--event", metavar="VALUE", help="which of the outcome's two values counts as 1")
     add("--levels", type=comma_list, metavar="A,B,C", help="the outcome's classes, in order")
     add("--tau", type=fraction, help="which quantile, for --model quantile (default: 0.5)")
-    add("--penalty", type=_penalty, default=0.0, help="a number for a ridge penalty, or firth")
+    add(
+        "--penalty", type=_penalty, default=0.0, help="a number for a ridge penalty, auto, or firth"
+    )
+    add("--dear", action="append", metavar="COLUMN", help="labeled rows have it; or several: a,b")
+    add_weighting_flags(parser)
 
+
+def add_weighting_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what the unlabeled rows tell (choose one)").add_argument
     add(
         "--learn",
         action="append",
         nargs="?",
         metavar="COLUMN",
-        help="predict the outcome from it and the formula's terms; or several: a,b; or none",
+        help="predict the outcome from it and any terms or systems; or several: a,b; or none",
     )
     add("--strata", action="append", metavar="COLUMN", help="match its shares; or several: a,b")
     add(
@@ -60,11 +67,25 @@ def add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add("--groups", action="append", metavar="COLUMN", help="shared by dependent rows; or two: a,b")
     add("--base-weights", metavar="COLUMN", help="1 / each row's chance of being labeled")
     add("--chances", metavar="COLUMN", help="in place of that, the chance (default: label_chance)")
-    add("--dear", action="append", metavar="COLUMN", help="labeled rows have it; or several: a,b")
     add("--pool-weights", metavar="COLUMN", help="a survey's weights, for all the rows")
     add("--design-strata", metavar="COLUMN", help="the strata in which the survey was drawn")
     add("--population-size", metavar="SIZE", help="rows or groups; a number or a column")
     add("--min-count", type=int, metavar="N", help="merge strata due fewer labels (default: 5)")
+
+
+def add_answer_flags(parser: argparse.ArgumentParser) -> None:
+    """For a subcommand that prints estimates."""
+    add = parser.add_argument_group("the answer").add_argument
+    add(
+        "--shift",
+        action=argparse.BooleanOptionalAction,
+        help="with --learn or --predictions: undo a shift always, or never (default: if seen)",
+    )
+    add("--level", type=fraction, default=0.95, help="of the intervals (default: 0.95)")
+    kinds = ["jackknife", "plugin"]
+    add("--covariance", choices=kinds, default="jackknife", help="(default: jackknife)")
+    add("--json", action="store_true", help="print one JSON object in place of the summary")
+    add("--plot", type=_figure, metavar="FILE", help="also draw the estimates: .png, .pdf or .svg")
 
 
 def add_file_flags(parser: argparse.ArgumentParser) -> None:
@@ -95,8 +116,16 @@ def _pairs_or_file(text: str) -> dict[str, float] | str:
 
 def _penalty(text: str) -> float | str:
     with contextlib.suppress(ValueError):
-        return text if text == "firth" else float(text)
-    raise argparse.ArgumentTypeError(f"expected a number or the word firth, not {text!r}")
+        return text if text in ("auto", "firth") else float(text)
+    raise argparse.ArgumentTypeError(f"expected a number, auto or firth, not {text!r}")
+
+
+def _figure(path: str) -> str:
+    if not path.lower().endswith((".png", ".pdf", ".svg")):
+        raise argparse.ArgumentTypeError(f"expected a .png, .pdf or .svg file, not {path!r}")
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise argparse.ArgumentTypeError(f"the folder of {path!r} doesn't exist")
+    return path
 
 
 def fraction(text: str) -> float:

@@ -18,9 +18,18 @@ def load_arguments(options: dict[str, Any]) -> None:
 
     layout = {name: options.pop(name) for name in _FILE_OPTIONS}
     options["data"] = read_file(options.pop("file"), **layout)
-    options["model"] = _model(options["model"])
+    if "model" in options:
+        options["model"] = _model(options["model"])
     learning = options["learn"] is not None
-    for name in "strata", "calibrate", "learn", "dear", "groups":
+    for name in options.keys() & {
+        "strata",
+        "calibrate",
+        "learn",
+        "dear",
+        "groups",
+        "by",
+        "systems",
+    }:
         options[name] = column_list(options[name], options["data"].names)
     options["learn"] = options["learn"] or learning
     names, guesses, size = options["data"].names, options["predictions"], options["population_size"]

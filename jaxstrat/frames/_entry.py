@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from jaxstrat.frames._sampling.learner import Learner
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.survey import DesignColumns, TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable, as_marginal
-from jaxstrat.frames._table.messages import Notes, listing, plural, quote, tell
+from jaxstrat.frames._table.messages import Notes, listing, plural, quote
 from jaxstrat.frames._table.table import Table
 from jaxstrat.models._model import Model
 from jaxstrat.weighting._shift.undo import read_shift
@@ -106,60 +107,86 @@ def fit_formula(
             mapping from each word to the first player's share of a win.
         tau: For "quantile", which one. By default it is 0.5, the median.
         min_count: As in `post_stratify`.
-        penalty: As in `fit`, except that a built-in model's intercepts are left free by a ridge.
+        penalty: As in `fit`, except that a built-in model's intercepts are left free by a ridge,
+            and that it takes no function.
         covariance: "jackknife" or "plugin".
         influence: As in `fit`. Its rows are the labeled ones, in the table's order.
     """
-    learn = None if learn is False else learn
-    check_options(locals())
+    sampling, family, coding, x = read_formula(dict(locals()))
+    source, outcome = sampling.source, sampling.outcome
+    y, weighting = sampling.labels(family), sampling.weighting(family, coding.matrix)
+    options = family.options(x, y, penalty)
+    options["influence"] = bool(influence or sampling.dear.guesses)
+
+    weighted, remarks = bool(strata or predictions or calibrate or learn), source.notes.remarks
+    remarks += _remarks(source, outcome, family, weighted)
+    if family.name == "quantile":
+        remarks.append(f"The model is for the {tau or 0.5:g} quantile of {outcome.name}.")
+    # Before the fit, which may fail for one of the caveats.
+    told = sampling.tell()
+    fit = sampling.fit(family, x, y, weighting, **options)
+    classes = None if outcome.classes is None else tuple(outcome.classes)
+    return FormulaFit(fit, formula, classes, coding, family, told, sampling)
+
+
+def read_formula(options: dict[str, Any]) -> tuple[Sampling, Family, Coding | Players, Any]:
+    """From all the arguments of `fit_formula`, by name. The last result is the labeled rows' x."""
+    options = options | {"learn": None if options["learn"] is False else options["learn"]}
+    check_options(options)
+    given = SimpleNamespace(**options)
+    formula, model, learn, pool = given.formula, given.model, given.learn, given.pool
+    marginal, levels, base_weights = given.marginal, given.levels, given.base_weights
     features = [] if learn is True else column_names(learn, "learn")
-    strata, calibrate = column_names(strata, "strata"), column_names(calibrate, "calibrate")
-    weighted = bool(strata or predictions or calibrate or learn)
-    kind, table, notes = outcome_kind(model), load(data, "the table").snapshot(), Notes()
+    strata, calibrate = (
+        column_names(given.strata, "strata"),
+        column_names(given.calibrate, "calibrate"),
+    )
+    weighted = bool(strata or given.predictions or calibrate or learn)
+    kind, table, notes = outcome_kind(model), load(given.data, "the table").snapshot(), Notes()
     if isinstance(marginal, Mapping | pd.Series):
         marginal = as_marginal(marginal, strata)
     marginal = None if marginal is None else load(marginal, "the marginal").snapshot()
     if pool is not None:
         pool = load(pool, "the pool").snapshot()
-    elif weighted and marginal is None and means is None:
+    elif weighted and marginal is None and given.means is None:
         pool = table
     for one in [table] if pool is None or pool is table else [table, pool]:
         if one.origin == "frame":  # a file is checked as it is read
             check_for_totals(one)
 
-    costly = Dear.read(table, column_names(dear, "dear"), predictions)
-    sampled = base_weights, chances, pool_weights, design_strata, population_size
-    columns = DesignColumns(column_names(groups, "groups"), *sampled).completed(table)
+    costly = Dear.read(table, column_names(given.dear, "dear"), given.predictions)
+    sampled = (options[name] for name in DesignColumns._fields[1:])
+    columns = DesignColumns(column_names(given.groups, "groups"), *sampled).completed(table)
     guesses = [*strata, *calibrate, *features, *costly.guess_columns]
     cheap = [*guesses, *columns.names]
     left, terms = parse(formula, table, _reserved(formula, table, cheap, costly), notes)
     costly.check(table, left, terms, cheap, bool(learn))
     if terms.sides:
-        _check_paired(model, event)
+        _check_paired(model, given.event)
         winner = None if left.outcome.code else left.outcome.text
-        given = terms.sides, winner, costly.guess_columns, features, levels, notes
-        in_table, table, levels = pool is table, with_verdicts(table, *given), None
-        pool = table if in_table else pool and with_verdicts(pool, *given)
-    outcome = read_outcome(left, table, kind, event, levels, notes)
+        words = terms.sides, winner, costly.guess_columns, features, levels, notes
+        in_table, table, levels = pool is table, with_verdicts(table, *words), None
+        pool = table if in_table else pool and with_verdicts(pool, *words)
+    outcome = read_outcome(left, table, kind, given.event, levels, notes)
     source = LabeledTable(table, costly.labeled(table, outcome, notes), pool, notes)
     coding: Coding | Players
     if terms.sides:
-        coding = Players.learn(terms.sides, table, source.labeled, penalty, notes)
+        coding = Players.learn(terms.sides, table, source.labeled, given.penalty, notes)
         family = coding.family()
         coding.check_games(
-            coding.matrix(table, source.labeled), outcome.values[source.labeled], penalty
+            coding.matrix(table, source.labeled), outcome.values[source.labeled], given.penalty
         )
         notes.remarks.append(coding.remark())
     else:
         coding = Coding.learn(terms, table, source.labeled, notes)
-        family = Family.of(model, coding.names, outcome.classes, tau).with_columns_for(terms)
+        family = Family.of(model, coding.names, outcome.classes, given.tau).with_columns_for(terms)
     x = family.features(coding.matrix(table, source.labeled))
     coding.report_new_levels(table if pool is None else pool, notes)
 
     design = TableDesign.read(source, columns, guesses)
     known = [*costly.guess_columns, *strata, *calibrate, *coding.uses, *features]
     known += columns_of(table, list(left)) if costly.columns else []
-    known += filter(None, [design_strata])
+    known += filter(None, [given.design_strata])
     known = [name for name in known if name not in costly.columns]
     is_whole = pool is table and source.labeled.all() and design.weights.base is None
     family.explain_strata(strata, not is_whole, notes)
@@ -175,29 +202,20 @@ def fit_formula(
         strata=strata,
         calibrate=calibrate,
         learn=features if learn else None,
-        learner=Learner.of(learner, table, features),
-        shift=read_shift(shift),
+        learner=Learner.of(given.learner, table, features),
+        shift=read_shift(given.shift),
         marginal=marginal,
-        means=copy.copy(means),
-        min_count=min_count,
+        means=copy.copy(given.means),
+        min_count=given.min_count,
         design=design,
         known=known,
         covariates=covariates(source, known),
         balance=None if weighted else against_table(source, design, known, base_weights),
         copied=repeats_outcome(source, outcome, costly, suspects),
-        covariance=covariance,
+        covariance=given.covariance,
+        penalty=given.penalty,
     )
-    y, weighting = sampling.labels(family), sampling.weighting(family, coding.matrix)
-    options = family.options(x, y, penalty) | {"influence": bool(influence or costly.guesses)}
-
-    notes.remarks += _remarks(source, outcome, family, weighted)
-    if family.name == "quantile":
-        notes.remarks.append(f"The model is for the {tau or 0.5:g} quantile of {outcome.name}.")
-    # Before the fit, which may fail for one of the caveats.
-    told = tell([notes, *(t.notes for t in (table, source.other_pool, marginal) if t is not None)])
-    fit = sampling.fit(family, x, y, weighting, **options)
-    classes = None if outcome.classes is None else tuple(outcome.classes)
-    return FormulaFit(fit, formula, classes, coding, family, told, sampling)
+    return sampling, family, coding, x
 
 
 def _check_paired(model: Any, event: Any) -> None:

@@ -14,6 +14,7 @@ from jaxstrat._base.console import printable, wrapped
 from jaxstrat._base.errors import InputError
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.averages import Averages
+from jaxstrat.frames._answers.baselines import labels_alone, taken_as_true
 from jaxstrat.frames._answers.contrast import estimate_contrasts
 from jaxstrat.frames._answers.estimates import LOGARITHM, as_frame, as_text, mapped_back
 from jaxstrat.frames._answers.leaderboard import leaderboard
@@ -190,6 +191,24 @@ class FormulaFit:
         """
         sampling, names = self._with_table("Fit it again."), column_names(by, "by")
         return subgroup_totals(sampling, list(self._coding.uses), names, level, simultaneous)
+
+    def with_baselines(self, machine: str | None = None) -> dict[str, Fit]:
+        """This fit beside that to the labels alone, and that to a machine's labels taken as true.
+
+        It is for `js.side_by_side` and `js.plot.intervals`. `machine` is a column of guesses at the
+        outcome, by default that of `predictions`. Without one there are only two fits.
+        """
+        sampling = self._with_table("Fit it again.")
+        given, machine = (
+            (sampling, self._family, self._coding.matrix),
+            machine or sampling.dear.of_outcome,
+        )
+        fits = {"labels alone": labels_alone(*given)}
+        if machine is not None:
+            if sampling.outcome.time is not None:
+                raise InputError("One column can't stand for a time and an event. Drop `machine`.")
+            fits[f"{machine} taken as true"] = taken_as_true(*given, machine)
+        return fits | {"corrected": self.fit}
 
     def leaderboard(self, level: float = 0.95) -> pd.DataFrame:
         """For versus(), each `player` with its `rank`, its `best_rank` and its `worst_rank`.

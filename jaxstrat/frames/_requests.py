@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxstrat._base.errors import silently
 from jaxstrat.frames._answers.estimates import as_text
 from jaxstrat.frames._answers.report import plain_records
 from jaxstrat.frames._formula.players import Players
@@ -47,6 +48,17 @@ class Requests:
             f"{name.replace('_', ' ').capitalize()}{kind}:\n{as_text(table, level)}"
             for name, table in self._tables(fit, level).items()
         ]
+
+    def to_draw(self, fit: FormulaFit, level: float) -> Any:
+        """The last table that was asked for, or else the fit beside its baselines."""
+        if tables := self._tables(fit, level):
+            return list(tables.values())[-1]
+        if isinstance(fit._coding, Players):
+            return fit.leaderboard(level)
+        if fit.fit._description.weighting in (None, "importance-weighted"):
+            return fit
+        with silently():  # one that fails is drawn as such
+            return fit.with_baselines()
 
     def _tables(self, fit: FormulaFit, level: float) -> dict[str, pd.DataFrame]:
         """A table's name tells its scale."""

@@ -77,11 +77,11 @@ def nonfinite_params(params: PyTree, name: str) -> Check:
 
 
 def is_firth(penalty: PyTree, structure: Structure, p: int) -> bool:
-    if not isinstance(penalty, str):
+    if not isinstance(penalty, str) or penalty == "auto":
         return False
     if penalty != "firth":
         raise InputError(
-            f'`penalty` must be a number, a pytree, a function or "firth", not {penalty!r}.'
+            f'`penalty` must be a number, a pytree, a function, "auto" or "firth", not {penalty!r}.'
         )
     if structure.form in ("equations", "quantile"):
         kind = "Estimating equations have" if structure.form == "equations" else "A quantile has"

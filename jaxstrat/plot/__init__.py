@@ -1,6 +1,7 @@
 """Figures of fits and simulations. Each function takes matplotlib axes and returns them."""
 
-from jaxstrat.plot._fits import balance, intervals, ranks, strata
+from jaxstrat.plot._fits import balance, ranks, strata
+from jaxstrat.plot._intervals import intervals
 from jaxstrat.plot._simulations import coverage, excess_risk
 from jaxstrat.plot._study import study
 

@@ -1,69 +1,19 @@
-"""Figures of fits: their intervals, strata, balance and ranks."""
+"""Figures of fits: their strata, balance and ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._input.checks import whole_number
-from jaxstrat.plot._drawing import given_or_new, legend, require_mapping, side_by_side, style
+from jaxstrat.plot._drawing import given_or_new, legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_NAMED_STRATA = _MOST_TESTS = 20
-
-
-def intervals(
-    fits: Mapping[str, Any],
-    *,
-    level: float = 0.95,
-    terms: Sequence[str] | None = None,
-    truth: ArrayLike | None = None,
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw the coefficients and intervals of several fits side by side, one row per coefficient.
-
-    Args:
-        fits: A name for the legend -> a `Fit` or `FormulaFit`. Coefficients are matched by name.
-        level: The intervals' confidence level.
-        terms: The names of the coefficients to draw, top to bottom. By default, all.
-        truth: Reference values, one per row drawn.
-        ax: The axes to draw on. By default, those of a new figure.
-    """
-    require_mapping(fits, "fits", '{"with strata": fit}')
-    for name, fit in fits.items():
-        _require_single(fit, f"fits[{name!r}]")
-    known = list(dict.fromkeys(term for fit in fits.values() for term in fit.names))
-    terms = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
-    if unknown := [term for term in terms if term not in known]:
-        raise InputError(f"No fit has a coefficient {unknown[0]!r}. Choose from {known}.")
-    if truth is not None and np.size(truth) != len(terms):
-        raise InputError(f"`truth` has {np.size(truth)} values for {len(terms)} coefficients.")
-
-    ax = given_or_new(ax)
-    offsets, _ = side_by_side(len(fits), span=0.6)
-    for i, (name, fit) in enumerate(fits.items()):
-        names = list(fit.names)
-        drawn = [term for term in terms if term in names]
-        own = [names.index(term) for term in drawn]
-        y = np.array([terms.index(term) for term in drawn]) + offsets[i]
-        lower, upper = np.asarray(fit.conf_int(level))[own].T
-        label = name if fit.ok else f"{name} (failed)"
-        ax.hlines(y, lower, upper, color=f"C{i}")
-        ax.plot(np.asarray(fit.coef)[own], y, linestyle="none", label=label, **style(i))
-    if truth is not None:
-        y = np.arange(len(terms))
-        ax.vlines(np.ravel(truth), y - 0.4, y + 0.4, color="black", lw=1, label="reference")
-    ax.set_yticks(range(len(terms)), terms, parse_math=False)
-    ax.set_ylim(len(terms) - 0.5, -0.5 - 0.12 * len(terms))  # with room for the legend
-    ax.set_xlabel(f"estimate and {100 * level:g}% interval")
-    legend(ax, loc="upper right", ncols=3)
-    return ax
 
 
 def strata(fit: Any, *, ax: Axes | None = None) -> Axes:
@@ -92,12 +42,20 @@ def strata(fit: Any, *, ax: Axes | None = None) -> Axes:
                 target[rows], labeled[rows], marker=marker, color=color, label=label, clip_on=False
             )
     if len(target) <= _MOST_NAMED_STRATA:
-        for name, x, y in zip(report.labels, target, labeled, strict=True):
+        # Strata are often of like size, so their names stand in a column, in their order upwards.
+        heights = (np.argsort(np.lexsort((target, labeled))) + 0.5) / len(target)
+        line = {"arrowstyle": "-", "color": "0.75", "lw": 0.6, "relpos": (0, 0.5)}
+        for name, x, y, height in zip(report.labels, target, labeled, heights, strict=True):
+            place: dict[str, Any] = {
+                "xytext": (1.03, height),
+                "textcoords": "axes fraction",
+                "va": "center",
+            }
             ax.annotate(
-                str(name), (x, y), (4, 4), textcoords="offset points", size=8, parse_math=False
+                str(name), (x, y), **place, arrowprops=line, size=8, parse_math=False, zorder=0
             )
     ax.set(xlim=(0, top), ylim=(0, top), xlabel="share of the target", ylabel="share of the labels")
-    legend(ax)
+    legend(ax, loc="upper left")
     return ax
 
 

@@ -65,6 +65,13 @@ class GuessedLabels(NamedTuple):
     pool_mass: Array
     report: Callable[[Array], Report]  # from γ
 
+    def guess(self, f: Array, residuals: Array, on_pool: Array, count: Array) -> Guess:
+        """For a few numbers that are guessed in each row, with the rows last."""
+        w = self.shift.weights
+        guess = Guess.given(f, 0 * w, w, count, on_pool.T, lambda block: block)
+        guess = replace(guess, base=w, tested=lambda block: block)
+        return self.shift.in_guess(guess, residuals, None, w * count)
+
 
 class Root(NamedTuple):
     theta: Array

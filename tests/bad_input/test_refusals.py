@@ -344,7 +344,7 @@ def test_a_log_prob_that_is_not_a_scalar(survey, log_prob, message):
         ({"penalty": [0, np.nan, 1]}, "`penalty` must be finite and not negative"),
         ({"penalty": [1, 1]}, r"`penalty`.*\(3,\), but has shape \(2,\)"),
         ({"penalty": None}, "`penalty` must be a number"),
-        ({"penalty": "l2"}, '`penalty` must be a number, a pytree, a function or "firth"'),
+        ({"penalty": "l2"}, '`penalty` must be a number, a pytree, a function, "auto" or "firth"'),
         ({"init": [0, 0]}, r"`init` has shape \(2,\), but the model needs \(3,\)"),
         ({"init": {"w": [0, 0, 0]}}, "`init` has shape"),
         ({"init": [0, np.inf, 0]}, "`init` must be finite, but its entry 1 is inf"),

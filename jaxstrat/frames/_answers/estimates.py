@@ -122,7 +122,9 @@ def gain(alone: np.ndarray, estimate: Estimate) -> np.ndarray:
 def as_text(table: pd.DataFrame, level: float) -> str:
     """In the style of the summary."""
     ranks = (
-        {"rank": "rank", "best_rank": "best", "worst_rank": "worst"} if "term" not in table else {}
+        {"rank": "rank", "best_rank": "best", "worst_rank": "worst"}
+        if "worst_rank" in table and "term" not in table
+        else {}
     )
     titles = {"term": "", "std_error": "std. error", "p_value": "p-value"} | ranks
     titles |= dict(zip(("lower", "upper"), interval_titles(level), strict=True))
@@ -136,6 +138,7 @@ def as_text(table: pd.DataFrame, level: float) -> str:
             columns.append([titles.get(name, name), *map(str, values)])
         elif name not in ("gain", "p_value") or values.notna().any():
             cells = (format(value, forms[name]).rstrip(".") for value in values)
+            cells = (cell.replace("nan", "") if "metric" in table else cell for cell in cells)
             columns.append([titles.get(name, name), *cells])
     notes = map(wrapped, table.attrs.get("notes", []))
     return "\n".join([aligned(list(zip(*columns, strict=True)), left), *notes])

@@ -84,11 +84,15 @@ def outcome_kind(model: Any) -> Kind:
 
 
 def read_ridge(penalty: Any) -> float | None:
-    """A built-in model's ridge, or None for Firth's penalty."""
+    """A built-in model's ridge, or None for Firth's penalty. One that is to be tuned is 1."""
+    if isinstance(penalty, str) and penalty == "auto":
+        return 1.0
     if isinstance(penalty, str) and penalty == "firth":
         return None
     if not isinstance(penalty, int | float | np.number) or not 0 <= penalty < np.inf:
-        raise InputError(f'`penalty` must be one number, 0 or more, or "firth", not {penalty!r}.')
+        raise InputError(
+            f'`penalty` must be one number, 0 or more, "auto" or "firth", not {penalty!r}.'
+        )
     return float(penalty)
 
 
@@ -198,16 +202,20 @@ class Family:
         """The `names` and `penalty` for `fit`. A ridge leaves all but a built-in's slopes free."""
         if self.name == "custom":
             return {"names": self._own_names(x, y), "penalty": penalty}
-        if read_ridge(penalty) is None:
+        if (ridge := read_ridge(penalty)) is None:
             return {"names": self._names(), "penalty": penalty}
-        slopes: PyTree = np.array([0.0 if c == INTERCEPT else penalty for c in self.columns])
+        slopes: PyTree = np.array([0.0 if c == INTERCEPT else ridge for c in self.columns])
         if self.name == "ordinal":
-            slopes = {"coef": penalty, "first_cut": 0.0, "log_gaps": 0.0}
+            slopes = {"coef": ridge, "first_cut": 0.0, "log_gaps": 0.0}
         elif self.name == "cox":
-            slopes = penalty
+            slopes = ridge
         elif self.name == "negative_binomial":
             slopes = {"coef": slopes, "log_dispersion": 0.0}
-        return {"names": self._names(), "penalty": slopes}
+        return {
+            "names": self._names(),
+            "penalty": penalty if isinstance(penalty, str) else slopes,
+            "tuned": slopes,
+        }
 
     def _names(self) -> list[str]:
         slopes = [column for column in self.columns if column != INTERCEPT]

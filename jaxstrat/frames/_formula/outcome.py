@@ -45,7 +45,7 @@ class Outcome:
         truths = [TRUTH.get(name.lower()) for name in classes]
         if truths in ([0, 1], [1, 0]) and column.looks_yes_no():
             values = column.numbers() if truths[1] else 1 - column.numbers()
-        elif classes and not (soft and _holds_scores(column, classes)):
+        elif classes and not (soft and holds_scores(column, classes)):
             values = _code(column, classes)
         else:
             values = column.numbers()
@@ -53,7 +53,7 @@ class Outcome:
         return values
 
 
-def _holds_scores(column: Column, classes: list[str]) -> bool:
+def holds_scores(column: Column, classes: list[str]) -> bool:
     """Whether it holds numbers that aren't the names of classes, such as the event's chance."""
     return column.looks_numeric() and (
         column.series.nunique() > len(classes) or bool(_unknown(column, classes).any())

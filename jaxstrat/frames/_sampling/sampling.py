@@ -21,7 +21,7 @@ from jaxstrat.frames._sampling.predictions import Matrix, by_predictions
 from jaxstrat.frames._sampling.subgroups import Selection
 from jaxstrat.frames._sampling.survey import TableDesign
 from jaxstrat.frames._sampling.weighting import LabeledTable, by_calibration, by_strata
-from jaxstrat.frames._table.messages import quote
+from jaxstrat.frames._table.messages import quote, tell
 from jaxstrat.frames._table.table import Table
 from jaxstrat.weighting._balance import Balance, Covariates
 from jaxstrat.weighting._fields import count_rows
@@ -54,6 +54,7 @@ class Sampling:
     balance: Callable[[np.ndarray], Balance] | None  # this and the next are as in `Caller`
     copied: bool
     covariance: str
+    penalty: Any
     # Columns that a weighting is to know besides, since the model's x lacks them.
     also: tuple[str, ...] = ()
 
@@ -100,20 +101,28 @@ class Sampling:
             )
         return None if weights.base is None else importance_weights(weights.base)
 
-    def fit(
-        self, family: Family, x: Any, y: PyTree, weighting: Weighting | None, **options: Any
-    ) -> Fit:
-        """Its messages name the table's rows and columns."""
+    def tell(self) -> tuple[str, ...]:
+        """Warn of each caveat on how the tables were read, and return all the notes."""
+        tables = self.source.table, self.source.other_pool, self.marginal
+        return tell([self.source.notes, *(table.notes for table in tables if table is not None)])
+
+    def caller(self, family: Family, weighting: Weighting | None) -> tuple[Caller, dict[str, Any]]:
+        """What makes messages name the table's rows and columns, and the options of the design."""
         table, rows = self.source.table, np.flatnonzero(self.source.labeled)
         has_pool = weighting is not None and count_rows(weighting, labeled=False)[0] is not None
         design = self.design.arguments
         if not has_pool and not design.is_survey:
             design = design._replace(pool_groups=None)
-        options |= {"design": design, "covariance": self.covariance}
         known = self.covariates if has_pool else None, self.balance, self.copied
         caller = Caller(lambda i: table.row(rows[i]), *known, family.feature_names)
+        return caller, {"design": design, "covariance": self.covariance}
+
+    def fit(
+        self, family: Family, x: Any, y: PyTree, weighting: Weighting | None, **options: Any
+    ) -> Fit:
+        caller, of_design = self.caller(family, weighting)
         try:
-            return fit_for(caller, family.model, x, y, weighting, **options)
+            return fit_for(caller, family.model, x, y, weighting, **options | of_design)
         except InputError as error:
             if error._argument != "y":
                 raise

@@ -4,7 +4,7 @@ With v = J⁻¹∇f, a row moves the quantity f by −w gᵀv. So gᵀv is a sco
 covariances, the designs and the guard take it like any other.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,15 +31,14 @@ def projected_sandwich(
 ) -> Sandwich:
     """From each row's gᵀv and vᵀ∇²ℓ v, of shape (quantities, n).
 
-    The second only tell how far the design leaves a quantity to few rows. The `scores` have their
-    leverage in them already.
+    Only the proportions of the second matter. They tell how far a quantity is left to few rows.
     """
     mass, curvatures = weights * count, xp.maximum(curvatures, 0.0)
     total = curvatures @ mass
     shares = curvatures / where_positive(total)[:, None]
     rows = Rows(((scores.T, shares.T), None), len(scores))
     objective = Objective(_Given(), rows, mass, Penalty(1.0 * (total == 0)))
-    local, guess = Local(objective, objective, objective.loss), replace(guess, pool_curvature=1.0)
+    local = Local(objective, objective, objective.loss)
     return make_sandwich(xp.zeros(len(scores)), local, weights, count, guess, N)
 
 

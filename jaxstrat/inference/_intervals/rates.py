@@ -19,11 +19,16 @@ _GROWING, _SHRINKING = 0.9, 0.7
 
 
 def with_rates(sandwich: Sandwich, assessed: Assessment) -> Assessment:
-    """For a model of means. A rate has an interval even if all its labels agree."""
+    """For a model of means."""
+    return as_rates(assessed, _are_rates(sandwich), sandwich.theta)
+
+
+def as_rates(assessed: Assessment, is_rate: Array, values: Array) -> Assessment:
+    """A rate has an interval even if all its labels agree."""
     found, no_scores, agreed, unseen = assessed
     if (guard := found.guard) is None:
         return assessed
-    is_rate, rate = _are_rates(sandwich), sandwich.theta.clip(0, 1)
+    rate = values.clip(0, 1)
     agreed, units = agreed & is_rate, guard.design_dof + 1
     room = xp.stack([rate, 1 - rate], axis=-1)
     room = xp.where(agreed[:, None], xp.round(room, 12), room)

@@ -96,6 +96,10 @@ class Kernel:
         found = self._over_rows(self._of_row, theta, block)
         return found if self.analysis.is_loss else _finite(found)
 
+    def values_at_each(self, thetas: jax.Array, block: Block) -> jax.Array:
+        """ℓᵢ, where each row has its own column of `thetas`."""
+        return jax.vmap(self._of_row, -1)(thetas, block)
+
     def scores(self, theta: jax.Array, block: Block) -> jax.Array:
         """gᵢ, of shape (p, rows)."""
         return self._over_rows(self._score, theta, block)

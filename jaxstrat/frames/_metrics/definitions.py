@@ -1,0 +1,265 @@
+"""Each metric as a function of weighted cases, with its derivative in each case's weight."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from inspect import signature
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxstrat._base.errors import InputError
+from jaxstrat.frames._table.messages import quote
+
+# A metric that takes weights is differentiated by steps of this size, in at most so many cells.
+_STEP, _MOST_CELLS = 1e-7, 1000
+
+
+class UndefinedError(Exception):
+    """Why a metric has no value for some rows."""
+
+
+class Answers(NamedTuple):
+    """What a system says of some rows. A class is a position among the `classes`."""
+
+    classes: np.ndarray | None
+    scores: np.ndarray | None
+
+    def of_rows(self, rows: np.ndarray) -> "Answers":
+        return Answers(*(None if part is None else part[rows] for part in self))
+
+
+@dataclass(frozen=True)
+class Cases:
+    """A column for each row of a table, labeled ones first, and a row for each truth it may have.
+
+    The `weights` sum to 1. Some are negative, where they take back a guess at a labeled row.
+    """
+
+    truth: np.ndarray
+    said: Answers
+    weights: np.ndarray
+    seen: np.ndarray  # marks each labeled row's own truth
+    classes: list[str]  # of the truth and then any that only a system has; none for numbers
+    has_event: bool  # whether class 1 is the one that matters
+    complete: bool  # whether no row lacks a label
+
+    @property
+    def decided(self) -> np.ndarray:
+        if self.said.classes is None:
+            raise UndefinedError("its scores aren't probabilities, so they need a `threshold`")
+        return self.said.classes
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        return self._by_cell(self.weights)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """How many labeled rows each cell of the confusion matrix has."""
+        return self._by_cell(self.seen)
+
+    def _by_cell(self, weights: np.ndarray) -> np.ndarray:
+        k, said = len(self.classes), self.decided[: weights.shape[1]]
+        found = np.array([np.bincount(said, row, k) for row in weights])
+        return np.pad(found, [(0, k - len(found)), (0, 0)])
+
+    def of_cells(self, table: np.ndarray) -> np.ndarray:
+        return table[: len(self.weights)].take(self.decided, 1)
+
+
+class Scale(NamedTuple):
+    """The metric as a function of the number that gets the interval."""
+
+    back: Callable[[Any], Any] = np.asarray
+    slope: Callable[[Any], Any] = np.ones_like
+
+
+class Measured(NamedTuple):
+    """`influence` is shaped like the weights, and `shares` tell which cases bear on the value."""
+
+    value: float
+    influence: np.ndarray
+    limits: tuple[float, float]
+    shares: np.ndarray | float = 1.0
+    is_rate: bool = False
+    scale: Scale = Scale()
+
+
+Metric = Callable[[Cases], Measured]
+
+
+def _rate(cases: Cases, hits: np.ndarray, among: np.ndarray, lacking: str) -> Measured:
+    """The share of some cells of the confusion matrix among others."""
+    total = (cases.confusion * among).sum()
+    if not (cases.labels * among).any() or total <= 0:
+        raise UndefinedError(lacking)
+    value = (cases.confusion * hits).sum() / total
+    influence = cases.of_cells((hits - value * among) / total)
+    return Measured(value, influence, (0, 1), cases.of_cells(among / total**2), is_rate=True)
+
+
+def _accuracy(cases: Cases) -> Measured:
+    k = len(cases.classes)
+    return _rate(cases, np.eye(k), np.ones((k, k)), "no row is labeled")
+
+
+def _of_class(kind: str, cases: Cases, c: int) -> Measured:
+    """F1 is a function of the rate TP / (TP + FP + FN), which gets the interval."""
+    own, name = np.arange(len(cases.classes)) == c, quote(cases.classes[c])
+    true, said = np.broadcast_arrays(own[:, None], own)
+    if kind == "precision":
+        return _rate(cases, true & said, said, f"no labeled row is predicted {name}")
+    if kind == "recall":
+        return _rate(cases, true & said, true, f"no row is labeled {name}")
+    found = _rate(cases, true & said, true | said, f"no labeled row is {name}, or is predicted so")
+    return found._replace(scale=Scale(lambda j: 2 * j / (1 + j), lambda j: 2 / (1 + j) ** 2))
+
+
+def _by_class(kind: str, cases: Cases) -> Measured:
+    """Of the event, or else the mean over the classes that occur."""
+    if cases.has_event:
+        return _of_class(kind, cases, 1)
+    predicted = np.bincount(cases.decided, minlength=len(cases.classes)) > 0
+    occurring, parts = np.flatnonzero(predicted | cases.labels.any(1)), []
+    for c in occurring.tolist():
+        if c >= len(cases.weights) or not predicted[c]:
+            continue  # no row of it can be right, which counts as 0
+        try:
+            parts.append(plain(_of_class(kind, cases, c)))
+        except UndefinedError:
+            if not cases.complete:
+                raise
+    value = sum(part.value for part in parts) / len(occurring)
+    influence = sum((part.influence for part in parts), 0 * cases.weights) / len(occurring)
+    return Measured(value, influence, (0, 1), sum(part.shares for part in parts) if parts else 1.0)
+
+
+def plain(found: Measured) -> Measured:
+    """On the metric's own scale."""
+    value = np.clip(found.value, *found.limits)
+    back, slope = found.scale
+    limits = tuple(back(np.array(found.limits, float)))
+    return Measured(back(value), found.influence * slope(value), limits, found.shares)
+
+
+def _kappa(cases: Cases) -> Measured:
+    shares = cases.confusion
+    true, said = shares.sum(1), shares.sum(0)
+    agreed, by_chance = np.trace(shares), true @ said
+    if np.count_nonzero(cases.labels.sum(0) + cases.labels.sum(1)) < 2 or by_chance >= 1:
+        raise UndefinedError("the labeled rows and their predictions are all of one class")
+    value = (agreed - by_chance) / (1 - by_chance)
+    table = np.eye(len(true)) - agreed - (1 - value) * (said[:, None] + true - 2 * by_chance)
+    # Rows that are true and predicted in the commonest class say little.
+    rarity = 2 - said[:, None] - true
+    return Measured(
+        value, cases.of_cells(table / (1 - by_chance)), (-1, 1), cases.of_cells(rarity.clip(0))
+    )
+
+
+def _auc(cases: Cases) -> Measured:
+    totals = cases.weights.sum(1)
+    if not cases.seen.any(1).all() or totals.min() <= 0:
+        raise UndefinedError(
+            f"no row is labeled {quote(cases.classes[cases.seen.sum(1).argmin()])}"
+        )
+    place = np.unique(_scores(cases), return_inverse=True)[1]
+    negative, positive = (
+        np.bincount(place, row / total) for row, total in zip(cases.weights, totals, strict=True)
+    )
+    # The shares of the other class that a case of each score is ranked rightly against.
+    right = np.array([1 - np.cumsum(positive) + positive / 2, np.cumsum(negative) - negative / 2])
+    value, totals = positive @ right[1], totals[:, None]
+    return Measured(value, (right.take(place, 1) - value) / totals, (0, 1), 1 / totals**2)
+
+
+def _scores(cases: Cases) -> np.ndarray:
+    return cases.decided if cases.said.scores is None else cases.said.scores
+
+
+def _chances(cases: Cases) -> np.ndarray:
+    chances = 1.0 * _scores(cases)
+    if chances.min() < 0 or chances.max() > 1:
+        raise UndefinedError("its scores aren't probabilities")
+    return chances
+
+
+def _mean(cases: Cases, values: np.ndarray, low: float = 0, high: float = np.inf) -> Measured:
+    value = (values * cases.weights).sum()
+    is_rate = bool(cases.classes and low == 0 and np.isin(values, (0, 1)).all())
+    return Measured(value, values - value, (low, 1 if is_rate else high), is_rate=is_rate)
+
+
+def _log_loss(cases: Cases) -> Measured:
+    chances, least = _chances(cases), np.finfo(float).eps
+    return _mean(cases, -np.log(np.array([1 - chances, chances]).clip(least, 1 - least)))
+
+
+def _rmse(cases: Cases) -> Measured:
+    found = _mean(cases, (cases.truth - _scores(cases)) ** 2)
+    return found._replace(scale=Scale(np.sqrt, lambda mse: 0.5 / np.sqrt(mse) if mse else 0.0))
+
+
+OF_CLASSES: dict[str, Metric] = {
+    "accuracy": _accuracy,
+    **{kind: partial(_by_class, kind) for kind in ("precision", "recall", "f1")},
+    "kappa": _kappa,
+}
+OF_CHANCES: dict[str, Metric] = {
+    "auc": _auc,
+    "brier": lambda cases: _mean(cases, (cases.truth - _chances(cases)) ** 2, 0, 1),
+    "log_loss": _log_loss,
+    "calibration": lambda cases: _mean(cases, _chances(cases) - cases.truth, -1, 1),
+}
+OF_NUMBERS: dict[str, Metric] = {
+    "mae": lambda cases: _mean(cases, np.abs(cases.truth - _scores(cases))),
+    "rmse": _rmse,
+}
+
+
+def own_metric(name: str, f: Callable[..., Any]) -> Metric:
+    """A function of each row's truth and answer, or one of all of them that takes weights."""
+
+    def pairs(cases: Cases, hard: bool) -> list[np.ndarray]:
+        said = cases.decided if hard and cases.classes else _scores(cases)
+        return [a.ravel() for a in np.broadcast_arrays(cases.truth, said)]
+
+    def named(cases: Cases, codes: np.ndarray) -> np.ndarray:
+        plain = cases.has_event or not cases.classes
+        return codes if plain else np.array(cases.classes, object)[codes.astype(int)]
+
+    def by_row(cases: Cases) -> Measured:
+        given = [named(cases, part) for part in pairs(cases, hard=False)]
+        values = np.asarray(f(*given), float)
+        if values.shape != given[0].shape:
+            raise InputError(
+                f"The metric {name!r} must give a number for each row, from arrays of the truth "
+                "and the answers. Or it must take a `sample_weight`, as scikit-learn's do."
+            )
+        if not np.isfinite(values).all():
+            raise UndefinedError("it isn't finite in every row, under every label")
+        binary = np.isin(values, (0, 1)).all()
+        return _mean(cases, values.reshape(cases.weights.shape), 0 if binary else -np.inf)
+
+    def by_weights(cases: Cases) -> Measured:
+        truth, said = pairs(cases, hard=True)
+        cells, place = np.unique(truth + 1j * said, return_inverse=True)
+        if len(cells) > _MOST_CELLS:
+            raise InputError(f"The metric {name!r} takes a `sample_weight`, so it needs classes.")
+        weights = np.bincount(place, cases.weights.ravel()).clip(0)
+        given = [
+            named(cases, part.astype(int) if cases.classes else part)
+            for part in (cells.real, cells.imag)
+        ]
+        value, *moved = (
+            f(*given, sample_weight=weights + step)
+            for step in np.eye(len(cells) + 1)[:, 1:] * _STEP
+        )
+        slopes = (np.array(moved) - value) / _STEP
+        if not np.isfinite(slopes).all():
+            raise UndefinedError("it isn't finite")
+        return Measured(value, slopes[place].reshape(cases.weights.shape), (-np.inf, np.inf))
+
+    weighted = not isinstance(f, np.ufunc) and "sample_weight" in signature(f).parameters
+    return by_weights if weighted else by_row

@@ -1,0 +1,150 @@
+"""Risks against leaving out each row by brute force, the best penalty, and the test of a model."""
+
+import pickle
+
+import jax
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import expit
+
+import jaxstrat as js
+from jaxstrat._fitting import large
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxstrat.JaxstratWarning")
+rng = np.random.default_rng(0)
+X = np.c_[np.ones(4000), rng.normal(size=(4000, 5))]
+Z = X[:, 1] - X[:, 2] + X[:, 3] ** 2 - 1 + rng.logistic(size=4000)
+Y, n = 1.0 * (Z > 0), 120
+x, y, LOGISTIC, LINEAR = X[:n], Y[:n], js.models.logistic(), js.models.linear()
+NESTED = {
+    "small": (LOGISTIC, {"columns": [0, 1]}),
+    "large": LOGISTIC,
+    "shrunk": (LOGISTIC, {"penalty": 0.1}),
+}
+
+
+def loss(coef, x, y):
+    return np.logaddexp(0, x @ coef) - y * (x @ coef)
+
+
+@pytest.mark.parametrize("size", [1, 4], ids=["rows", "groups"])
+def test_a_risk_is_that_of_leaving_out_each_row_or_group(size):
+    unit = np.arange(n) // size
+    found = js.compare(NESTED, x, y, groups=unit if size > 1 else None)
+    exact = []
+    for columns, penalty in (x[:, :2], 0.0), (x, 0.0), (x, 0.1):
+        fits = (
+            js.fit(LOGISTIC, columns, y, counts=1 * (unit != k), penalty=penalty, covariance=None)
+            for k in range(n // size)
+        )
+        exact.append(
+            np.concatenate([loss(f.coef, columns, y)[unit == k] for k, f in enumerate(fits)])
+        )
+    table, exact = found.tidy(), np.array(exact).reshape(3, -1, size).mean(2)
+    assert list(table) == ["name", "risk", "std_error", "difference", "lower", "upper"]
+    np.testing.assert_allclose(table.risk, exact.mean(1), rtol=0.005)
+    np.testing.assert_allclose(table.std_error, exact.std(1, ddof=1) / (n / size) ** 0.5, rtol=0.05)
+    np.testing.assert_allclose(table.difference, table.risk - table.risk.min(), atol=1e-15)
+    np.testing.assert_allclose(found.fits["large"].coef, js.fit(LOGISTIC, x, y).coef)
+    assert table.loc[found.best, ["lower", "upper"]].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("kind", ["strata", "predictions", "learned"])
+def test_the_pool_sharpens_the_risk(kind):
+    guess = expit(5 * Z + np.sin(np.arange(4000)))
+    strata = 2 * (guess > 0.5) + (X[:, 1] > X[:, 2])
+    weighting = {
+        "strata": js.post_stratify(strata[:400], pool=strata),
+        "predictions": js.prediction_powered(guess[:400], pool_x=X, pool_y_pred=guess),
+        "learned": js.learned(guess[:400], pool=guess, pool_x=X),
+    }[kind]
+    alone, found = (js.compare(NESTED, X[:400], Y[:400], w) for w in (None, weighting))
+    assert found.std_error[1] < 0.8 * alone.std_error[1]
+    assert abs(found.risk[1] - loss(found.fits["large"].coef, X, Y).mean()) < 3 * found.std_error[1]
+
+
+def test_under_a_shift_the_risk_is_the_targets():
+    noise = np.exp(X[:, 1] / 2) * np.random.default_rng(1).normal(size=4000)
+    rows = np.flatnonzero(np.random.default_rng(2).random(4000) < 0.3 * expit(-X[:, 1]))
+    found = js.compare({"a": LINEAR}, X[rows], noise[rows], js.learned(pool_x=X))
+    assert abs(found.risk[0] - np.exp(0.5) / 2) < 2 * found.std_error[0]
+    assert js.compare({"a": LINEAR}, X[rows], noise[rows]).risk[0] < 0.7 * np.exp(0.5) / 2
+
+
+def test_a_failed_candidate_is_named_or_left_blank():
+    twice = {"fine": LOGISTIC, "twice": (LOGISTIC, {"columns": [0, 1, 1]})}
+    with pytest.raises(js.FitError, match="candidate 'twice'"):
+        js.compare(twice, x, y)
+    found = js.compare(twice, x, y, throw=False).tidy()
+    assert found.risk.isna().tolist() == found.upper.isna().tolist() == [False, True]
+
+
+def test_the_best_ridge_is_that_of_exact_leave_one_out():
+    A = np.random.default_rng(0).normal(size=(60, 30))
+    b = A @ np.linspace(-0.3, 0.3, 30) + np.random.default_rng(1).normal(size=60)
+
+    def left_out(penalty):
+        hat = A @ np.linalg.solve(A.T @ A + 60 * penalty * np.eye(30), A.T)
+        return np.mean(((b - hat @ b) / (1 - np.diagonal(hat))) ** 2)
+
+    fit = js.fit(LINEAR, A, b, penalty="auto")
+    assert left_out(fit.penalty) < 1.002 * min(map(left_out, np.geomspace(1e-3, 10, 200)))
+    np.testing.assert_allclose(fit.cov, js.fit(LINEAR, A, b, penalty=float(fit.penalty)).cov)
+    assert js.Fit.from_dict(fit.to_dict()).summary() == fit.summary()
+
+
+def test_without_J_folds_give_about_the_same(monkeypatch):
+    expected = js.compare(
+        {"a": (LOGISTIC, {"penalty": "auto"})}, X[:400], Y[:400], js.learned(pool_x=X)
+    )
+    monkeypatch.setattr(large, "_SMALL", 0)
+    pool = sparse.csr_array(X)
+    found = js.compare(
+        {"a": (LOGISTIC, {"penalty": "auto"})},
+        pool[:400],
+        Y[:400],
+        js.learned(pool_x=pool),
+        covariance=None,
+    )
+    assert found.fits["a"].J is None
+    assert abs(found.risk - expected.risk) < expected.std_error
+
+
+def test_a_formula_leaves_its_intercept_out_of_a_tuned_ridge():
+    fit = js.fit_formula("y ~ x", {"y": 100 + X[:99, 5], "x": X[:99, 4]}, "linear", penalty="auto")
+    assert fit.coef[0] == pytest.approx(100, abs=0.3)
+    assert fit.penalty > 0
+
+
+def test_the_test_of_a_model_finds_a_wrong_one_and_passes_a_right_one():
+    right = np.c_[X, X[:, 3] ** 2]
+    assert js.fit(LOGISTIC, X, Y).specification_test().p_value < 1e-4
+    assert js.fit(LOGISTIC, right, Y).specification_test().p_value > 0.01
+    assert js.fit(LINEAR, right, 7 * Z).specification_test().p_value > 0.01
+    assert js.fit(LINEAR, X, np.exp(X[:, 1] / 2) * X[::-1, 2]).specification_test().p_value < 1e-4
+
+
+def test_the_test_needs_the_rows_as_they_were():
+    columns = x.copy()
+    fit = js.fit(LOGISTIC, columns, y)
+    with pytest.raises(js.InputError, match="left those behind"):
+        pickle.loads(pickle.dumps(fit)).specification_test()
+    columns *= 2
+    with pytest.raises(js.InputError, match="changed since the fit"):
+        fit.specification_test()
+
+
+@pytest.mark.long
+def test_all_three_work_under_vmap(x64):
+    def one(y):
+        weighting = js.prediction_powered(expit(Z[:n]), pool_x=X, pool_y_pred=expit(Z), shift=False)
+        found = js.compare({"a": (LOGISTIC, {"columns": [0, 1]})}, x, y, weighting)
+        fit = js.fit(LOGISTIC, x, y, penalty="auto")
+        return found.risks.conf_int(), fit.penalty, fit.specification_test().p_value
+
+    labels = np.stack([y, 1.0 * (Z[:n] > 0.5)])
+    for batch, each in zip(
+        jax.jit(jax.vmap(one))(labels), zip(*map(one, labels), strict=True), strict=True
+    ):
+        np.testing.assert_allclose(batch, each, rtol=1e-6)

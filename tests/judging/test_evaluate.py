@@ -1,0 +1,189 @@
+"""Metrics against scikit-learn, and their standard errors against formulas and a bootstrap."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn import metrics as sk
+from statsmodels.stats.proportion import proportion_confint
+
+import jaxstrat as js
+from jaxstrat import cli
+
+BINARY = {
+    "accuracy": lambda y, s, **w: sk.accuracy_score(y, s >= 0.5, **w),
+    "precision": lambda y, s, **w: sk.precision_score(y, s >= 0.5, **w),
+    "recall": lambda y, s, **w: sk.recall_score(y, s >= 0.5, **w),
+    "f1": lambda y, s, **w: sk.f1_score(y, s >= 0.5, **w),
+    "kappa": lambda y, s, **w: sk.cohen_kappa_score(y, s >= 0.5, **w),
+    "auc": sk.roc_auc_score,
+    "brier": sk.brier_score_loss,
+    "log_loss": sk.log_loss,
+    "calibration": lambda y, s, sample_weight=None: np.average(s - y, weights=sample_weight),
+    "mae": sk.mean_absolute_error,
+    "rmse": sk.root_mean_squared_error,
+}
+
+
+def table(rows=600, seed=0):
+    rng = np.random.default_rng(seed)
+    y = 1 * (rng.random(rows) < 0.35)
+    a, b = (expit(k * (y - 0.5) + rng.normal(size=rows)).round(2) for k in (2, 1))
+    judge = np.where(rng.random(rows) < 0.03, 1 - y, y)
+    extra = {"topic": rng.choice(["x", "y"], rows), "w": rng.uniform(1, 3, rows)}
+    return pd.DataFrame({"y": y, "a": a, "b": b, "judge": judge, **extra})
+
+
+def hidden(data, labels):
+    return data.assign(y=data.y.where(np.arange(len(data)) < labels))
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_with_every_label_each_metric_is_scikit_learns(weights):
+    data = table()
+    found = js.evaluate(
+        data, truth="y", systems=["a", "b"], metrics=list(BINARY), by="topic", pool_weights=weights
+    )
+    assert len(found) == 11 * 3 * 2
+    for row in found.itertuples():
+        part, f = data[data.topic == row.topic], BINARY[row.metric]
+        a, b = (f(part.y, part[s], sample_weight=part.get(weights)) for s in "ab")
+        assert row.estimate == pytest.approx({"a": a, "b": b, "a - b": a - b}[row.system], abs=1e-9)
+        assert row.lower < row.estimate < row.upper
+        if row.system == "a - b":
+            assert (row.p_value < 0.05) == (row.lower > 0 or row.upper < 0)
+
+
+def test_standard_errors_are_the_jackknifes_and_a_rates_interval_is_about_wilsons():
+    data = table(150)
+    found = js.evaluate(data, truth="y", systems="a", metrics=list(BINARY)).set_index("metric")
+    y, a = data.y.to_numpy(), data.a.to_numpy()
+    for name in "recall", "f1", "kappa", "auc", "log_loss", "rmse":
+        left_out = [BINARY[name](np.delete(y, i), np.delete(a, i)) for i in range(150)]
+        assert found.std_error[name] == pytest.approx(np.std(left_out) * 149**0.5, rel=0.02)
+    wilson = proportion_confint((a[y == 1] >= 0.5).sum(), y.sum(), method="wilson")
+    np.testing.assert_allclose(
+        found.loc["recall", ["lower", "upper"]].astype(float), wilson, atol=0.01
+    )
+
+
+def test_many_classes_are_averaged_as_by_scikit_learn():
+    rng = np.random.default_rng(0)
+    y = rng.choice(["cat", "dog", "eel"], 300)
+    s = np.where(rng.random(300) < 0.3, rng.choice(["cat", "dog", "other"], 300), y)
+    macro = {
+        k: partial(getattr(sk, f"{k}_score"), average="macro", zero_division=0)
+        for k in ("precision", "recall", "f1")
+    }
+    expected = macro | {"accuracy": sk.accuracy_score, "kappa": sk.cohen_kappa_score}
+    own = {"mcc": sk.matthews_corrcoef, "cats": lambda y, s: (y == "cat") & (s == "cat")}
+    found = js.evaluate(
+        {"y": y, "s": s}, truth="y", systems="s", metrics={k: k for k in expected} | own
+    )
+    values = [f(y, s) for f in expected.values()] + [own["mcc"](y, s), own["cats"](y, s).mean()]
+    np.testing.assert_allclose(found.estimate, values, atol=1e-9)
+    one = js.evaluate({"y": y, "s": s}, truth="y", systems="s", metrics="recall", event="dog")
+    assert one.estimate[0] == pytest.approx((s[y == "dog"] == "dog").mean())
+
+
+def test_a_metric_by_weights_gets_the_same_standard_error_as_the_built_in_one():
+    found = js.evaluate(
+        hidden(table(3000), 300),
+        truth="y",
+        systems="a",
+        metrics=["kappa", sk.cohen_kappa_score],
+        covariance="plugin",
+    )
+    np.testing.assert_allclose(*found[["estimate", "std_error"]].to_numpy(), rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"strata": "judge"},
+        {"calibrate": "judge"},
+        {"learn": False, "groups": "id"},
+        {"strata": "judge", "groups": "id", "population_size": 4000},
+    ],
+)
+def test_a_mean_is_the_same_as_by_a_formula(options):
+    data = hidden(table(3000), 300).assign(id=np.arange(3000) // 3)
+    data["error"] = (data.y - data.a) ** 2
+    found = js.evaluate(
+        data, truth="y", systems="a", metrics="brier", covariance="plugin", **options
+    )
+    fit = js.fit_formula("error ~ 1", data, "mean", covariance="plugin", **options)
+    np.testing.assert_allclose(found[["estimate", "std_error"]].iloc[0], [fit.coef[0], fit.se[0]])
+
+
+def test_a_good_judge_narrows_the_intervals_and_they_hold_the_whole_tables_values():
+    data = table(5000)
+    given = {
+        "truth": "y",
+        "systems": ["a", "b"],
+        "metrics": ["accuracy", "f1", "auc"],
+        "by": "topic",
+    }
+    whole, alone = js.evaluate(data, **given), js.evaluate(hidden(data, 400), learn=False, **given)
+    for options in {"learn": "judge"}, {"predictions": "judge", "shift": True}:
+        found = js.evaluate(hidden(data, 400), **given, **options)
+        assert ((found.upper - found.lower) < 0.8 * (alone.upper - alone.lower)).all()
+        assert (abs(found.estimate - whole.estimate) < 3 * found.std_error).all()
+
+
+def test_an_undefined_metric_is_blank_and_the_rest_stands():
+    data = hidden(table(), 200)
+    data.loc[(data.y == 0) & (data.index < 30), "topic"] = "no events"
+    data.loc[590:, "topic"] = "no labels"
+    with pytest.warns(js.JaxstratWarning):
+        found = js.evaluate(
+            data, truth="y", systems="a", metrics=["accuracy", "recall"], by="topic"
+        )
+    found = found.set_index(["metric", "topic"])
+    assert found.note["recall", "no events"] == "no row is labeled '1'"
+    assert found.note["accuracy", "no labels"] == "no row is labeled"
+    assert (found.estimate.isna() == (found.note != "")).all()
+    assert found.estimate.count() == 5
+
+
+def test_numbers_are_learned_from_a_judge():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=4000)
+    data = pd.DataFrame(
+        {"y": y, "s": y + rng.normal(size=4000), "judge": y + 0.2 * rng.normal(size=4000)}
+    )
+    found = js.evaluate(
+        hidden(data, 300), truth="y", systems="s", metrics=["mae", "rmse"], learn="judge"
+    )
+    assert (found.gain > 2).all()
+    assert (abs(found.estimate - [(2 / np.pi) ** 0.5, 1]) < 3 * found.std_error).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"metrics": "f2"}, "not 'f2'"),
+        ({"systems": "y"}, "is the truth"),
+        ({"truth": "topic", "metrics": "recall"}, "Name the `event`"),
+        ({"truth": "topic"}, "Spell them alike"),
+        ({"penalty": 1}, "no option"),
+        ({"metrics": lambda y, s: 1.0}, "a number for each row"),
+    ],
+)
+def test_mistakes_are_named(options, words):
+    with pytest.raises(js.InputError, match=words):
+        js.evaluate(table(), **{"truth": "y", "systems": "a"} | options)
+
+
+def test_the_command_prints_the_same_and_draws_it(tmp_path, capsys):
+    data, figure = hidden(table(), 200), tmp_path / "figure.png"
+    data.to_csv(tmp_path / "t.csv", index=False)
+    flags = f"--truth y --systems a,b --metrics f1,auc --by topic --json --plot {figure}"
+    assert cli.main(["evaluate", str(tmp_path / "t.csv"), *flags.split()]) == 0
+    expected = js.evaluate(data, truth="y", systems=["a", "b"], metrics=["f1", "auc"], by="topic")
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    np.testing.assert_allclose([row["upper"] for row in rows], expected.upper)
+    assert figure.read_bytes().startswith(b"\x89PNG")
