@@ -5,10 +5,10 @@ CORPUS := .cache/spam-assassin
 EXPERIMENTS := talk.reconstruction strata.open_question $(addprefix learned.,bound shift tags) \
 	$(addprefix weightings.,assumptions clusters shift) \
 	$(addprefix coverage.,every_weighting every_model few_disagreements strained plans) \
-	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) large_models.coverage \
+	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) large_models.coverage judging.models \
 	$(addprefix designs.,surveys random_designs balance wrong_guesses choosing) leaderboard.ranks
 BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions scale large_file) \
-	large_models.speed weightings.ppi_accuracy learned.cross_ppi learned.speed \
+	large_models.speed judging.speed weightings.ppi_accuracy learned.cross_ppi learned.speed \
 	any_model.equations leaderboard.many_players
 # The workers fill the cores, so further threads for linear algebra would only wait.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
@@ -41,7 +41,8 @@ lint: $(VENV)/dev.installed
 # The leaderboard's data can't be fetched here, so it runs if BATTLES names their folder.
 experiments: $(VENV)/experiments.installed $(CORPUS)
 	@set -e; for name in $(EXPERIMENTS); do echo "== $$name"; $(BIN)/python -m experiments.$$name; done
-	$(MAKE) text
+	$(MAKE) text mail
+	$(if $(JUDGMENTS),$(BIN)/python -m experiments.judging.metrics "$(JUDGMENTS)",@echo "Left out the metrics: set JUDGMENTS, as docs/studies/judging.md says.")
 	$(if $(BATTLES),$(MAKE) leaderboard,@echo "Left out the leaderboard: set BATTLES, as docs/studies/leaderboard.md says.")
 
 coverage: $(VENV)/experiments.installed

@@ -179,7 +179,7 @@ def test_an_experiment_rewrites_its_slot_and_fails_without_one(tmp_path, monkeyp
         Report(None).table("gain", ["n"], [[5]])
 
 
-@pytest.mark.parametrize("command", ["fit", "plan"])
+@pytest.mark.parametrize("command", ["fit", "evaluate", "plan"])
 def test_every_flag_of_the_command_is_documented(capsys, command):
     with pytest.raises(SystemExit):
         cli.main([command, "--help"])

@@ -38,22 +38,26 @@ def synthetic(events: float) -> pd.DataFrame:
 
 def real(folder: Path) -> list[Case]:
     raw = pd.read_csv(folder / "refusals" / "labels.csv")
-    columns = {"y": "final_label", "GPT-4": "gpt4_label", "match": "strmatch_label"}
+    columns = {
+        "y": "final_label",
+        "GPT-4": "gpt4_label",
+        "match": "strmatch_label",
+        "person": "annotation_1",
+    }
     refusals = pd.DataFrame({k: 1 * (raw[v] != "1_full_compliance") for k, v in columns.items()})
 
-    def read(name: str) -> pd.DataFrame:
-        table = pd.read_csv(folder / "qa-judgments" / f"NQ301_{name}.tsv", sep="\t")
-        return table.drop_duplicates(["id", "Model answer"]).set_index(["id", "Model answer"])
-
-    chances = read("BEM")["BEM probs per gold answer"].map(
-        lambda text: max(p[1] for p in json.loads(text))
+    # The three files have the same answers, in the same order.
+    human, bem, gpt = (
+        pd.read_csv(folder / "qa-judgments" / f"NQ301_{name}.tsv", sep="\t")
+        for name in ("human", "BEM", "gpt-4")
     )
-    verdicts = {"y": read("human")["Acceptable?"], "GPT-4": read("gpt-4")["gpt-4"]}
-    said_yes = {name: 1 * verdict.str.startswith("Yes") for name, verdict in verdicts.items()}
-    answers = pd.concat(said_yes | {"BEM": chances}, axis=1, join="inner").dropna().astype(float)
+    chances = [max(p[1] for p in json.loads(text)) for text in bem["BEM probs per gold answer"]]
+    y, verdicts = (1 * (table["Acceptable?"] == "Yes") for table in (human, gpt))
+    answers = pd.DataFrame({"y": y, "BEM": chances, "GPT-4": verdicts})
     return [
         Case("refusals: two judges", refusals, ["GPT-4", "match"], 300),
         Case("refusals: the match, with GPT-4", refusals, ["match"], 300, "GPT-4"),
+        Case("refusals: the match, with an annotator", refusals, ["match"], 300, "person"),
         Case("answers: BEM", answers, ["BEM"], 300),
         Case("answers: BEM, with GPT-4", answers, ["BEM"], 300, "GPT-4"),
     ]
@@ -111,7 +115,8 @@ def cells(found: pd.DataFrame, paired: int) -> list[str]:
 
     def cell(rows: pd.DataFrame) -> str:
         ratio = (rows.width.ours / rows.width.usual).max()
-        return f"{100 * rows.covered.ours.min():.0f} ({100 * rows.covered.usual.min():.0f}), {ratio:.2f}"
+        ours, usual = 100 * rows.covered[["ours", "usual"]].min()
+        return f"{ours:.0f} ({usual:.0f}), {ratio:.2f}"
 
     return [cell(found.loc[m, paired]) if (m, paired) in found.index else "" for m in METRICS]
 
@@ -125,7 +130,7 @@ def main() -> None:
     ]
     rows, beside = [], []
     for case in report.progress(cases + ([] if report.tiny else real(report.args.data)), "cases"):
-        found = measure(case, report.size(400, 2)).sort_index()
+        found = measure(case, report.size(300, 2)).sort_index()
         rows.append([case.name, case.labels, *cells(found, 1)])
         if len(case.systems) > 1:
             rows.append(["their difference", "", *cells(found, 2)])

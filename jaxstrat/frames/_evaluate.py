@@ -222,7 +222,13 @@ def _of_slice(
 def _difference(first: Measured, second: Measured) -> Measured:
     a, b = plain(first), plain(second)
     limits = a.limits[0] - b.limits[1], a.limits[1] - b.limits[0]
-    return Measured(a.value - b.value, a.influence - b.influence, limits, a.shares + b.shares)
+    return Measured(
+        a.value - b.value,
+        a.influence - b.influence,
+        limits,
+        a.shares + b.shares,
+        surprise=a.surprise,
+    )
 
 
 def _as_frame(found: list[list[tuple[str, str, Interval, str]]], slices: Subgroups) -> pd.DataFrame:

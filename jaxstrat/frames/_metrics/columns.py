@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat._fitting.averages import Target
-from jaxstrat._numerics.linalg import where_positive
 from jaxstrat.frames._formula.outcome import Outcome, holds_scores
 from jaxstrat.frames._metrics.definitions import Answers
 from jaxstrat.frames._metrics.slices import Labels
@@ -55,7 +54,6 @@ class Truth:
             if guessed is None:
                 return Labels(y[None], np.ones((1, len(y))), None)
             guess = np.concatenate([(a * b).sum(0) for a, b in (guessed.labeled, guessed.pool)])
-            guess = _trusted(y[None], guess[None], target)[0]
             truth = np.array([np.concatenate([y, guess[len(y) :]]), guess])
             return Labels(
                 truth, np.outer([1, 0], np.ones(len(y))), np.outer([0, 1], np.ones(len(guess)))
@@ -66,8 +64,7 @@ class Truth:
         )
         seen, chances = merge[:, y.astype(int)], None
         if guessed is not None:
-            chances = merge @ np.hstack([guessed.labeled[1], guessed.pool[1]]).clip(0)
-            chances = _trusted(seen, chances / where_positive(chances.sum(0)), target)
+            chances = merge @ np.hstack([guessed.labeled[1], guessed.pool[1]])
         return Labels(np.arange(len(merge))[:, None], seen, chances)
 
     def answers(self, name: str, sides: list[Selection], threshold: float, notes: Notes) -> Answers:
@@ -124,12 +121,3 @@ class Truth:
             return self.outcome.predictions(column, rows, soft=True)[rows]
         column.require(values := column.numbers(), rows, _NEEDED)
         return (values if column.decimals is None else column.decimals)[rows]
-
-
-def _trusted(labels: np.ndarray, guesses: np.ndarray, target: Target) -> np.ndarray:
-    """The guesses, pulled to the labels' mean as far as they fail to predict them."""
-    mass, n = target.mass, labels.shape[1]
-    mean, centred = (labels @ mass)[:, None], guesses - (guesses[:, :n] @ mass)[:, None]
-    own, omega = centred[:, :n], mass * target.weights
-    slope = ((labels - mean) * own).sum(0) @ omega / where_positive((own**2).sum(0) @ omega, np.inf)
-    return mean + slope.clip(0, 1) * (guesses - mean)

@@ -13,6 +13,9 @@ from jaxstrat.frames._table.messages import quote
 
 # A metric that takes weights is differentiated by steps of this size, in at most so many cells.
 _STEP, _MOST_CELLS = 1e-7, 1000
+# A case that the labels missed is seldom ranked last of all. With the whole effect, the metrics'
+# study found AUC covered 99% of the time.
+_AT_MIDDLE_RANK = 0.5
 
 
 class UndefinedError(Exception):
@@ -84,6 +87,7 @@ class Measured(NamedTuple):
     shares: np.ndarray | float = 1.0
     is_rate: bool = False
     scale: Scale = Scale()
+    surprise: float = 1.0  # how much of the effect of changing a label the interval allows for
 
 
 Metric = Callable[[Cases], Measured]
@@ -140,7 +144,9 @@ def plain(found: Measured) -> Measured:
     value = np.clip(found.value, *found.limits)
     back, slope = found.scale
     limits = tuple(back(np.array(found.limits, float)))
-    return Measured(back(value), found.influence * slope(value), limits, found.shares)
+    return Measured(
+        back(value), found.influence * slope(value), limits, found.shares, surprise=found.surprise
+    )
 
 
 def _kappa(cases: Cases) -> Measured:
@@ -171,7 +177,13 @@ def _auc(cases: Cases) -> Measured:
     # The shares of the other class that a case of each score is ranked rightly against.
     right = np.array([1 - np.cumsum(positive) + positive / 2, np.cumsum(negative) - negative / 2])
     value, totals = positive @ right[1], totals[:, None]
-    return Measured(value, (right.take(place, 1) - value) / totals, (0, 1), 1 / totals**2)
+    return Measured(
+        value,
+        (right.take(place, 1) - value) / totals,
+        (0, 1),
+        1 / totals**2,
+        surprise=_AT_MIDDLE_RANK,
+    )
 
 
 def _scores(cases: Cases) -> np.ndarray:

@@ -82,7 +82,8 @@ class Slice:
             values = (left - left @ weights / self.totals[0]) / self.totals[0] + guessed[:n]
             guesses = self._placed(guessed[:n]), self._placed(guessed[n:], in_pool=True)
         if not open_ended:
-            low, high = influence[:, :n].min(0) - own, influence[:, :n].max(0) - own
+            changes = found.surprise * (influence[:, :n] - own)
+            low, high = changes.min(0), changes.max(0)
             if (
                 found.is_rate
             ):  # as in Wilson's interval, a hit may have been a miss and no other case

@@ -25,6 +25,9 @@ from jaxstrat.models._penalty import Penalty
 from jaxstrat.solvers._estimator import Local
 from jaxstrat.weighting._guess import Guess
 
+# Up to this many quantities, blocks of rows would save no memory to speak of.
+_FEW = 4
+
 
 def projected_sandwich(
     scores: Array, curvatures: Array, guess: Guess, weights: Array, count: Array, N: Array
@@ -36,7 +39,7 @@ def projected_sandwich(
     mass, curvatures = weights * count, xp.maximum(curvatures, 0.0)
     total = curvatures @ mass
     shares = curvatures / where_positive(total)[:, None]
-    rows = Rows(((scores.T, shares.T), None), len(scores))
+    rows = Rows(((scores.T, shares.T), None), len(scores) if len(scores) > _FEW else None)
     objective = Objective(_Given(), rows, mass, Penalty(1.0 * (total == 0)))
     local = Local(objective, objective, objective.loss)
     return make_sandwich(xp.zeros(len(scores)), local, weights, count, guess, N)

@@ -30,6 +30,7 @@ from jaxstrat.models._other_labels import other_labels
 _DIRECTIONS = 12
 # The chances of a row's labels add up to 1, and its loss is the fit's, to this share.
 _SAME = 1e-6
+_MOST_LEVERAGE = 0.9
 
 
 class FittedRows(NamedTuple):
@@ -79,15 +80,18 @@ def information_test(given: FittedRows, params: PyTree, weights: Array, risk: Ar
         both = xp.concatenate([outer - h, g])
         expected, known = _by_the_model(loss, theta, rows, parts, mass, w)
         moments = xp.where(known, expected[0], gram(both, mass))
-        slopes = moments[:-p, -p:] @ generalized_inverse(moments[-p:, -p:])
-        less = xp.concatenate([xp.eye(len(j)), -slopes], 1)
+        inverse = generalized_inverse(moments[-p:, -p:])
+        less = xp.concatenate([xp.eye(len(j)), -moments[:-p, -p:] @ inverse], 1)
         m, implied = less @ both, less @ expected[1] @ less.T
-        seen = _seen(m, w, count, given.groups)
-        # Weights that depend on more than x, and groups, can add to what the model implies.
-        plain = (given.groups is None) & (w.max() * count.sum() < 1 + _SAME)
+        # A regression on the rows themselves leaves too little of those with large scores.
+        leverage = ~known * w * (g * (inverse @ g)).sum(0)
+        seen = _seen(m / xp.sqrt(1 - leverage.clip(0, _MOST_LEVERAGE)), w, count, given.groups)
+        # Weights and groups can add to what the model implies. Without them, what is added comes
+        # from rows that the model finds unlikely, and is partly evidence against it.
+        is_even = w.max() * count.sum() < 1 + _SAME
         more = xp.maximum(xp.trace(seen) / where_positive(xp.trace(implied)), 1.0)
-        cov = xp.where(known, implied * xp.where(plain, 1.0, more), seen)
-        return returned(_against_noise(m @ mass, cov))
+        more = more if given.groups is not None else xp.where(is_even, xp.sqrt(more), more)
+        return returned(_against_noise(m @ mass, xp.where(known, more * implied, seen)))
 
 
 def _by_the_model(

@@ -14,7 +14,6 @@ import numpy as np
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._numerics import tolerances
 from jaxstrat._numerics.backend import xp
-from jaxstrat._numerics.blocks import rows_last
 from jaxstrat._numerics.control import vmap
 from jaxstrat._numerics.linalg import where_positive
 from jaxstrat._numerics.sums import look_up_columns, row_dot
@@ -110,8 +109,8 @@ class LearnedScores(ControlVariate):
         )
         found = root.control.coefficients
         guess = replace(self.guess(root), paired=found.paired)
-        explained = _explained(self.labels, self.labeled.data, self.repeats, self.pilot.weights)
-        gained = dict(explained=explained, trust=found.gamma, removed=found.removed)
+        best = _of_labels(self.labels, self.labeled.data, self.repeats, self.pilot.weights)
+        gained = dict(explained=best.removed, trust=found.gamma, removed=found.removed)
         report = LearnedReport(**vars(self.shift.report(count)), **gained, used=used)
         return Weights(root.weights, guess, start=root.theta, flags=self.shift.flags, report=report)
 
@@ -126,25 +125,33 @@ class LearnedScores(ControlVariate):
 def without_J(
     shift: Shift, labels: Labels, own: Predicted, pool: Predicted, mass: Array, repeats: Repeats
 ) -> Weights:
-    """For a fit that corrects its own objective. `mass` is the pool's."""
+    """For a fit that corrects its own objective. `mass` is the pool's.
 
-    def mix(side: Predicted) -> tuple[PyTree, Array]:
-        table, shares = labels.mix(*rows_last((side.targets, side.place)))
+    γ and the repeats are applied to the labels here, since there are no scores to apply them to.
+    """
+    best, targets = _of_labels(labels, own, repeats, shift.weights), labels.targets
+    level = ((targets - best.gamma * own.targets.T) @ (shift.weights * repeats.count))[:, None]
+    low, high = targets.min(1, keepdims=True), targets.max(1, keepdims=True)
+
+    def mix(side: Predicted, by_repeats: Array) -> tuple[PyTree, Array]:
+        guess = (level + best.gamma * side.targets.T + by_repeats).clip(low, high)
+        table, shares = labels.mix(guess, labels.place(guess))
         return vmap(labels.as_label)(table), shares
 
     def report(gamma: Array) -> LearnedReport:
-        explained = _explained(labels, own, repeats, shift.weights)
-        gained = dict(explained=explained, trust=gamma, removed=np.nan * gamma, used=gamma > 0)
+        gained = dict(explained=best.removed, trust=gamma, removed=np.nan * gamma, used=gamma > 0)
         return LearnedReport(**vars(shift.report(repeats.count)), **gained)
 
-    guessed = GuessedLabels(shift, mix(own), mix(pool), mass, report)
+    labeled = mix(own, repeats.of_others(best.left, best.shrinkage))
+    in_pool = mix(pool, look_up_columns(repeats.on_pool(best.left, best.shrinkage), pool.kind))
+    guessed = GuessedLabels(shift, labeled, in_pool, mass, report)
     return Weights(shift.weights, flags=shift.flags, guessed=guessed)
 
 
-def _explained(labels: Labels, own: Predicted, repeats: Repeats, base: Array) -> Array:
+def _of_labels(labels: Labels, own: Predicted, repeats: Repeats, base: Array) -> "_Best":
     targets, mass = labels.targets, base * repeats.count
     metric = xp.diag(1 / where_positive((targets - (targets @ mass)[:, None]) ** 2 @ mass))
-    return _least_variance(targets, own.targets.T, metric, repeats, base).removed
+    return _least_variance(targets, own.targets.T, metric, repeats, base)
 
 
 class _Best(NamedTuple):
