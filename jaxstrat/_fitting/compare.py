@@ -182,11 +182,16 @@ def _read(name: str, candidate: Any, x: Any) -> tuple[Model, dict[str, Any]]:
         raise InputError(f"`{of_rows[0]}` describes the rows, so give it for all the candidates.")
     own = dict(own)
     if "columns" in own:
-        model = _on_columns(model, own.pop("columns"), x)
+        picked, names = _places(model, own.pop("columns"), x), column_names(x)
+        if names and model._structure.by_column:
+            own.setdefault("names", [names[at] for at in picked])
+        model = _on_columns(model, picked)
     return model, _as_options(own)
 
 
-def _on_columns(model: Model, columns: Any, x: Any) -> Model:
+def _places(model: Model, columns: Any, x: Any) -> np.ndarray:
+    if is_sparse(x):
+        raise InputError("`columns` needs a dense x. To leave out sparse columns, penalize them.")
     names, width = column_names(x) or (), (*np.shape(x), 1)[1]
     places = [names.index(c) if c in names else c for c in np.atleast_1d(np.array(columns, object))]
     whole = all(
@@ -198,7 +203,10 @@ def _on_columns(model: Model, columns: Any, x: Any) -> Model:
             f"`columns` picks some of the {width} columns of x for a built-in linear model, by "
             f"position or name, but is {columns!r}. Your own function can pick its own."
         )
-    picked = np.array(places) % width
+    return np.array(places) % width
+
+
+def _on_columns(model: Model, picked: np.ndarray) -> Model:
     log_prob = Partial(_with_columns, as_pytree(model.log_prob), picked)
     structure = model._structure._replace(linear=False, by_column=False, means=False)
     return built_in(log_prob, partial(_start, model.init_fn, picked), structure, model._x, model._y)

@@ -27,8 +27,9 @@ from jaxstrat.weighting._guess import Guess, mean_guess
 
 _FOLDS = 10
 # The path of penalties starts at this many times the greatest curvature, and falls by this factor.
-_FIRST, _FACTOR, _MOST_STEPS = 10.0, 10**0.5, 40
-# It ends at this share of a typical curvature over n, or when the risk keeps rising.
+_FIRST, _FACTOR, _MOST_STEPS = 10.0, 10**0.5, 64
+# It ends at this share of the least curvature over n, or when the risk keeps rising below that
+# curvature. Above it, a column in small units has yet to show what it is worth.
 _LAST, _RISES = 0.003, 3
 
 
@@ -84,8 +85,9 @@ def best_ridge(
 ) -> Array:
     """From a path of fits under fixed `weights`. `sizes` are the `curvatures`."""
     problem, mass = replace(problem, differentiable=False), weights * problem.count
-    typical = xp.exp(xp.log(where_positive(sizes)).sum() / where_positive((sizes > 0).sum()))
-    first, last = _FIRST * where_positive(sizes.max()), _LAST * typical / problem.count.sum()
+    first = _FIRST * where_positive(sizes.max())
+    least = xp.where(sizes > 0, sizes, first).min()
+    last = _LAST * least / problem.count.sum()
     structure = problem.loss.structure
 
     def step(state: Carry) -> Carry:
@@ -97,7 +99,8 @@ def best_ridge(
         local = at.local(weights, solution.theta, tuning)
         risk = left_out(at, local, solution.theta, weights, guess, design, N).losses @ mass
         risk = xp.where((solution.status == Status.OK) & xp.isfinite(risk), risk, np.inf)
-        rises = xp.where((k > 0) & (risk >= risks[k - 1]) & (risk > risks.min()), rises + 1, 0)
+        telling = (first / _FACTOR**k < least) | (risk == np.inf)
+        rises = xp.where(telling & (risk >= risks[k - 1]) & (risk > risks.min()), rises + 1, 0)
         return k + 1, xp.where(risk < np.inf, solution.theta, theta), set_at(risks, k, risk), rises
 
     def unfinished(state: Carry) -> Array:

@@ -28,12 +28,12 @@ from jaxstrat.frames._metrics.definitions import (
     Measured,
     Metric,
     UndefinedError,
-    own_metric,
     plain,
 )
+from jaxstrat.frames._metrics.own import OwnMetric
 from jaxstrat.frames._metrics.slices import Interval, Labels, Slice
 from jaxstrat.frames._options import column_names
-from jaxstrat.frames._sampling.balance import covariates
+from jaxstrat.frames._sampling.balance import against_table, covariates
 from jaxstrat.frames._sampling.sampling import Sampling
 from jaxstrat.frames._sampling.subgroups import Selection, Subgroups
 from jaxstrat.frames._table.messages import listing, quote
@@ -93,7 +93,7 @@ def evaluate(
     learns, sides = sampling.learn is not None, [Selection(source.table, source.labeled)]
     sides += [Selection.all_of(source.pool)] if learns and source.pool is not None else []
     said = {name: known.answers(name, sides, threshold, source.notes) for name in names}
-    slices = Subgroups.among(sides[-1], by)
+    slices = Subgroups.among(sides[1] if len(sides) > 1 else Selection.all_of(source.table), by)
     codes = np.concatenate([slices.codes(side) for side in sides])
     notes = sampling.tell()
 
@@ -121,7 +121,7 @@ def _read_metrics(metrics: Any) -> dict[str, Metric]:
     for one in metrics.values() or [None]:
         if not callable(one) and not (isinstance(one, str) and one in _BUILT_IN):
             raise InputError(f"`metrics` are {', '.join(_BUILT_IN)} or functions, not {one!r}.")
-    return {str(k): own_metric(k, v) if callable(v) else _BUILT_IN[v] for k, v in metrics.items()}
+    return {str(k): OwnMetric(k, v) if callable(v) else _BUILT_IN[v] for k, v in metrics.items()}
 
 
 def _read_table(
@@ -132,6 +132,8 @@ def _read_table(
     if wrong := [name for name in options if name not in defaults or name in _OF_A_MODEL]:
         raise InputError(f"`{wrong[0]}` is no option of js.evaluate.")
     given, column = defaults | options, table.column(truth)
+    if "`" in column.name:
+        raise InputError(f"The truth's name, {quote(column.name)}, has a backtick. Rename it.")
     if any(table.column(name).name == column.name for name in also if table.matches(name)):
         raise InputError(
             f"{quote(column.name)} is the truth, so it can't be a system or a slice too."
@@ -141,15 +143,22 @@ def _read_table(
         return [name for name, metric in metrics.items() if metric in kinds.values()]
 
     of_classes, event = asked(OF_CLASSES | OF_CHANCES), given["event"]
+    for name, metric in metrics.items():
+        if isinstance(metric, OwnMetric) and metric.weighted:
+            if column.looks_numeric() and np.nansum(column.numbers() % 1):
+                raise metric.needs_classes()
+            of_classes.append(name)
     binary = given["levels"] is None and is_binary(column)
     numbers = not (of_classes or event is not None or given["levels"]) and column.looks_numeric()
     binary &= event is None or not column.looks_numeric()
     judges = [] if given["learn"] in (True, False) else column_names(given["learn"], "learn")
     judges += column_names(given["predictions"], "predictions")
+    for name in judges if given["pool"] is None else ():
+        table.column(name)  # a misspelt one is refused even if nothing is left to learn
     has_pool = (
         given["pool"] is not None or (column.distinct[0] < 0).any() or column.marked_missing().any()
     )
-    learns = (
+    learns = bool(
         has_pool and given["learn"] is not False and not (given["strata"] or given["calibrate"])
     )
     given |= {"data": table, "formula": f"`{column.name}` ~ 1", "predictions": None}
@@ -161,18 +170,25 @@ def _read_table(
     if not has_pool:
         given |= {"shift": None, "learner": None}
     sampling = read_formula(given)[0]
-    if learns:
-        compared = covariates(sampling.source, [*sampling.known, *also])
-        sampling = replace(sampling, also=tuple(also), covariates=compared)
+    source, compared = sampling.source, [*sampling.known, *also]
+    sampling = replace(sampling, covariates=covariates(source, compared), also=tuple(also) * learns)
+    if source.pool is None and given["marginal"] is None and given["means"] is None:
+        test = against_table(source, sampling.design, compared, given["base_weights"])
+        sampling = replace(sampling, balance=test)
 
     known = Truth.of(sampling.outcome, binary, None if event is None else label(event))
     of_event = asked(OF_CHANCES)
     if len(known.classes) == 2:
         of_event += asked({name: OF_CLASSES[name] for name in ("precision", "recall", "f1")})
-    if known.classes and known.event is None and (wrong := of_event + asked(OF_NUMBERS)):
-        remedy = "Name the `event`" if of_event else "Ask for it apart from the metrics of classes"
+    of_event = of_event if known.classes and known.event is None else []
+    as_numbers = not known.classes or (known.event is not None and known.learned == 2)
+    if wrong := of_event + ([] if as_numbers else asked(OF_NUMBERS)):
+        remedy = (
+            "Name the `event`" if of_event else "Ask for it with no `event` or metric of classes"
+        )
         raise InputError(
-            f"{quote(column.name)} holds {listing(known.classes)}, which have no {wrong[0]}. "
+            f"{quote(column.name)} holds {listing(sampling.outcome.classes or [])}, which have no "
+            f"{wrong[0]}. "
             f"{remedy}."
         )
     return sampling, known
@@ -212,7 +228,7 @@ def _of_slice(
             (f"{a} - {b}", attempt(_difference, each[a], each[b])) for a, b in combinations(said, 2)
         ]
         for k, (name, measured) in enumerate([*each.items(), *pairs]):
-            found = attempt(Slice.interval, part, measured, level, not known.classes)
+            found = attempt(Slice.interval, part, measured, level, not known.classes, complete)
             if isinstance(found, UndefinedError):
                 yield name, title, _BLANK, str(found)
             else:
@@ -228,6 +244,7 @@ def _difference(first: Measured, second: Measured) -> Measured:
         limits,
         a.shares + b.shares,
         surprise=a.surprise,
+        unseen=max(np.ptp(each.influence, axis=0).max() for each in (a, b)),
     )
 
 

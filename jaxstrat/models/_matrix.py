@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.containers import is_sparse
+from jaxstrat._jax.tracing import tracing
 from jaxstrat._numerics.arrays import unflattener
 from jaxstrat._numerics.backend import xp
 from jaxstrat._numerics.sums import look_up, row_dot, sum_by
@@ -50,6 +51,11 @@ class Triplets:
 
     def __matmul__(self, other: Array) -> Array:
         return sum_by(self.rows, self.values[:, None] * look_up(other, self.columns), self.shape[0])
+
+
+def _usable(matrix: Any) -> Any:
+    """An optimizer's steps are traced even in an ordinary call."""
+    return Triplets.in_place_of(matrix) if tracing() else matrix
 
 
 class MatrixLoss(Loss):
@@ -94,7 +100,9 @@ class MatrixLoss(Loss):
         """u, with the rows last."""
         size = self.shape[0] * self.shape[1]
         coefficients, others = theta[:size].reshape(self.shape).T, theta[size:, None]
-        z = look_up(xp.concatenate([matrix @ coefficients for matrix in self.matrices]), rows)
+        z = look_up(
+            xp.concatenate([_usable(matrix) @ coefficients for matrix in self.matrices]), rows
+        )
         return xp.concatenate([z.T, xp.broadcast_to(others, (len(others), len(rows)))])
 
     def total(self, s: Array, rows: Array, squared: bool = False) -> Array:
@@ -105,7 +113,7 @@ class MatrixLoss(Loss):
         def product(matrix: Any, squares: Any, part: Array) -> Array:
             if squared and squares is None:
                 return xp.einsum("ij,ij,ik->jk", matrix, matrix, part)
-            return (squares if squared else matrix).T @ part
+            return _usable(squares if squared else matrix).T @ part
 
         first, *more = map(product, self.matrices, self._squares, parts)
         by_column, others = sum(more, first).T.ravel(), s[self.shape[0] :].sum(1)

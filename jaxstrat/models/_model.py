@@ -49,7 +49,9 @@ class Structure(NamedTuple):
     linear: bool = False
     # θ has one entry for each column of x.
     by_column: bool = False
-    # The loss is a squared error, so that where x marks subgroups, θ holds their labels' means.
+    # The loss is a squared error, with no parameter for the noise.
+    squared: bool = False
+    # It is that of θ·x, so that where x marks subgroups, θ holds their labels' means.
     means: bool = False
     # The parameters are separate problems, so a weighting may correct some and leave the others.
     separable: bool = False

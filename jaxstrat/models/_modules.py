@@ -87,7 +87,7 @@ def split(params: PyTree, frozen: Any, name: str) -> tuple[PyTree, Fixed]:
             arrays.append(to_host(jax.random.key_data(leaf)))
         else:
             roles.append(("array", None))
-            arrays.append(as_floats(leaf, name) if _is_float(leaf) else to_host(leaf))
+            arrays.append(as_floats(leaf, name) if _is_float(leaf) else to_host(leaf).copy())
     kept = (as_floats(a, name) if own else None for a, own in zip(leaves, free, strict=True))
     return jax.tree.unflatten(inner, kept), Fixed(arrays, layout._replace(roles=tuple(roles)))
 
@@ -106,6 +106,11 @@ def for_free(given: PyTree, free: PyTree, name: str) -> PyTree:
 
 class _Place(int):
     """Stands for a leaf, to see which ones a function picks."""
+
+    def __getitem__(self, _: Any) -> None:
+        raise InputError(
+            "`frozen` picks whole arrays. To fix a part of one, make it an array of its own."
+        )
 
 
 def _frozen_leaves(frozen: Any, layout: _Layout, paths: list[Path], free: np.ndarray) -> np.ndarray:
@@ -136,6 +141,8 @@ def _opened(part: Any, name: str) -> tuple[Any, PyTree, list[bool]]:
     """NNX's description of it, a pytree of its leaves, and whether each may be fitted."""
     if _is_module_of_nnx(part):
         nnx = sys.modules["flax.nnx"]
+        part = nnx.clone(part)
+        part.eval()  # in training, one dropout mask would serve every row and step
         graph, state = nnx.split(part)
         own, values = (
             _by_path(nnx.to_pure_dict(nnx.state(part, nnx.Param))),

@@ -52,7 +52,13 @@ def linear() -> Model:
 
 def mean() -> Model:
     """The mean of `y`, with `x=None`. `y` has shape (n,), or (n, k) for k means."""
-    return built_in(_mean, _zero_mean, Structure(built_in=True, means=True), Domain(_no_x), COLUMNS)
+    return built_in(
+        _mean,
+        _zero_mean,
+        Structure(built_in=True, squared=True, means=True),
+        Domain(_no_x),
+        COLUMNS,
+    )
 
 
 def softplus(z: jax.Array) -> jax.Array:
@@ -91,7 +97,7 @@ def _of_predictor(
     log_prob: Callable[..., Any], y: Domain, own: bool = True, means: bool = False
 ) -> Model:
     whole = Partial(_through_predictor, as_pytree(log_prob))
-    structure = Structure(built_in=own, linear=True, by_column=True, means=means)
+    structure = Structure(built_in=own, linear=True, by_column=True, squared=means, means=means)
     return built_in(whole, zero_per_column, structure, COLUMNS, y)
 
 

@@ -47,6 +47,7 @@ def intervals(
     """
     import pandas as pd
 
+    from jaxstrat.frames._answers.report import FormulaReport
     from jaxstrat.frames._answers.side_by_side import as_table, key_columns
 
     if isinstance(fits, Mapping | list | tuple):
@@ -66,6 +67,8 @@ def intervals(
     terms = known if terms is None else [terms] if isinstance(terms, str) else list(terms)
     if unknown := [term for term in terms if term not in known]:
         raise InputError(f"No fit has a coefficient {unknown[0]!r}. Choose from {known}.")
+    if not terms:
+        raise InputError("There are no estimates to draw.")
     if truth is not None and np.size(truth) != len(terms):
         raise InputError(f"`truth` has {np.size(truth)} values for {len(terms)} coefficients.")
     if len(terms) > _MOST_ROWS:
@@ -78,7 +81,7 @@ def intervals(
     lines = max(part.row.nunique() * (0.2 + 0.07 * part.series.nunique()) for _, part in panels)
     axes = [given_or_new(ax)] if ax is not None else _panels(len(panels), 1.1 + lines)
     stated = any(
-        isinstance(fit, pd.DataFrame)
+        isinstance(fit, pd.DataFrame | FormulaReport)
         for fit in (fits.values() if isinstance(fits, Mapping) else [fits])
     )
     for axis, (title, part) in zip(axes, panels, strict=True):

@@ -4,6 +4,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import expit
@@ -148,3 +149,27 @@ def test_all_three_work_under_vmap(x64):
         jax.jit(jax.vmap(one))(labels), zip(*map(one, labels), strict=True), strict=True
     ):
         np.testing.assert_allclose(batch, each, rtol=1e-6)
+
+
+@pytest.mark.parametrize("units", [(1, 10, 2e4), (1e-3, 1e3, 1e3)])
+def test_the_chosen_penalty_is_not_stopped_by_a_column_in_large_units(units):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(240, 3))
+    linear, y = js.models.linear(), z[:, 0] + rng.normal(size=240)
+    candidates = {"none": linear, "auto": (linear, {"penalty": "auto"})}
+    none, auto = js.compare(candidates, np.c_[np.ones(240), z * units], y).risk
+    assert auto < 1.001 * none
+
+
+def test_an_offset_or_a_choice_of_columns_leaves_the_test_as_it_is():
+    rng = np.random.default_rng(0)
+    u, e, noise = rng.normal(size=(3, 300))
+    x, y = pd.DataFrame({"one": 1.0, "e": e, "u": u}), u + 3 * noise
+    plain = js.fit(js.models.linear(), x[["u", "one"]], y)
+    picked = js.compare({"a": (js.models.linear(), {"columns": ["u", "one"]})}, x, y).fits["a"]
+    offset = js.fit_formula("y ~ u + offset(e)", x.assign(y=y + e), "linear")
+    assert picked.names == plain.names
+    for other in picked, offset:
+        assert other.specification_test().p_value == pytest.approx(
+            plain.specification_test().p_value
+        )

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy.special import expit
 from sklearn import metrics as sk
 from statsmodels.stats.proportion import proportion_confint
@@ -187,3 +188,100 @@ def test_the_command_prints_the_same_and_draws_it(tmp_path, capsys):
     rows = json.loads(capsys.readouterr().out)["rows"]
     np.testing.assert_allclose([row["upper"] for row in rows], expected.upper)
     assert figure.read_bytes().startswith(b"\x89PNG")
+
+
+def near_twins(seed, fixed):
+    rng = np.random.default_rng(seed)
+    y = 1 * (rng.random(2000) < 0.3)
+    old = y ^ (rng.random(2000) < 0.1)
+    new = old.copy()
+    wrong = rng.choice(np.flatnonzero(old != y), fixed, replace=False)
+    new[wrong] = y[wrong]
+    return hidden(pd.DataFrame({"y": y, "old": old, "new": new}), 200)
+
+
+@pytest.mark.filterwarnings("ignore::jaxstrat.JaxstratWarning")
+@pytest.mark.parametrize("learn", [True, False])
+@pytest.mark.parametrize("fixed", [10, 40])
+def test_systems_that_differ_in_few_labeled_rows_or_none(fixed, learn):
+    covered = 0
+    for seed in range(50):
+        found = js.evaluate(near_twins(seed, fixed), truth="y", systems=["old", "new"], learn=learn)
+        covered += found.lower[2] <= -fixed / 2000 <= found.upper[2]
+    assert covered >= 45
+
+
+@pytest.mark.parametrize("options", [{"learn": False}, {"strata": "judge"}, {"calibrate": "judge"}])
+def test_labels_that_were_aimed_by_a_system_are_noticed(options):
+    data = table(3000)
+    kept = np.random.default_rng(1).random(3000) < np.where(data.a > 0.6, 0.3, 0.03)
+    with pytest.warns(js.JaxstratWarning, match="no fair sample"):
+        js.evaluate(data.assign(y=data.y.where(kept)), truth="y", systems="a", **options)
+
+
+def test_what_an_own_metric_gets_does_not_depend_on_the_others():
+    rng = np.random.default_rng(0)
+    y = rng.integers(1, 11, 400)
+    data = pd.DataFrame({"y": y, "a": (y + rng.integers(-1, 2, 400)).clip(1, 10)})
+    own = {"k": partial(sk.cohen_kappa_score, weights="quadratic"), "over": lambda t, a: a > t}
+    expected = [own["k"](y, data.a), (data.a > y).mean()]
+    for metrics in own, own | {"accuracy": "accuracy"}:
+        found = js.evaluate(data, truth="y", systems="a", metrics=metrics)
+        np.testing.assert_allclose(found.estimate[:2], expected)
+    with pytest.raises(js.InputError, match="no `event`"):
+        js.evaluate(data, truth="y", systems="a", metrics="mae", event=10)
+
+
+@pytest.mark.parametrize(
+    ("truth", "metric", "message"),
+    [
+        ("y", sk.roc_auc_score, "needs classes"),
+        ("y", sk.log_loss, "needs classes"),
+        ("w", sk.mean_absolute_error, "needs classes"),
+        ("y", partial(sk.f1_score, average=None), "one number"),
+        ("y", lambda t, a: t == "spam", "gets 1 for the event"),
+    ],
+)
+def test_an_own_metric_that_would_be_misread_is_refused(truth, metric, message):
+    with pytest.raises(js.InputError, match=message):
+        js.evaluate(table(), truth=truth, systems="a", metrics=metric)
+
+
+def test_a_class_or_a_slice_with_no_label_is_blank():
+    y = np.tile(list("abdd"), 100)
+    data = pd.DataFrame({"y": y, "a": np.r_[y[:-4], ["c"] * 4], "late": np.arange(400) >= 300})
+    data = hidden(data.assign(side=np.arange(400) % 3), 100)
+    found = js.evaluate(data, truth="y", systems="a", metrics="f1")
+    assert list(found.note) == ["no row is labeled 'c'"]
+    with pytest.warns(js.JaxstratWarning, match="no fair sample"):
+        found = js.evaluate(data, truth="y", systems="a", by="late", strata="side")
+    assert list(found.note) == ["", "no row is labeled"]
+
+
+def test_one_is_yes_whichever_is_the_event():
+    data = table()
+    words = data.assign(y=np.where(data.y, "yes", "no"))
+    found = js.evaluate(words, truth="y", systems="judge", event="no")
+    assert found.estimate[0] == pytest.approx((data.y == data.judge).mean())
+
+
+def test_fits_stand_side_by_side_in_a_table_and_a_figure(tmp_path):
+    data = hidden(table(), 200)
+    fit = js.fit_formula("y ~ topic", data, predictions="judge")
+    fits = fit.with_baselines()
+    found = js.side_by_side(fits).set_index(["fit", "term"])
+    for name, expected in [
+        ("labels alone", js.fit_formula("y ~ topic", data.dropna())),
+        ("judge taken as true", js.fit_formula("judge ~ topic", data)),
+        ("corrected", fit),
+    ]:
+        np.testing.assert_allclose(found.loc[name][["lower", "upper"]], expected.fit.conf_int())
+    ax = js.plot.intervals(fits, ax=Figure().subplots())
+    drawn = [[bar[:, 0] for bar in lines.get_segments()] for lines in ax.collections]
+    np.testing.assert_allclose(drawn, [each.conf_int() for each in fits.values()])
+    with pytest.raises(js.InputError, match="no estimates"):
+        js.plot.intervals(fit, terms=[])
+    data.to_csv(tmp_path / "t.csv", index=False)
+    command = ["fit", str(tmp_path / "t.csv"), "y ~ topic", "--predictions", "judge"]
+    assert cli.main([*command, "--plot", str(tmp_path / "f.png")]) == 0
+    assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")

@@ -147,3 +147,13 @@ def test_a_bad_penalty_function_is_named():
     for f, words in (lambda t: t**2, "one number"), (jnp.linalg.norm, "not finite at the start"):
         with pytest.raises(js.InputError, match=words):
             js.fit(LINEAR, X, Y, penalty=f)
+
+
+def test_a_module_is_fitted_without_its_dropout():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    y, rngs = x @ [1, -1] + np.sin(x[:, 0]), nnx.Rngs(0)
+    net = nnx.Sequential(nnx.Dropout(0.5, rngs=rngs), nnx.Linear(2, 1, use_bias=False, rngs=rngs))
+    fit = js.fit(js.Model(lambda net, x, y: -((y - net(x)[0]) ** 2), init=net), x, y)
+    np.testing.assert_allclose(fit.params(x)[:, 0], x @ np.linalg.lstsq(x, y)[0], rtol=1e-5)
+    assert not net.layers[0].deterministic

@@ -2,6 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy import sparse
 
 import jaxstrat as js
 
@@ -46,3 +47,12 @@ def test_a_network_that_starts_at_a_saddle_is_fitted():
 
     alike, apart = fit(lambda size: np.full(size, 0.1)), fit(np.random.default_rng(1).normal)
     assert alike.loss == pytest.approx(apart.loss, rel=0.1)
+
+
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_a_sparse_x_with_many_columns(batch_size):
+    x, y = sparse.random(200, 1200, 0.02, "csr", random_state=0), np.sin(np.arange(200))
+    solver = js.solvers.Optax(optax.adam(0.01), steps=20, batch_size=batch_size)
+    fit = js.fit(js.models.linear(), x, y, penalty=0.1, solver=solver, covariance=None)
+    exact = x.T @ np.linalg.solve((x @ x.T).toarray() + 20 * np.eye(200), y)
+    np.testing.assert_allclose(fit.coef, exact, atol=1e-8)

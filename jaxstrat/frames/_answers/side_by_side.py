@@ -18,7 +18,7 @@ def side_by_side(results: Mapping[str, Any], level: float = 0.95) -> pd.DataFram
 
     Args:
         results: A name -> a fit, an `Estimate`, a `Comparison` or any table of estimates.
-        level: The confidence level, for all but the tables, which have their intervals already.
+        level: The confidence level, for all but tables and stored reports, which have their own.
     """
     if not isinstance(results, Mapping) or not results:
         raise InputError('`results` must be a mapping with at least one entry, such as {"a": fit}.')

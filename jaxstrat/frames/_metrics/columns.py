@@ -120,4 +120,7 @@ class Truth:
         if column.looks_yes_no() and self.outcome.classes:
             return self.outcome.predictions(column, rows, soft=True)[rows]
         column.require(values := column.numbers(), rows, _NEEDED)
+        event = (self.outcome.classes or [""])[-1].lower()
+        if event in TRUTH and not TRUTH[event] and is_binary(column):
+            return 1 - values[rows]  # 1 is yes, whichever is the event
         return (values if column.decimals is None else column.decimals)[rows]

@@ -3,16 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxstrat._base.errors import InputError
 from jaxstrat.frames._table.messages import quote
 
-# A metric that takes weights is differentiated by steps of this size, in at most so many cells.
-_STEP, _MOST_CELLS = 1e-7, 1000
 # A case that the labels missed is seldom ranked last of all. With the whole effect, the metrics'
 # study found AUC covered 99% of the time.
 _AT_MIDDLE_RANK = 0.5
@@ -88,6 +84,7 @@ class Measured(NamedTuple):
     is_rate: bool = False
     scale: Scale = Scale()
     surprise: float = 1.0  # how much of the effect of changing a label the interval allows for
+    unseen: float = 0.0  # of a difference: the effect of a row on which the two systems differ
 
 
 Metric = Callable[[Cases], Measured]
@@ -127,9 +124,11 @@ def _by_class(kind: str, cases: Cases) -> Measured:
     predicted = np.bincount(cases.decided, minlength=len(cases.classes)) > 0
     occurring, parts = np.flatnonzero(predicted | cases.labels.any(1)), []
     for c in occurring.tolist():
-        if c >= len(cases.weights) or not predicted[c]:
-            continue  # no row of it can be right, which counts as 0
+        if not predicted[c] and cases.weights.shape[1] > cases.seen.shape[1]:
+            continue  # no row of the pool is predicted so, which counts as 0
         try:
+            if not cases.labels[c].any():
+                raise UndefinedError(f"no row is labeled {quote(cases.classes[c])}")
             parts.append(plain(_of_class(kind, cases, c)))
         except UndefinedError:
             if not cases.complete:
@@ -170,7 +169,7 @@ def _auc(cases: Cases) -> Measured:
         raise UndefinedError(
             f"no row is labeled {quote(cases.classes[cases.seen.sum(1).argmin()])}"
         )
-    place = np.unique(_scores(cases), return_inverse=True)[1]
+    place = np.unique(scores_of(cases), return_inverse=True)[1]
     negative, positive = (
         np.bincount(place, row / total) for row, total in zip(cases.weights, totals, strict=True)
     )
@@ -186,18 +185,18 @@ def _auc(cases: Cases) -> Measured:
     )
 
 
-def _scores(cases: Cases) -> np.ndarray:
+def scores_of(cases: Cases) -> np.ndarray:
     return cases.decided if cases.said.scores is None else cases.said.scores
 
 
 def _chances(cases: Cases) -> np.ndarray:
-    chances = 1.0 * _scores(cases)
+    chances = 1.0 * scores_of(cases)
     if chances.min() < 0 or chances.max() > 1:
         raise UndefinedError("its scores aren't probabilities")
     return chances
 
 
-def _mean(cases: Cases, values: np.ndarray, low: float = 0, high: float = np.inf) -> Measured:
+def mean_of(cases: Cases, values: np.ndarray, low: float = 0, high: float = np.inf) -> Measured:
     value = (values * cases.weights).sum()
     is_rate = bool(cases.classes and low == 0 and np.isin(values, (0, 1)).all())
     return Measured(value, values - value, (low, 1 if is_rate else high), is_rate=is_rate)
@@ -205,11 +204,11 @@ def _mean(cases: Cases, values: np.ndarray, low: float = 0, high: float = np.inf
 
 def _log_loss(cases: Cases) -> Measured:
     chances, least = _chances(cases), np.finfo(float).eps
-    return _mean(cases, -np.log(np.array([1 - chances, chances]).clip(least, 1 - least)))
+    return mean_of(cases, -np.log(np.array([1 - chances, chances]).clip(least, 1 - least)))
 
 
 def _rmse(cases: Cases) -> Measured:
-    found = _mean(cases, (cases.truth - _scores(cases)) ** 2)
+    found = mean_of(cases, (cases.truth - scores_of(cases)) ** 2)
     return found._replace(scale=Scale(np.sqrt, lambda mse: 0.5 / np.sqrt(mse) if mse else 0.0))
 
 
@@ -220,58 +219,11 @@ OF_CLASSES: dict[str, Metric] = {
 }
 OF_CHANCES: dict[str, Metric] = {
     "auc": _auc,
-    "brier": lambda cases: _mean(cases, (cases.truth - _chances(cases)) ** 2, 0, 1),
+    "brier": lambda cases: mean_of(cases, (cases.truth - _chances(cases)) ** 2, 0, 1),
     "log_loss": _log_loss,
-    "calibration": lambda cases: _mean(cases, _chances(cases) - cases.truth, -1, 1),
+    "calibration": lambda cases: mean_of(cases, _chances(cases) - cases.truth, -1, 1),
 }
 OF_NUMBERS: dict[str, Metric] = {
-    "mae": lambda cases: _mean(cases, np.abs(cases.truth - _scores(cases))),
+    "mae": lambda cases: mean_of(cases, np.abs(cases.truth - scores_of(cases))),
     "rmse": _rmse,
 }
-
-
-def own_metric(name: str, f: Callable[..., Any]) -> Metric:
-    """A function of each row's truth and answer, or one of all of them that takes weights."""
-
-    def pairs(cases: Cases, hard: bool) -> list[np.ndarray]:
-        said = cases.decided if hard and cases.classes else _scores(cases)
-        return [a.ravel() for a in np.broadcast_arrays(cases.truth, said)]
-
-    def named(cases: Cases, codes: np.ndarray) -> np.ndarray:
-        plain = cases.has_event or not cases.classes
-        return codes if plain else np.array(cases.classes, object)[codes.astype(int)]
-
-    def by_row(cases: Cases) -> Measured:
-        given = [named(cases, part) for part in pairs(cases, hard=False)]
-        values = np.asarray(f(*given), float)
-        if values.shape != given[0].shape:
-            raise InputError(
-                f"The metric {name!r} must give a number for each row, from arrays of the truth "
-                "and the answers. Or it must take a `sample_weight`, as scikit-learn's do."
-            )
-        if not np.isfinite(values).all():
-            raise UndefinedError("it isn't finite in every row, under every label")
-        binary = np.isin(values, (0, 1)).all()
-        return _mean(cases, values.reshape(cases.weights.shape), 0 if binary else -np.inf)
-
-    def by_weights(cases: Cases) -> Measured:
-        truth, said = pairs(cases, hard=True)
-        cells, place = np.unique(truth + 1j * said, return_inverse=True)
-        if len(cells) > _MOST_CELLS:
-            raise InputError(f"The metric {name!r} takes a `sample_weight`, so it needs classes.")
-        weights = np.bincount(place, cases.weights.ravel()).clip(0)
-        given = [
-            named(cases, part.astype(int) if cases.classes else part)
-            for part in (cells.real, cells.imag)
-        ]
-        value, *moved = (
-            f(*given, sample_weight=weights + step)
-            for step in np.eye(len(cells) + 1)[:, 1:] * _STEP
-        )
-        slopes = (np.array(moved) - value) / _STEP
-        if not np.isfinite(slopes).all():
-            raise UndefinedError("it isn't finite")
-        return Measured(value, slopes[place].reshape(cases.weights.shape), (-np.inf, np.inf))
-
-    weighted = not isinstance(f, np.ufunc) and "sample_weight" in signature(f).parameters
-    return by_weights if weighted else by_row

@@ -10,6 +10,8 @@ from jaxstrat.frames._metrics.definitions import Measured, UndefinedError
 from jaxstrat.inference._intervals.rates import as_rates
 from jaxstrat.inference._intervals.spread import Spread, ends
 
+_ROUNDING = 1e-6
+
 
 class Labels(NamedTuple):
     """The truths that a row may have, on a first axis. The pool's rows follow the labeled ones."""
@@ -69,7 +71,7 @@ class Slice:
             (1.0, 1.0) if part else totals,
         )
 
-    def interval(self, found: Measured, level: float, open_ended: bool) -> Interval:
+    def interval(self, found: Measured, level: float, open_ended: bool, complete: bool) -> Interval:
         """The labels are `open_ended` if they are numbers, of which any other might have come."""
         n, (_, seen, chances), influence = self.n, self.labels, found.influence
         own = (influence[:, :n] * seen).sum(0)
@@ -97,13 +99,13 @@ class Slice:
         if uncertainty.dof is not None and uncertainty.dof < 1:
             raise UndefinedError("its labels are all from one group")
         if (guard := uncertainty.guard) is not None:
-            # A row of the pool may matter where no labeled one does.
-            furthest = 0.0 if open_ended else np.ptp(influence, axis=0).max() / n
-            reach = (
-                guard.reach
-                if guard.reach.any() or found.is_rate
-                else guard.reach + furthest * np.sqrt(assessed.unseen)
-            )
+            # A row without a label may matter where, or in a direction that, no labeled one does.
+            furthest = 0.0 if open_ended or found.is_rate else np.ptp(influence, axis=0).max()
+            if chances is None and not complete:
+                furthest = max(furthest, found.unseen)
+            shown = guard.reach > _ROUNDING * furthest / n
+            furthest *= np.sqrt(assessed.unseen) / n / (1 + shown.any())
+            reach = np.where(shown, guard.reach, guard.reach + furthest)
             guard = guard._replace(
                 reach=reach, open_ended=np.float64(open_ended or uncertainty.dof is not None)
             )

@@ -46,7 +46,7 @@ class FittedRows(NamedTuple):
 
 def information_test(given: FittedRows, params: PyTree, weights: Array, risk: Array) -> WaldTest:
     theta, structure, count = flatten(params), given.structure, given.count
-    if structure.means and len(theta) == 1:
+    if structure.squared and len(theta) == 1:
         raise InputError("A lone mean can't be wrong, so there is nothing to test.")
     with arithmetic():
         loss, p = RowLoss(given.function, structure, params), len(theta)
@@ -72,7 +72,7 @@ def information_test(given: FittedRows, params: PyTree, weights: Array, risk: Ar
             return root.T @ g, twice * u[j] * u[k], twice * h[j, k]
 
         g, outer, h = rows.map(parts)
-        if structure.means:  # the noise has no parameter, so only its being constant is tested
+        if structure.squared:  # the noise has no parameter, so only its being constant is tested
             m = (values / (values @ mass) - 1) * (h - (h @ mass)[:, None])
             return returned(_against_noise(m @ mass, _seen(m, w, count, given.groups)))
 
