@@ -7,7 +7,7 @@ EXPERIMENTS := talk.reconstruction strata.open_question $(addprefix learned.,bou
 	$(addprefix coverage.,every_weighting every_model few_disagreements strained plans) \
 	hard_problems.unflagged_errors $(addprefix any_model.,coverage two_phase separation) large_models.coverage judging.models \
 	$(addprefix designs.,surveys random_designs balance wrong_guesses choosing) leaderboard.ranks
-BENCHMARKS := $(addprefix performance.,first_fit speed own_models predictions scale large_file) \
+BENCHMARKS := $(addprefix performance.,first_fit speed grid own_models predictions scale large_file) \
 	large_models.speed judging.speed weightings.ppi_accuracy learned.cross_ppi learned.speed \
 	any_model.equations leaderboard.many_players
 # The workers fill the cores, so further threads for linear algebra would only wait.

@@ -16,11 +16,12 @@ from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.inference._intervals.wald import WaldTest
 from jaxstrat.models._model import Equations, JointModel, Model
 from jaxstrat.simulation._asymptotics import Limit, asymptotics
-from jaxstrat.simulation._performance import Performance
 from jaxstrat.simulation._population import Population
 from jaxstrat.simulation._replicate import replicate
 from jaxstrat.simulation._simulate import Simulation, simulate
-from jaxstrat.simulation._study import Study, study
+from jaxstrat.simulation._studies.entry import study
+from jaxstrat.simulation._studies.performance import Performance
+from jaxstrat.simulation._studies.result import Study
 from jaxstrat.solvers._lbfgs import LBFGS
 from jaxstrat.solvers._newton import Newton
 from jaxstrat.weighting._balance import Balance

@@ -69,7 +69,7 @@ class _Program:
     def compile(self, leaves: list[Array]) -> None:
         if self._fits_in_memory:
             return
-        with _announced():
+        with announced():
             use = lower(self.jitted.trace(*leaves)).compile().memory_analysis()
         if use is not None:
             needed = use.temp_size_in_bytes + use.output_size_in_bytes
@@ -116,6 +116,11 @@ class Compiled(Generic[Result]):
         compiled = program.jitted.lower(*leaves).compile()
         return lambda *arrays: compiled(*jax.tree.leaves(arrays))
 
+    def lowered(self, *arrays: PyTree, **static: Hashable) -> Callable[[], object]:
+        """Do Python's part of `executable` now. What is returned does XLA's, on any thread."""
+        program, leaves = self._find(arrays, static)
+        return jax.enable_x64(True)(lower(program.jitted.trace(*leaves)).compile)
+
     def _find(self, arrays: PyTree, static: dict[str, Hashable]) -> tuple[_Program, list[Array]]:
         leaves, structure = jax.tree.flatten(arrays)
         shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
@@ -143,7 +148,7 @@ def _machine_memory() -> int | None:
 
 
 @contextmanager
-def _announced() -> Iterator[None]:
+def announced() -> Iterator[None]:
     """Say on a terminal why a call is taking long."""
     if sys.stderr is None or not sys.stderr.isatty():
         yield

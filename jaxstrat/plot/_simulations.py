@@ -1,4 +1,4 @@
-"""Figures of what `simulate` gives, against the number of labels."""
+"""The talk's figures of simulations, against the number of labels."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxstrat._base.errors import InputError
 from jaxstrat.plot._drawing import given_or_new, legend, require_mapping, side_by_side, style
+from jaxstrat.simulation._studies.performance import Performance
+from jaxstrat.simulation._studies.result import Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 def excess_risk(
     runs: Mapping[str, Sequence[Any]],
     *,
-    limits: Mapping[str, float] | None = None,
+    limits: Mapping[str, Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw boxplots of n × excess risk against n, on a log scale.
@@ -26,11 +28,12 @@ def excess_risk(
     percentiles, and its marker is the mean. The share of failed fits is written below it.
 
     Args:
-        runs: An estimator's name -> its results from `simulate`, one for each n.
-        limits: A name -> the limit ½ tr(JΣ) of the mean, drawn as a line. A name that is also in
-            `runs` takes that estimator's color.
+        runs: A study over a grid of n, or an estimator's name -> its results from `simulate`.
+        limits: A name -> a `Limit`, or the limit ½ tr(JΣ) of the mean, drawn as a line. A name that
+            is also in `runs` takes that estimator's color.
         ax: The axes to draw on. By default, those of a new figure.
     """
+    runs = _by_size(runs)
     sizes = _sizes(runs)
     ax = given_or_new(ax)
     offsets, width = side_by_side(len(runs), span=0.8)
@@ -46,12 +49,13 @@ def excess_risk(
         for result in results:
             x = sizes.index(int(result.n)) + offsets[i]
             scaled = int(result.n) * np.asarray(result.excess_risk)[np.asarray(result.ok)]
-            if scaled.size:
-                _box(ax, scaled, x, 0.8 * width, i)
+            if np.isfinite(scaled).any():
+                _box(ax, scaled[np.isfinite(scaled)], x, 0.8 * width, i)
             ax.text(x, 0.01, _percent(float(result.failed)), color=color, rotation=90, **at_foot)
     for name, limit in (limits or {}).items():
         color = f"C{list(runs).index(name)}" if name in runs else "0.3"
-        ax.axhline(float(limit), color=color, lw=1, linestyle="--", label=f"limit, {name}")
+        height = float(getattr(limit, "scaled_excess_risk", limit))
+        ax.axhline(height, color=color, lw=1, linestyle="--", label=f"limit, {name}")
     ax.set(yscale="log", ylabel="n × excess risk")
     ax.yaxis.set_major_formatter("{x:g}")
     ax.margins(y=0.22)  # room for the legend above the boxes, and the failures below
@@ -62,17 +66,23 @@ def excess_risk(
 
 
 def coverage(
-    runs: Mapping[str, Sequence[Any]], *, level: float = 0.95, ax: Axes | None = None
+    runs: Mapping[str, Sequence[Any]], *, level: float | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw how often the intervals cover against n, among the fits that succeeded.
 
     The line is the mean over the parameters, and the bar spans the worst to the best of them.
 
     Args:
-        runs: An estimator's name -> its results from `simulate`, one for each n.
-        level: The intervals' confidence level, drawn as a dashed line.
+        runs: A study over a grid of n, or an estimator's name -> its results from `simulate`.
+        level: The intervals' confidence level, drawn as a dashed line. By default the study's, or
+            0.95.
         ax: The axes to draw on. By default, those of a new figure.
     """
+    own = getattr(runs, "level", None)
+    if own is not None and level not in (None, own):
+        raise InputError(f"The study's intervals have the level {own}, not {level}.")
+    level = own or (0.95 if level is None else level)
+    runs = _by_size(runs)
     sizes = _sizes(runs)
     ax = given_or_new(ax)
     offsets, _ = side_by_side(len(runs), span=0.2)
@@ -89,12 +99,36 @@ def coverage(
     return ax
 
 
+class _Run:
+    """One setting of a study, as these figures read a `Simulation`."""
+
+    def __init__(self, n: int, record: Performance) -> None:
+        self.n, self.ok, self.failed = n, record.ok, record.failed
+        self.excess_risk, self.coverage = record.each["excess_risk"], lambda _: record.coverage
+
+
+def _by_size(runs: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(runs, Study):
+        return runs
+    sizes = [setting.get("n") for setting in runs.settings]
+    if None in sizes or len(set(sizes)) < len(sizes):
+        raise InputError(
+            'This figure needs a grid over "n" alone. Fix the other settings with result.at(...), '
+            "or use js.plot.against."
+        )
+    return {name: list(map(_Run, sizes, records)) for name, records in runs.items()}  # type: ignore[arg-type]
+
+
 def _sizes(runs: Mapping[str, Sequence[Any]]) -> list[int]:
     example = '{"stratified": [result_at_500, result_at_1000]}'
     require_mapping(runs, "runs", example)
     for name, results in runs.items():
-        if not isinstance(results, Sequence) or not results:
-            raise InputError(f"`runs[{name!r}]` must be a list of results, as in {example}.")
+        listed = isinstance(results, Sequence) and results
+        if not listed or not all(hasattr(result, "n") for result in results):
+            raise InputError(
+                f"`runs[{name!r}]` must be a list of results of js.simulate, as in {example}. Or "
+                'pass the whole of a js.study with a grid over "n".'
+            )
     return sorted({int(result.n) for results in runs.values() for result in results})
 
 

@@ -59,28 +59,48 @@ def _needs_of(body: Body) -> Needs:
     )
 
 
+class Layout:
+    """How replicates of f, with inputs of these `types`, are laid out over threads and devices."""
+
+    def __init__(self, f: Traced, types: list[jax.ShapeDtypeStruct], replicates: int) -> None:
+        self.needs = _needs_of(f.body)
+        self.context, self._devices = _devices(self.needs)
+        self.threads, devices = _threads(self._devices), len(self._devices)
+        self._lanes, turns = self.needs.sizes(-(-replicates // (self.threads * devices)))
+        self.chunk = self._lanes * turns * devices
+        self._mesh = Mesh(np.array(self._devices), "replicates")
+        self._types = [jax.ShapeDtypeStruct((self.chunk, *a.shape), a.dtype) for a in types]
+
+    def placed(self, f: Traced) -> Traced:
+        """Its constants are copied to the devices once, and not for each chunk."""
+        if self.context is not None:
+            return f
+        mesh = self._mesh
+        with jax.set_mesh(None):
+            return jax.device_put(
+                f, NamedSharding(mesh, PartitionSpec()) if mesh.size > 1 else self._devices[0]
+            )
+
+    def program(self, stage: Callable[..., Any], placed: Traced) -> Any:
+        """`stage` is the method of `Compiled` that says how far to take it."""
+        many = _many.tuned(suited_to(self.needs.largest))
+        with jax.set_mesh(self.context):
+            return stage(many, placed, self._types, lanes=self._lanes, mesh=self._mesh)
+
+
 def run_chunks(
     f: Traced,
+    layout: Layout,
     inputs: list[np.ndarray],
     rows: np.ndarray,
     places: np.ndarray,
     outputs: list[np.ndarray],
+    tell: Callable[[int], None],
     worth_going_on: Callable[[int], bool] = lambda done: True,
 ) -> None:
     """At each of the `places`, put in the `outputs` what f gives for that one of the `rows`."""
-    needs = _needs_of(f.body)
-    context, devices = _devices(needs)
-    threads = _threads(devices)
-    lanes, turns = needs.sizes(-(-len(rows) // (threads * len(devices))))
-    chunk, mesh = lanes * turns * len(devices), Mesh(np.array(devices), "replicates")
-    if context is None:  # the constants are copied to the devices once, and not for each chunk
-        with jax.set_mesh(None):
-            f = jax.device_put(
-                f, NamedSharding(mesh, PartitionSpec()) if mesh.size > 1 else devices[0]
-            )
-    types = [jax.ShapeDtypeStruct((chunk, *a.shape[1:]), a.dtype) for a in inputs]
-    with jax.set_mesh(context):
-        program = _many.tuned(suited_to(needs.largest)).executable(f, types, lanes=lanes, mesh=mesh)
+    f, chunk = layout.placed(f), layout.chunk
+    program = layout.program(Compiled.executable, f)
 
     def run(start: int) -> int:
         at = places[start : start + chunk]
@@ -88,14 +108,14 @@ def run_chunks(
         picked: Any = rows[at].take(np.arange(chunk), mode="clip")
         if (np.diff(picked) == 1).all():
             picked = slice(picked[0], picked[-1] + 1)  # which copies nothing
-        with jax.enable_x64(True), jax.set_mesh(context):
+        with jax.enable_x64(True), jax.set_mesh(layout.context):
             found = program(f, [array[picked] for array in inputs])
         for output, values in zip(outputs, jax.tree.leaves(found), strict=True):
             output[at] = np.asarray(values)[: len(at)]
         return len(at)
 
-    with one_blas_thread() if needs.lapack and len(places) > chunk else nullcontext():
-        run_all(run, range(0, len(places), chunk), threads, len(places), worth_going_on)
+    with one_blas_thread() if layout.needs.lapack and len(places) > chunk else nullcontext():
+        run_all(run, range(0, len(places), chunk), layout.threads, tell, worth_going_on)
 
 
 @Compiled

@@ -45,7 +45,7 @@ def read_labeling(population: Population, strata: Any, labeled_marginal: Any) ->
         )
     q1 = population.marginal
     q0 = q1 if labeled_marginal is None else cell_shares(labeled_marginal, "labeled_marginal")
-    codes = np.arange(len(q1)) if strata is None else _number(strata)
+    codes = np.arange(len(q1)) if strata is None else number_strata(strata)
     for name, values in ("labeled_marginal", q0), ("strata", codes):
         if len(values) != len(q1):
             raise InputError(
@@ -64,7 +64,7 @@ def read_labeling(population: Population, strata: Any, labeled_marginal: Any) ->
     return Labeling(q1, q0, codes)
 
 
-def _number(strata: Any) -> Array:
+def number_strata(strata: Any) -> Array:
     if is_traced(strata):
         values = one_per_row(as_array(strata, "strata"), "strata")
         return jnp.unique(values, return_inverse=True, size=len(values))[1]

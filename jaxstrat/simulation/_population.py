@@ -1,5 +1,6 @@
 """A finite population, in which every expectation is a sum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -19,7 +20,10 @@ from jaxstrat._numerics.arrays import flatten, namespace, returned
 from jaxstrat.models._arguments import read_params
 from jaxstrat.models._model import Model
 from jaxstrat.simulation._pairs import as_rows, risk
+from jaxstrat.simulation._quasi_random import evenly_drawn
 from jaxstrat.weighting._strata.arguments import read_shares
+
+_SETS, _MOST_POINTS = 8, 2**24
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -37,6 +41,7 @@ class Population:
     marginal: Array
     labels: PyTree
     conditional: Array
+    _sets: int  # of quasi-random points, each of which stands for the whole; 0 if it is finite
 
     def __init__(self, x: Any, marginal: ArrayLike, labels: Any, conditional: ArrayLike) -> None:
         with float64():
@@ -58,7 +63,37 @@ class Population:
             eta = namespace(bad, eta).where(bad, np.nan, eta / totals)
         # Copies, so that the population stays as it is when the caller's arrays change.
         x, labels = jax.tree.map(lambda a: a.copy(), (x, labels))
-        _fill(self, (x, q, labels, eta))
+        _fill(self, (x, q, labels, eta, 0))
+
+    @classmethod
+    def from_function(
+        cls,
+        draw_x: Callable[[jax.Array], PyTree],
+        conditional: Callable[[PyTree], ArrayLike],
+        labels: Any = (0, 1),
+        *,
+        points: int = 2**15,
+    ) -> "Population":
+        """A continuous x, as cells at quasi-random points. Its limits come with their `error`.
+
+        Args:
+            draw_x: `draw_x(key)` makes one row's x, with jax.random.
+            conditional: `conditional(x)` gives the chance of each label for one row. With two
+                labels, that of the second will do.
+            labels: The values that y can take.
+            points: The number of cells: a power of 2, and at least 64.
+        """
+        points = whole_number(points, "points", most=_MOST_POINTS)
+        if points < 64 or points.bit_count() != 1:
+            raise InputError(f"`points` must be a power of 2 from 64 up, not {points}.")
+        if not (callable(draw_x) and callable(conditional)):
+            raise InputError("`draw_x` and `conditional` must be functions, of a key and of one x.")
+        with float64():
+            x = evenly_drawn(draw_x, points // _SETS, _SETS)
+            eta = jax.jit(jax.vmap(lambda x: jnp.asarray(conditional(x), float)))(x)
+            x, eta = returned((x, jnp.stack([1 - eta, eta], 1) if eta.ndim == 1 else eta))
+        found = cls(x, np.ones(points), list(labels) if type(labels) is tuple else labels, eta)
+        return _fill(found, (*_arrays(found), _SETS))
 
     def sample(self, key: jax.Array, n: int) -> tuple[PyTree, PyTree, Array]:
         """`n` independent rows: their x, their y, and the number of each one's cell."""
@@ -130,8 +165,12 @@ def _fill(population: Population, values: tuple[Any, ...]) -> Population:
     return population
 
 
+def _arrays(population: Population) -> tuple[Any, ...]:
+    return population.x, population.marginal, population.labels, population.conditional
+
+
 jax.tree_util.register_pytree_node(
     Population,
-    lambda population: (tuple(vars(population).values()), None),
-    lambda _, children: _fill(object.__new__(Population), tuple(children)),
+    lambda population: (_arrays(population), population._sets),
+    lambda sets, arrays: _fill(object.__new__(Population), (*arrays, sets)),
 )

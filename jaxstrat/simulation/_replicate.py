@@ -5,6 +5,9 @@ work. A few of those are redone by ordinary calls, and many by the whole program
 """
 
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,13 +16,14 @@ import numpy as np
 from jaxstrat._base.errors import InputError, silently
 from jaxstrat._base.types import PyTree
 from jaxstrat._input.containers import num_rows
-from jaxstrat._jax.programs import check_memory
+from jaxstrat._jax.programs import Compiled, check_memory
 from jaxstrat._jax.traces import Traced, same_numbers, trace
 from jaxstrat._jax.tracing import float64, tracing
 from jaxstrat._numerics.arrays import to_host
 from jaxstrat._numerics.branches import lean
 from jaxstrat.models._model import as_pytree
-from jaxstrat.simulation._chunks import is_unbatchable, run_chunks
+from jaxstrat.simulation._chunks import Layout, is_unbatchable, run_chunks
+from jaxstrat.simulation._workers import Progress
 
 # This many ordinary calls take far less time than compiling the whole program, and the second
 # about as long. In between, they are made if they are this rare.
@@ -47,7 +51,10 @@ def replicate(f: Callable[..., PyTree], *batched: PyTree) -> PyTree:
         raise InputError(f"`f` must be a function, not {type(f).__name__}.")
     with float64():
         if not tracing():
-            return _in_chunks(as_pytree(f), *_read(batched))
+            f, (inputs, form) = as_pytree(f), _read(batched)
+            batch = Batch(f, inputs, form)
+            with closing(Progress(len(inputs[0]))) as progress:
+                return batch.run(f, inputs, progress)
         if any(map(is_unbatchable, jax.tree.leaves(batched))):
             return jax.lax.map(lambda arguments: f(*arguments), batched)
         return jax.vmap(f)(*batched)
@@ -70,39 +77,85 @@ class _Form(NamedTuple):
         return result
 
 
-def _in_chunks(f: Callable[..., PyTree], inputs: list[np.ndarray], form: _Form) -> PyTree:
-    def traced(apply: Callable[..., PyTree]) -> Traced:
+_ONE_ARRAY = _Form(jax.tree.structure((0,)), (None,))
+
+
+class Batch:
+    """f, traced for inputs like these. It runs any of them, with any values in f's own leaves."""
+
+    def __init__(
+        self, f: Callable[..., PyTree], inputs: list[np.ndarray], form: _Form = _ONE_ARRAY
+    ) -> None:
+        self._f, self._form, self._size = f, form, len(inputs[0])
+        self._types = [jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in inputs]
+        self._lean, again = (
+            self._traced(lambda f, a: lean(lambda: form.call(f, a))) for _ in range(2)
+        )
+        if not same_numbers(self._lean, again):
+            raise InputError(_DRAWN_ONCE)
+        self._results: list[Any] = [v.aval for v in self._lean.body.jaxpr.outvars[:-1]]
+        self.check_room(self._size)
+        self._layout = self._laid_out(self._lean)
+        self._run = self._redone = 0
+
+    @property
+    def round(self) -> int:
+        """So many replicates give every worker one chunk."""
+        return self._layout.chunk * self._layout.threads * jax.process_count()
+
+    def check_room(self, replicates: int) -> None:
+        each = sum(a.size * a.dtype.itemsize for a in self._results)
+        check_memory(replicates * each, f"Return less from each of the {replicates:,} replicates.")
+
+    def lowered(self) -> Callable[[], object]:
+        """What compiles the lean program, on any thread."""
+        return self._layout.program(Compiled.lowered, self._layout.placed(self._lean))
+
+    def run(self, f: Callable[..., PyTree], inputs: list[np.ndarray], progress: Progress) -> PyTree:
+        # Every process takes an equal part, so the last ones may run past the end.
+        size, own = len(inputs[0]), jax.tree.leaves(f)
+        part = -(-size // jax.process_count())
+        rows = np.minimum(part * jax.process_index() + np.arange(part), size - 1)
+        outputs = [np.zeros((part, *a.shape), a.dtype) for a in self._results]
+        lacking = np.ones(part, bool)  # until the lean program has run
+        results, _ = self._lean.body.result.unflatten([*outputs, lacking])
+
+        def worth_going_on(done: int) -> bool:
+            """Not if most replicates need care. The first few thousand settle that."""
+            finished = part - np.count_nonzero(lacking)
+            return done > _FEW**2 or done - finished <= max(_FEW, done / 2)
+
+        def tell(before: int, done: int) -> None:
+            progress.reach((before + done) * size // part)
+
+        def ordinary(at: int) -> PyTree:
+            return self._form.call(f, [jax.device_put(array[rows[at]]) for array in inputs])
+
+        common, every = (replace(self._lean, own=own), self._layout), np.arange(part)
+        run_chunks(
+            *common, inputs, rows, every, [*outputs, lacking], partial(tell, 0), worth_going_on
+        )
+        left = np.flatnonzero(lacking)
+        self._run, self._redone = self._run + part, self._redone + len(left)
+        few = self._redone <= max(_FEW, min(_RARE * self._run, _MOST_REDONE))
+        if len(left) and not (few and _redone(ordinary, lacking, results)):
+            whole, layout = self._whole
+            told = partial(tell, part - len(left))
+            run_chunks(replace(whole, own=own), layout, inputs, rows, left, outputs, told)
+        progress.finish(size)
+        return results if jax.process_count() == 1 else _gathered(results, size)
+
+    @cached_property
+    def _whole(self) -> tuple[Traced, Layout]:
+        whole = self._traced(self._form.call)
+        return whole, self._laid_out(whole)
+
+    def _traced(self, apply: Callable[..., PyTree]) -> Traced:
         with jax.set_mesh(None):
-            return trace(apply, f, [jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in inputs])
+            return trace(apply, self._f, self._types)
 
-    common, again = (traced(lambda f, a: lean(lambda: form.call(f, a))) for _ in range(2))
-    if not same_numbers(common, again):
-        raise InputError(_DRAWN_ONCE)
-    *types, _ = (v.aval for v in common.body.jaxpr.outvars)
-    size, each = len(inputs[0]), sum(a.size * a.dtype.itemsize for a in types)  # type: ignore[attr-defined]
-    check_memory(size * each, f"Return less from each of the {size:,} replicates.")
-
-    # Every process takes an equal part, so the last ones may run past the end.
-    part = -(-size // jax.process_count())
-    rows = np.minimum(part * jax.process_index() + np.arange(part), size - 1)
-    outputs = [np.zeros((part, *a.shape), a.dtype) for a in types]  # type: ignore[attr-defined]
-    lacking = np.ones(part, bool)  # until the lean program has run
-    results, _ = common.body.result.unflatten([*outputs, lacking])
-
-    def worth_going_on(done: int) -> bool:
-        """Not if most replicates need care. The first few thousand settle that."""
-        return done > _FEW**2 or done - (part - np.count_nonzero(lacking)) <= max(_FEW, done / 2)
-
-    run_chunks(common, inputs, rows, np.arange(part), [*outputs, lacking], worth_going_on)
-    left = np.flatnonzero(lacking)
-
-    def ordinary(at: int) -> PyTree:
-        return form.call(f, [jax.device_put(array[rows[at]]) for array in inputs])
-
-    few = len(left) <= max(_FEW, min(_RARE * part, _MOST_REDONE))
-    if len(left) and not (few and _redone(ordinary, lacking, results)):
-        run_chunks(traced(form.call), inputs, rows, left, outputs)
-    return results if jax.process_count() == 1 else _gathered(results, size)
+    def _laid_out(self, f: Traced) -> Layout:
+        return Layout(f, self._types, -(-self._size // jax.process_count()))
 
 
 def _redone(ordinary: Callable[[int], PyTree], lacking: np.ndarray, results: PyTree) -> bool:

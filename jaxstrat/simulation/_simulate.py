@@ -1,6 +1,6 @@
 """Fit each estimator to many samples of a population."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,8 @@ from jaxstrat.simulation._labeling import read_labeling
 from jaxstrat.simulation._pairs import Pairs, as_rows, best_fit, risk
 from jaxstrat.simulation._population import Population, read_key
 from jaxstrat.simulation._replicate import replicate
+from jaxstrat.simulation._studies.outcome import TrialResult
+from jaxstrat.simulation._studies.performance import Performance, assess
 from jaxstrat.weighting._fields import static
 from jaxstrat.weighting._importance import importance_weights
 from jaxstrat.weighting._learned.weighting import Learned
@@ -65,9 +67,19 @@ class Simulation:
 
         A coefficient with no interval counts as a miss. If every fit failed, the result is NaN.
         """
-        low, high = np.moveaxis(self.conf_int(level, symmetric=symmetric)[self.ok], -1, 0)
-        covered = (low <= self.target) & (self.target <= high)
-        return covered.mean(axis=0) if len(covered) else np.full(len(self.target), np.nan)
+        if self.se is None:
+            self.conf_int(level)  # which says why there is none
+        return self.performance(level, symmetric=symmetric).coverage
+
+    def performance(self, level: float = 0.95, *, symmetric: bool = False) -> Performance:
+        """The measures of a `Study`."""
+        interval = None if self.se is None else self.conf_int(level, symmetric=symmetric)
+        outcomes = TrialResult(
+            *(self._fits.names, np.broadcast_to(self.target, self.coef.shape), self.coef),
+            *(self.se, interval, self.status, self.flags),
+            measured={"excess_risk": self.excess_risk},
+        )
+        return assess(outcomes, truth_varies=False)
 
     def __repr__(self) -> str:
         return f"Simulation(n={self.n}, replicates={len(self.ok)}, failed={self.failed:.1%})"
@@ -77,7 +89,7 @@ def simulate(
     model: Model,
     population: Population,
     *,
-    n: int,
+    n: int | Sequence[int],
     replicates: int,
     key: jax.Array,
     min_count: float = 5,
@@ -85,7 +97,7 @@ def simulate(
     strata: Any = None,
     labeled_marginal: Any = None,
     learned: bool = False,
-) -> dict[str, Simulation]:
+) -> dict[str, Any]:
     """Fit the "supervised" and "stratified" estimators to the same random samples.
 
     A sample is drawn as a table of counts, so the cost doesn't grow with n. Another n, other
@@ -94,7 +106,7 @@ def simulate(
     Args:
         model: A `Model`, right or wrong for the population.
         population: The target, whose marginal the stratified estimator knows exactly.
-        n: The labels in each sample.
+        n: The labels in each sample. With a list of sizes, each estimator has a list of results.
         replicates: The number of samples.
         key: A random key. With the same key, more replicates extend the same sequence of samples.
         min_count: As in `post_stratify`.
@@ -110,7 +122,9 @@ def simulate(
             "js.simulate can't be traced: it compiles and batches its own work. Call it in a plain "
             "loop, or use Population.sample and js.fit under the transformation."
         )
-    n, replicates = whole_number(n, "n"), whole_number(replicates, "replicates")
+    given: Any = n if np.ndim(n) and np.size(n) else [n]
+    sizes = [whole_number(size, "n") for size in given]
+    replicates = whole_number(replicates, "replicates")
     with float64():
         seed = np.asarray(jax.random.key_data(read_key(key)))
         labeling = read_labeling(population, strata, labeled_marginal)
@@ -133,22 +147,19 @@ def simulate(
 
     # A fit is kept with its p × p covariance and a dozen numbers for each parameter, then copied.
     p = len(flatten(best))
-    needed = 2 * 8 * replicates * len(weightings) * p * (12 + p * (covariance is not None))
+    fits = replicates * len(weightings) * len(sizes)
+    needed = 2 * 8 * fits * p * (12 + p * (covariance is not None))
     check_memory(needed, "Ask for fewer `replicates` at a time.")
-    batches: dict[str, list[tuple[Fit, Array]]] = {name: [] for name in weightings}
-    for counts in _count_tables(seed, n, rows.joint(q0), replicates):
-        for name, weighting in weightings.items():
-            batches[name].append(
-                replicate(_FitTable(model, rows, q1, weighting, covariance), counts)
-            )
-    joined = {
-        name: jax.tree.map(lambda *parts: np.concatenate(parts), *found)
-        for name, found in batches.items()
-    }
-    return {
-        name: Simulation(n, flatten(best), risks - least, f, f.coef, f.se, f.ok, f.status, f.flags)
-        for name, (f, risks) in joined.items()
-    }
+
+    def run(weighting: Weighting, n: int) -> Simulation:
+        f = _FitTable(model, rows, q1, weighting, covariance)
+        parts = [replicate(f, c) for c in _count_tables(seed, n, rows.joint(q0), replicates)]
+        found, risks = jax.tree.map(lambda *parts: np.concatenate(parts), *parts)
+        shown = found.coef, found.se, found.ok, found.status, found.flags
+        return Simulation(n, flatten(best), risks - least, found, *shown)
+
+    runs = {name: [run(weighting, n) for n in sizes] for name, weighting in weightings.items()}
+    return runs if np.ndim(n) else {name: found[0] for name, found in runs.items()}
 
 
 @jax.tree_util.register_dataclass

@@ -7,11 +7,29 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from jaxstrat._base.console import progress_bar
 
 
+class Progress:
+    """One bar, over runs that follow each other."""
+
+    def __init__(self, total: int) -> None:
+        self._bar, self._before = progress_bar(total, " replicates"), 0
+
+    def reach(self, done: int) -> None:
+        """The run in hand has got this far."""
+        self._bar.update(self._before + done - self._bar.n)
+
+    def finish(self, done: int) -> None:
+        self.reach(done)
+        self._before += done
+
+    def close(self) -> None:
+        self._bar.close()
+
+
 def run_all(
     run: Callable[[int], int],
     starts: range,
     threads: int,
-    total: int,
+    tell: Callable[[int], None],
     worth_going_on: Callable[[int], bool],
 ) -> None:
     """Each thread takes the next chunk until none is left, or an error or Ctrl-C stops them all."""
@@ -23,7 +41,6 @@ def run_all(
             if not worth_going_on(sum(done)):
                 stop.set()
 
-    bar = progress_bar(total, " replicates")
     with ThreadPoolExecutor(threads) as pool:
         try:
             running = {pool.submit(work, worker) for worker in range(threads)}
@@ -31,7 +48,6 @@ def run_all(
                 finished, running = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
                 for future in finished:
                     future.result()
-                bar.update(sum(done) - bar.n)
+                tell(sum(done))
         finally:
             stop.set()
-            bar.close()

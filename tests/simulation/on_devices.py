@@ -59,7 +59,10 @@ simulated = js.simulate(
     js.models.logistic(), population, n=200, replicates=21, key=jax.random.key(1), covariance=None
 )
 estimators = {"one": one, "learned": learning}
-study = js.study(draw, estimators, truth=[1.7, 0], replicates=37, key=jax.random.key(0))
+# Each process names a folder of its own, of which only the first one's is used.
+given = {"truth": [1.7, 0], "key": jax.random.key(0), "checkpoint": f"{out}.kept"}
+js.study(draw, estimators, replicates=18, **given)
+study = js.study(draw, estimators, replicates=37, **given)
 np.savez(
     out,
     replicates=study["one"].estimates,

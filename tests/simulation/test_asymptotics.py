@@ -1,5 +1,6 @@
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -179,3 +180,70 @@ def test_a_separated_population_is_refused():
     with pytest.raises(js.FitError, match=r"no single best fit.*Separation") as caught:
         js.asymptotics(LOGISTIC, binary(X, Q, 1.0 * (GRID > 0)))
     assert caught.value.status == js.Status.SEPARATED
+
+
+def test_a_finite_pool_against_simulated_samples():
+    value = np.linspace(-1, 1, 4)
+    eta = np.array([0.05, 0.95, 0.1, 0.9])
+    population = js.Population(np.c_[np.ones(4), value], np.ones(4), [0, 1], np.c_[1 - eta, eta])
+    model = js.models.linear()
+
+    def fit(key):
+        x, y, cell = population.sample(key, 1000)
+        weighting = js.post_stratify(cell[:400], pool=cell, num_strata=4)
+        return js.fit(model, x[:400], y[:400], weighting, covariance=None).coef
+
+    found = js.replicate(fit, jax.random.split(jax.random.key(0), 4000))
+    limits = js.asymptotics(model, population, labeled_share=0.4, learned=True)
+    np.testing.assert_allclose(400 * found.var(0), np.diag(limits["stratified"].sigma), rtol=0.07)
+    np.testing.assert_allclose(limits["learned"].sigma, limits["stratified"].sigma)
+    everything = js.asymptotics(model, population, labeled_share=1)
+    np.testing.assert_allclose(
+        everything["stratified"].sigma, limits["supervised"].sigma, atol=1e-12
+    )
+    with pytest.raises(js.InputError, match="from 0 to 1"):
+        js.asymptotics(model, population, labeled_share=400)
+
+
+def test_a_continuous_x_against_quadrature():
+    def features(t):
+        return jax.numpy.stack([1 + 0 * t, t], -1)
+
+    def chance(x):
+        return jax.nn.sigmoid(x[..., 1] + x[..., 1] ** 2 - 1)
+
+    nodes, weights = np.polynomial.hermite_e.hermegauss(120)
+    with jax.enable_x64(True):
+        x = np.asarray(features(nodes))
+        eta = np.asarray(chance(x))
+    model = js.models.logistic()
+    exact = js.asymptotics(model, js.Population(x, weights, [0, 1], np.c_[1 - eta, eta]))
+    population = js.Population.from_function(lambda key: features(jax.random.normal(key)), chance)
+    found = js.asymptotics(model, population, learned=True)
+    for name, other in ("supervised", "supervised"), ("learned", "stratified"):
+        limit, error = found[name], found[name].error
+        assert (abs(limit.coef - exact[other].coef) < 4 * error.coef).all()
+        assert (abs(limit.sigma - exact[other].sigma) < 4 * error.sigma).all()
+        assert error.coef.max() < 0.001  # random points would give 0.007
+
+
+def test_even_points_keep_the_distribution_of_any_draw():
+    def draw(key):
+        a, b, c, d = jax.random.split(key, 4)
+        twice = jax.random.normal(a, (2,))[0] - jax.random.normal(a, (3,))[0]
+        fixed = jax.random.uniform(jax.random.key(5))
+        drawn = (
+            jax.random.gamma(b, 2.0),
+            jax.random.randint(c, (), 0, 5),
+            jax.random.uniform(d, dtype="float32"),
+        )
+        return jax.numpy.array([twice, fixed, *drawn])
+
+    x = js.Population.from_function(draw, lambda x: 0.5, points=4096).x
+    assert not x[:, 0].any()
+    assert np.ptp(x[:, 1]) == 0
+    assert (abs(x[:, 2:].mean(0) - [2, 2, 0.5]) < [0.09, 0.09, 1e-4]).all()
+    with pytest.raises(js.InputError, match="from its key"):
+        js.Population.from_function(
+            lambda key: np.random.default_rng().normal(size=2), lambda x: 0.5
+        )

@@ -107,7 +107,7 @@ def test_failures_and_missing_or_infinite_intervals_are_counted(awkward):
 def test_the_table(awkward):
     assert [" ".join(line.split()) for line in str(awkward).splitlines() if line] == [
         "8 replicates, 95% intervals. Monte Carlo errors are in brackets.",
-        "bias sd se rmse coverage width no interval unbounded",
+        "bias sd se rmse coverage width power no interval unbounded",
         "theta",
         "own 1.0 (0.8) 1.9 (0.7) 2.1 (0.4) 1.949 (0.375) 40.0% (21.9) 3 (1) 20.0% (17.9) "
         "40.0% (21.9)",
@@ -232,9 +232,9 @@ def test_the_plot(awkward):
     assert_allclose(bar, 3 / 8 + np.array([-1.96, 1.96]) * (15 / 512) ** 0.5)
     FigureCanvasAgg(axes[0].figure).draw()
     for options, message in [
-        ({"measures": ["power"]}, "`measures` must be one or more of"),
+        ({"measures": ["speed"]}, "`measures` must be one or more of"),
         ({"terms": ["slope"]}, r"\['theta'\]"),
-        ({}, "2 panels.*'no_interval', 'unbounded', 'failed'"),
+        ({}, "2 panels, but this figure needs 8"),
     ]:
         with pytest.raises(js.InputError, match=message):
             js.plot.study(awkward, axes=axes, **options)

@@ -1,31 +1,50 @@
 """A study as a table for people."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxstrat._base.console import aligned, printable
-from jaxstrat.simulation._performance import (
-    MEASURES,
+from jaxstrat.simulation._studies.performance import (
     SHARES,
     Performance,
+    all_measures,
     all_terms,
     all_values,
+    is_by_term,
+    of_term,
     worth_showing,
 )
 
-_MOST_TERMS = 50
+_MOST_TERMS, _MOST_SETTINGS = 50, 24
 _SIGNIFICANT_DIGITS = 4
 # A column that would need more digits than this, on either side of the point, gets exponents.
 _MOST_DIGITS = 6
-_OVERALL = ("failed", "flagged")
-_BY_TERM = tuple(measure for measure in MEASURES if measure not in _OVERALL)
 
 
-def tabulate(records: Mapping[str, Performance], replicates: int, level: float) -> str:
-    """For each term a row for each estimator, and then how often each estimator failed."""
-    shown, terms = worth_showing(records, _BY_TERM) or ["bias"], all_terms(records)
+def tabulate(
+    parts: Sequence[tuple[str, Mapping[str, Performance]]], replicates: int, level: float
+) -> str:
+    """The `parts` are the estimators' records in each setting, after its title."""
+    heading = f"{replicates:,} replicate{'s' * (replicates > 1)}"
+    if any(worth_showing(records, ["coverage"]) for _, records in parts):
+        heading += f", {100 * level:g}% intervals"
+    blocks = [f"{heading}. Monte Carlo errors are in brackets."]
+    for title, records in parts[:_MOST_SETTINGS]:
+        blocks += [title, *_tables(records)]
+    if len(parts) > _MOST_SETTINGS:
+        blocks.append(f"… and {len(parts) - _MOST_SETTINGS:,} more settings, which tidy() gives.")
+    if any(all_values(records, "failed").any() for _, records in parts):
+        blocks.append("Every other measure leaves out the replicates that failed.")
+    return printable("\n\n".join(filter(None, blocks)))
+
+
+def _tables(records: Mapping[str, Performance]) -> list[str]:
+    """For each term a row for each estimator, and then the measures of each whole fit."""
+    measures = worth_showing(records, all_measures(records.values()))
+    by_term = [measure for measure in measures if is_by_term(records.values(), measure)]
+    shown, terms = by_term or ["bias"], all_terms(records)
     rows = [["", *(measure.replace("_", " ") for measure in shown)]]
     for term in terms[:_MOST_TERMS]:
         having = {name: record for name, record in records.items() if term in record.names}
@@ -34,23 +53,16 @@ def tabulate(records: Mapping[str, Performance], replicates: int, level: float) 
     if len(terms) > _MOST_TERMS:
         rows.append([f"… and {len(terms) - _MOST_TERMS:,} more"])
 
-    overall = worth_showing(records, _OVERALL)
+    # The table above has told the squared error, as rmse.
+    overall = [measure for measure in measures if measure not in (*by_term, "squared_error")]
     columns = [_column(records, measure, None) for measure in overall]
-    failures = [["", *overall], *map(list, zip(records, *columns, strict=True))]
-
-    heading = f"{replicates:,} replicate{'s' * (replicates > 1)}"
-    heading += f", {100 * level:g}% intervals" * ("coverage" in shown)
-    parts = [f"{heading}. Monte Carlo errors are in brackets.", aligned(rows), aligned(failures)]
-    if all_values(records, "failed").any():
-        parts.append("Every other measure leaves out the replicates that failed.")
-    return printable("\n\n".join(parts))
+    titles = [measure.replace("_", " ") for measure in overall]
+    whole = [["", *titles], *map(list, zip(records, *columns, strict=True))]
+    return [aligned(rows), aligned(whole)]
 
 
 def _column(records: Mapping[str, Performance], measure: str, term: str | None) -> list[str]:
-    pairs = np.empty((len(records), 2))
-    for pair, record in zip(pairs, records.values(), strict=True):
-        both = np.array([getattr(record, measure), getattr(record.mcse, measure)])
-        pair[:] = both if term is None else both[:, record.names.index(term)]
+    pairs = np.array([of_term(record, measure, term) for record in records.values()])
     if measure in SHARES:
         return ["" if np.isnan(v) else f"{_percent(v)} ({100 * e:.1f})" for v, e in pairs]
     form = _number_format(*pairs.T)

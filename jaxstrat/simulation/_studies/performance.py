@@ -5,11 +5,12 @@ The formulas are those of R's rsimsum, which follows Morris, White and Crowther 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
 from jaxstrat._base.types import Array
-from jaxstrat.simulation._outcome import TrialResult
+from jaxstrat.simulation._studies.outcome import TrialResult
 
 # A measure, and its Monte Carlo standard error.
 Measured = tuple[Array, Array]
@@ -25,23 +26,34 @@ class Measures:
     rmse: Array
     coverage: Array
     width: Array
+    power: Array
     no_interval: Array
     unbounded: Array
     failed: float
     flagged: float
+    squared_error: float
+    excess_risk: float
+    _own: dict[str, Array]
+
+    def __getattr__(self, name: str) -> Array:
+        """The user's own measures."""
+        try:
+            return vars(self)["_own"][name]
+        except KeyError:
+            raise AttributeError(f"There is no measure {name!r}.") from None
 
 
-MEASURES = tuple(field.name for field in fields(Measures))
-SHARES = ("coverage", "no_interval", "unbounded", "failed", "flagged")
+MEASURES = tuple(field.name for field in fields(Measures) if field.name != "_own")
+SHARES = ("coverage", "power", "no_interval", "unbounded", "failed", "flagged")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Performance(Measures):
     """One estimator's record in a `Study`.
 
-    Each measure has one entry for each of the p `names`, but `failed` and `flagged` are numbers.
-    All except `failed` are taken over the replicates that succeeded. A measure is NaN if the
-    estimator doesn't give what it needs.
+    Each measure has one entry for each of the p `names`, but the last four are numbers.
+    The user's own are attributes too. All except `failed` are taken over the replicates that
+    succeeded. A measure is NaN if the estimator doesn't give what it needs.
 
     Attributes:
         bias: The mean of estimate − truth.
@@ -50,10 +62,14 @@ class Performance(Measures):
         rmse: The root mean square of estimate − truth.
         coverage: The share of the intervals that hold the truth. A missing one counts as a miss.
         width: The mean width of the intervals that have two finite ends.
+        power: The share of the intervals that leave out 0.
         no_interval: The share of the intervals that are missing: an end is NaN.
         unbounded: The share that have an infinite end.
         failed: The share of the replicates whose fit failed, or whose estimate isn't all finite.
         flagged: The share of the fits that have a `Flag`.
+        squared_error: The mean of ‖e‖², where e is estimate − truth.
+        excess_risk: The mean of r(θ̂) − r(θ*). It is exact from `simulate`, and else ½ eᵀJe.
+        each: Each replicate's value of those two, and of the user's own measures, by name.
         mcse: The Monte Carlo standard error of each of those, as in `mcse.bias`.
         names: The names of the terms.
         truth: Of shape (p,), or (replicates, p) if it is a function of the data.
@@ -63,6 +79,7 @@ class Performance(Measures):
     """
 
     mcse: Measures
+    each: dict[str, Array]
     names: tuple[str, ...]
     truth: Array
     estimates: Array
@@ -94,6 +111,9 @@ def assess(outcomes: TrialResult, truth_varies: bool) -> Performance:
     truth = outcomes.truth[ok]
     errors, unknown = outcomes.estimate[ok] - truth, np.full((2, truth.shape[1]), np.nan)
     measured = dict.fromkeys(MEASURES, (unknown[0], unknown[1]))
+    each = {"squared_error": (blanked(outcomes.estimate - outcomes.truth) ** 2).sum(axis=1)}
+    each["excess_risk"] = np.full(len(ok), np.nan)
+    each |= {name: blanked(values) for name, values in outcomes.measured.items()}
     # Too few replicates, or infinite values, leave a measure or its error NaN.
     with np.errstate(all="ignore"):
         measured |= {"bias": _mean(errors), "sd": _sd(errors), "rmse": _root_mean_square(errors)}
@@ -101,12 +121,19 @@ def assess(outcomes: TrialResult, truth_varies: bool) -> Performance:
             measured["se"] = _root_mean_square(outcomes.se[ok])
         if outcomes.interval is not None:
             measured |= _of_intervals(outcomes.interval[ok], truth)
+        measured |= {name: _mean(values) for name, values in each.items()}
         measured["failed"] = _share(~ok)
         flags = outcomes.flags
         measured["flagged"] = (np.nan, np.nan) if flags is None else _share(flags[ok] != 0)
+
+    def side(which: int) -> dict[str, Any]:
+        values = {name: pair[which] for name, pair in measured.items()}
+        return {name: values.pop(name) for name in MEASURES} | {"_own": values}
+
     return Performance(
-        **{name: value for name, (value, _) in measured.items()},
-        mcse=Measures(**{name: error for name, (_, error) in measured.items()}),
+        **side(0),
+        mcse=Measures(**side(1)),
+        each=each,
         names=outcomes.names,
         truth=outcomes.truth if truth_varies else outcomes.truth[ok.argmax()].copy(),
         estimates=blanked(outcomes.estimate),
@@ -122,16 +149,38 @@ def all_terms(records: Mapping[str, Performance]) -> list[str]:
     return list(dict.fromkeys(term for record in records.values() for term in record.names))
 
 
+def all_measures(records: Iterable[Performance]) -> list[str]:
+    return list(dict.fromkeys([*MEASURES, *(name for record in records for name in record._own)]))
+
+
+def measured(record: Performance, measure: str) -> Array:
+    """The measure stacked on its error. Both are NaN if this estimator lacks it."""
+    return np.array([getattr(source, measure, np.nan) for source in (record, record.mcse)])
+
+
+def is_by_term(records: Iterable[Performance], measure: str) -> bool:
+    return any(np.ndim(getattr(record, measure, np.nan)) for record in records)
+
+
+def of_term(record: Performance, measure: str, term: str | None) -> Array:
+    """`measured`, for one term. A measure of the whole fit holds for each term alike."""
+    both = measured(record, measure)
+    if both.ndim == 1:
+        return both
+    return both[:, record.names.index(term)] if term in record.names else np.full(2, np.nan)
+
+
 def all_values(records: Mapping[str, Performance], measure: str) -> Array:
-    return np.hstack([getattr(record, measure) for record in records.values()])
+    return np.hstack([measured(record, measure)[0] for record in records.values()])
 
 
 def worth_showing(records: Mapping[str, Performance], measures: Iterable[str]) -> list[str]:
-    """Those that some estimator has. Missing and unbounded intervals show only if there are any."""
+    """Those that some estimator has, unless they are at their best in every one."""
+    best = {"no_interval": 0, "unbounded": 0, "power": 1}
 
     def shows(measure: str) -> bool:
         values = all_values(records, measure)
-        return (values > 0 if measure in ("no_interval", "unbounded") else ~np.isnan(values)).any()
+        return (~np.isnan(values) & (values != best.get(measure))).any()
 
     return list(filter(shows, measures))
 
@@ -150,6 +199,7 @@ def _of_intervals(intervals: Array, truth: Array) -> dict[str, Measured]:
     return {
         "coverage": _share((low <= truth) & (truth <= high)),
         "width": _mean(np.where(bounded, high - low, np.nan)),
+        "power": _share((low > 0) | (high < 0)),
         "no_interval": _share(missing),
         "unbounded": _share(~missing & ~bounded),
     }

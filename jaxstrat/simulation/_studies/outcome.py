@@ -1,7 +1,7 @@
 """What a study keeps of one estimator on one data set: a few numbers for each term."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,6 +36,11 @@ class TrialResult:
     interval: Array = None
     status: Array = None
     flags: Array = None
+    # By name: a number, or one for each term.
+    measured: dict[str, Array] = field(default_factory=dict)
+
+
+ARRAYS = ("truth", "estimate", "se", "interval", "status", "flags")
 
 
 def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialResult:
@@ -45,10 +50,8 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
     if isinstance(result, Fit):
         if result.coef.ndim != 1:
             raise InputError(f"The estimator {name!r} must return one fit, not a batch of them.")
-        interval = None if result.cov is None else result.conf_int(level)
-        flat = _flat_truth(truth, result._free, result.names, name)
-        return TrialResult(
-            result.names, flat, result.coef, result.se, interval, result.status, result.flags
+        return replace(
+            _of_fit(result, truth, level, name), status=result.status, flags=result.flags
         )
 
     if isinstance(result, Estimate):
@@ -62,6 +65,58 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
     return TrialResult(
         names, _flat_truth(truth, estimate, names, name), flatten(estimate), se, interval
     )
+
+
+def _of_fit(fit: Fit, truth: PyTree, level: float, name: str) -> TrialResult:
+    if fit.quantities is not None:
+        return read_outcome(fit.quantities, truth, level, name)
+    flat = _flat_truth(truth, fit._free, fit.names, name)
+    if fit.cov is None:
+        return TrialResult(fit.names, flat, fit.coef)
+    # Estimating equations have no loss, and so no risk.
+    error, unit = fit.coef - flat, 0.5 + 0 * fit.loss
+    risk = {"excess_risk": unit * error @ fit.J @ error}
+    return TrialResult(fit.names, flat, fit.coef, fit.se, fit.conf_int(level), measured=risk)
+
+
+def read_measured(value: Any, terms: int, measure: str) -> Array:
+    values = as_floats(value, f"measures[{measure!r}]")
+    if values.shape not in ((), (terms,)):
+        raise InputError(
+            f"The measure {measure!r} gave shape {values.shape}. It must give a number, or one for "
+            f"each of the {terms} terms."
+        )
+    return values
+
+
+def joined(name: str, parts: Sequence[TrialResult]) -> TrialResult:
+    """Runs of replicates, end to end. A fit that raised told nothing, so others speak for it."""
+    told = [part for part in parts if np.isfinite(part.estimate).all(1).any()] or parts
+    names = told[0].names
+    if other := next((part.names for part in told if part.names != names), None):
+        raise InputError(
+            f"The estimator {name!r} gave the terms {list(names)} for one data set, and "
+            f"{list(other)} for another. It must give the same ones every time."
+        )
+
+    def in_order(part: TrialResult) -> TrialResult:
+        if part.names == names or set(part.names) != set(names):
+            return part
+        return replace(part, truth=part.truth[:, list(map(part.names.index, names))])
+
+    def join(values: list[Array]) -> Array:
+        known = next((value for value in values if value is not None), None)
+        if known is None:
+            return None
+        blank = np.full_like(known[:1], np.nan if known.dtype.kind == "f" else 0)
+        pairs = zip(values, parts, strict=True)
+        return np.concatenate([blank.repeat(len(p.truth), 0) if v is None else v for v, p in pairs])
+
+    parts = list(map(in_order, parts))
+    arrays = {array: join([getattr(part, array) for part in parts]) for array in ARRAYS}
+    measures = dict.fromkeys(measure for part in parts for measure in part.measured)
+    measured = {m: join([part.measured.get(m) for part in parts]) for m in measures}
+    return TrialResult(names, **arrays, measured=measured)
 
 
 def read_truth(truth: Any) -> PyTree:

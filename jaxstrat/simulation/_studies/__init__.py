@@ -1,0 +1,1 @@
+"""`js.study`: any estimators on simulated data sets, over a grid of settings."""

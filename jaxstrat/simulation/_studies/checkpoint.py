@@ -1,0 +1,228 @@
+"""Keep a study's finished replicates in a folder, so that it resumes or grows.
+
+Each file is an .npz of plain arrays for one run of replicates, and says in JSON what study and
+setting it belongs to. It appears whole or not at all, and is never changed.
+"""
+
+import io
+import json
+import os
+import time
+import uuid
+from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstrat._base.errors import InputError, silently
+from jaxstrat.simulation._studies.digest import digest
+from jaxstrat.simulation._studies.grid import Setting, is_number, title
+from jaxstrat.simulation._studies.outcome import ARRAYS, TrialResult, joined
+from jaxstrat.simulation._studies.trial import Trial
+
+_FORMAT = 1
+# Seconds between files: a fiftieth of the time so far, within these bounds.
+_SOONEST, _LATEST = 1.0, 60.0
+# How far a replicate may move between machines, relative to its size, and be the same.
+_SAME = 1e-6
+
+
+class Part(NamedTuple):
+    start: int
+    outcomes: list[TrialResult]  # of each estimator
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.outcomes[0].truth)
+
+
+class Checkpoint:
+    """The folder of these `trials`. One that holds another study is refused."""
+
+    def __init__(self, folder: Any, trials: list[Trial], truth: Any) -> None:
+        if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+            raise InputError(f"`checkpoint` must be the path of a folder, not {folder!r}.")
+        self._folder, first = Path(folder).expanduser(), trials[0]
+        functions = first.draw, first.estimators, tuple(first.measures), truth
+        self._study = {
+            "format": _FORMAT,
+            "key": [str(first.key_kind), first.key_data.tolist()],
+            "level": first.level,
+            "set of estimators": list(first.names),
+            "set of measures": list(first.measure_names),
+            "function, truth or Python version": digest(functions),
+        }
+        by_name = {_spelled(trial.setting): trial for trial in trials}
+        if len(by_name) < len(trials):
+            raise InputError(
+                "A checkpoint can't tell two of the settings apart. Put names in the grid, and "
+                "look up what they stand for in the functions."
+            )
+        self.parts: dict[str, list[Part]] = {}
+        self._probes: dict[str, np.ndarray] = {}
+        self._began = self._written = time.monotonic()
+        for about, probe, part in filter(None, map(_read, _shared(self._files()))):
+            if changed := [what for what, now in self._study.items() if about.get(what) != now]:
+                raise self._refusal(f"another {changed[0]}")
+            if (trial := by_name.get(about["setting"])) is None:
+                raise self._refusal(f"a setting that this one lacks, {about['title'] or 'no grid'}")
+            if not _agree(probe, self._probe(trial)):
+                where = f" with {about['title']}" * bool(about["title"])
+                raise self._refusal(
+                    f"other results for replicate 0{where}, so a function has changed, or takes "
+                    "random numbers from elsewhere than its key"
+                )
+            self.parts.setdefault(about["setting"], []).append(part)
+
+    def is_due(self) -> bool:
+        now = time.monotonic()
+        return now - self._written >= np.clip((now - self._began) / 50, _SOONEST, _LATEST)
+
+    def write(self, trial: Trial, part: Part) -> None:
+        self._written = time.monotonic()
+        if jax.process_index():
+            return
+        about = self._study | {
+            "setting": _spelled(trial.setting),
+            "title": title(trial.setting),
+            "start": part.start,
+            "estimators": [[each.names, list(each.measured)] for each in part.outcomes],
+        }
+        arrays: dict[str, Any] = {"about": json.dumps(about), "probe": self._probe(trial)}
+        for i, each in enumerate(part.outcomes):
+            named = {name: getattr(each, name) for name in ARRAYS}
+            named |= {f"measure{j}": values for j, values in enumerate(each.measured.values())}
+            arrays |= {f"{i}.{name}": a for name, a in named.items() if a is not None}
+        path = self._folder / f"replicates-{part.start}-{part.stop}-{uuid.uuid4().hex}.npz"
+        with path.with_suffix(".unfinished").open("wb") as file:
+            np.savez(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, path)
+
+    def _files(self) -> list[bytes]:
+        if jax.process_index():
+            return []
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=self._folder).close()  # better to fail now than after the work
+            return [path.read_bytes() for path in sorted(self._folder.glob("replicates-*.npz"))]
+        except OSError as error:
+            raise InputError(f"`checkpoint` must be a folder to write in: {error}.") from None
+
+    def _probe(self, trial: Trial) -> np.ndarray:
+        """Replicate 0 by an ordinary call. It shows changes that the functions' code doesn't."""
+        name = _spelled(trial.setting)
+        if name not in self._probes:
+            try:
+                with silently():
+                    found = [[getattr(each, array) for array in ARRAYS[:4]] for each in trial(0)]
+                self._probes[name] = np.hstack(list(map(np.ravel, jax.tree.leaves(found))))
+            except Exception:  # the functions may work only when they are traced
+                self._probes[name] = np.zeros(0)
+        return self._probes[name]
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(
+            f"The checkpoint in {self._folder} is of a study with {reason}. It can be extended "
+            "only by more replicates or settings. Undo the change, or name another folder."
+        )
+
+
+class Record:
+    """The replicates of one setting that are finished, here or in an earlier run."""
+
+    def __init__(self, trial: Trial, replicates: int, checkpoint: Checkpoint | None) -> None:
+        self._trial, self._replicates, self._checkpoint = trial, replicates, checkpoint
+        self._kept = checkpoint.parts.pop(_spelled(trial.setting), []) if checkpoint else []
+        self._new: list[Part] = []
+
+    def gaps(self) -> list[range]:
+        found, reached = [], 0
+        for part in sorted(self._kept, key=itemgetter(0)):
+            found.append(range(reached, min(part.start, self._replicates)))
+            reached = max(reached, part.stop)
+        return list(filter(None, [*found, range(reached, self._replicates)]))
+
+    def add(self, start: int, outcomes: list[TrialResult]) -> None:
+        if self._new and self._new[-1].stop != start:
+            self.close()
+        self._new.append(Part(start, outcomes))
+        if self._checkpoint and self._checkpoint.is_due():
+            self.close()
+
+    def close(self) -> None:
+        """Keep what is new."""
+        if self._new:
+            new, self._new = self._new, []
+            self._kept.append(Part(new[0].start, self._joined([part.outcomes for part in new])))
+            if self._checkpoint:
+                self._checkpoint.write(self._trial, self._kept[-1])
+
+    def outcomes(self) -> list[TrialResult]:
+        """Parts may overlap, or go past the end."""
+        pieces, reached = [], 0
+        for part in sorted(self._kept, key=itemgetter(0)):
+            if (stop := min(part.stop, self._replicates)) > reached:
+                wanted = itemgetter(slice(reached - part.start, stop - part.start))
+                pieces.append(jax.tree.map(wanted, part.outcomes))
+                reached = stop
+        return self._joined(pieces)
+
+    def _joined(self, pieces: list[list[TrialResult]]) -> list[TrialResult]:
+        return list(map(joined, self._trial.names, zip(*pieces, strict=True)))
+
+
+def _spelled(setting: Setting) -> str:
+    def spelled(value: Any) -> Any:
+        if is_number(value):
+            return int(value) if float(value).is_integer() else value
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            return value.tolist()
+        return [type(value).__name__, digest(value)] if callable(value) else repr(value)
+
+    values = {name: spelled(v) if is_number(v) else v for name, v in sorted(setting.items())}
+    return json.dumps(values, default=spelled, skipkeys=True)
+
+
+def _read(content: bytes) -> tuple[dict[str, Any], np.ndarray, Part] | None:
+    """None for a file that is damaged, whose replicates are then run again."""
+    try:
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        about = json.loads(arrays["about"].item())
+        if about["format"] != _FORMAT:
+            return about, np.zeros(0), Part(0, [])
+        outcomes = [
+            TrialResult(
+                tuple(names),
+                **{name: arrays.get(f"{i}.{name}") for name in ARRAYS},
+                measured={name: arrays[f"{i}.measure{j}"] for j, name in enumerate(measures)},
+            )
+            for i, (names, measures) in enumerate(about["estimators"])
+        ]
+        return about, arrays["probe"], Part(about["start"], outcomes)
+    except Exception:  # zipfile, NumPy and json have many kinds between them
+        return None
+
+
+def _agree(stored: np.ndarray, now: np.ndarray) -> bool:
+    return stored.shape == now.shape and np.allclose(stored, now, _SAME, _SAME**2, equal_nan=True)
+
+
+def _shared(files: list[bytes]) -> list[bytes]:
+    """The first process's, so that the others need no folder."""
+    if jax.process_count() == 1:
+        return files
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    def told(values: Any, size: int, dtype: Any) -> np.ndarray:
+        own = np.zeros(size, dtype) if jax.process_index() else np.asarray(values, dtype)
+        return np.asarray(broadcast_one_to_all(own), dtype) if size else own
+
+    with jax.set_mesh(None):
+        sizes = told(list(map(len, files)), told([len(files)], 1, np.int64).item(), np.int64)
+        content = told(np.frombuffer(b"".join(files), np.uint8), sizes.sum(), np.uint8)
+    return [part.tobytes() for part in np.split(content, sizes.cumsum()[:-1])]
