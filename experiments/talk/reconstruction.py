@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxstrat as js
-from experiments._measures import gain, scaled_risk
+from experiments._measures import gain
 from experiments._populations import REFERENCE, documents
 from experiments._report import Report
 
@@ -27,22 +27,19 @@ def main() -> None:
     sizes = report.size([200, 500, 1000, 2000, 5000, 20_000, 100_000, 200_000], [500, 200_000])
     simulate = partial(js.simulate, model, replicates=report.size(2000, 128))
 
-    runs: Runs = {"supervised": [], "literal": [], "default": [], "learned": []}
-    for n in report.progress(sizes, "the talk's experiment"):
-        draw = partial(simulate, population, n=n, key=jax.random.key(n))
-        default = draw(learned=True)
-        runs["supervised"].append(default["supervised"])
-        runs["literal"].append(draw(min_count=0, covariance="plugin")["stratified"])
-        runs["default"].append(default["stratified"])
-        runs["learned"].append(default["learned"])
-    exact = js.asymptotics(model, population)
-    limits = {name: float(limit.scaled_excess_risk) for name, limit in exact.items()}
+    draw = partial(simulate, population, n=sizes, key=jax.random.key(0))
+    default, literal = draw(learned=True), draw(min_count=0, covariance="plugin")["stratified"]
+    runs = {"supervised": default["supervised"], "literal": literal}
+    runs |= {"default": default["stratified"], "learned": default["learned"]}
+    study, limits = js.Study.of(runs), js.asymptotics(model, population)
 
-    report.table(
-        "talk-risk",
-        ["n", *runs, "failed"],
-        risk_rows(runs, limits),
-    )
+    ends = [limits["supervised"], *[limits["stratified"]] * 3]
+    for name, measure, limit in [
+        ("talk-risk", "excess_risk", lambda end: end.scaled_excess_risk),
+        ("talk-error", "squared_error", lambda end: np.trace(end.sigma)),
+    ]:
+        last = ["limit", *(f"{limit(end):.2f}" for end in ends), ""]
+        report.table(name, ["n", *runs, "failed"], [*scaled_rows(study, measure), last])
     report.table(
         "talk-coverage",
         ["n", *runs, "default, symmetric", "width, default ÷ symmetric"],
@@ -56,11 +53,11 @@ def main() -> None:
     report.figure("talk", draw_figure(runs, limits))
 
 
-def risk_rows(runs: Runs, limits: dict[str, float]) -> Iterator[list[str]]:
-    for each in zip(*runs.values(), strict=True):
-        yield [f"{each[0].n:,}", *map(scaled_risk, each), f"{max(run.failed for run in each):.1%}"]
-    alone, weighted = limits["supervised"], limits["stratified"]
-    yield ["limit, ½ tr(JΣ)", *(f"{value:.4f}" for value in (alone, *[weighted] * 3)), ""]
+def scaled_rows(study: js.Study, measure: str) -> Iterator[list[str]]:
+    for n, part in study.tidy().groupby("n"):
+        each = n * part.groupby("estimator", sort=False)[[measure, f"{measure}_mcse"]].first()
+        cells = [f"{value:.2f} ± {error:.2f}" for value, error in each.to_numpy()]
+        yield [f"{n:,}", *cells, f"{part.failed.max():.1%}"]
 
 
 def coverage_rows(runs: Runs) -> Iterator[list[str]]:
@@ -100,7 +97,7 @@ def strata_rows(
         ]
 
 
-def draw_figure(runs: Runs, limits: dict[str, float]) -> Any:
+def draw_figure(runs: Runs, limits: dict[str, js.Limit]) -> Any:
     shown = {name: [run for run in found if run.n <= 100_000] for name, found in runs.items()}
     figure, (left, right) = plt.subplots(
         1, 2, figsize=(12.5, 4.4), width_ratios=[3, 2], layout="constrained"

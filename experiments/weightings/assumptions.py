@@ -1,10 +1,10 @@
 """What happens to an estimated rate when a weighting's assumption is false?"""
 
 from functools import partial
+from itertools import groupby
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
 import jaxstrat as js
 from experiments._report import Report
@@ -13,32 +13,32 @@ N, LABELS = 2000, 300
 # A judge scores every row, and flags the top fifth. The true rate is a half.
 CUT = 0.8416212336
 # How many times as often flagged rows and events are labeled, and what the ratio assumes of flags.
-PLAIN = {"flagged": 1, "events": 1, "assumed": 5, "copies": 1, "leftover": False, "trained": False}
+PLAIN = dict(flagged=1.0, events=1.0, assumed=5.0, copies=1.0, leftover=0.0, trained=0.0)
 UNEVEN = "flagged rows are labeled 5 times as often", dict(flagged=5)
 CASES = [
     ("strata", "none", {}),
     ("strata", *UNEVEN),
     ("strata", "events are labeled twice as often", dict(events=2)),
-    ("strata", "the pool is what is left after uneven labeling", dict(flagged=5, leftover=True)),
-    ("strata", "rows come in fives, and `groups` is left out", dict(copies=5, leftover=True)),
+    ("strata", "the pool is what is left after uneven labeling", dict(flagged=5, leftover=1)),
+    ("strata", "rows come in fives, and `groups` is left out", dict(copies=5, leftover=1)),
     ("importance", *UNEVEN),
     ("importance", "the same, but the ratio assumes 3 times", dict(flagged=5, assumed=3)),
     ("raking", "none", {}),
     ("raking", *UNEVEN),
     ("predictions", "none", {}),
     ("predictions", *UNEVEN),
-    ("predictions", "the predictor was trained on the labeled rows", dict(trained=True)),
+    ("predictions", "the predictor was trained on the labeled rows", dict(trained=1)),
 ]
 
 
-def draw(twist: dict, key: jax.Array) -> tuple[jax.Array, ...]:
+def draw(key: jax.Array, **twist: float) -> tuple[jax.Array, ...]:
     """The labels, their rows' scores, the pool's scores, and the assumed ratio."""
     score, noise, fresh, toss = jax.random.normal(key, (4, N))
     y = score + 0.6 * noise > 0
     rate = jnp.where(score > CUT, twist["flagged"], 1) * jnp.where(y, twist["events"], 1)
     # The first rows to win a toss at their rate are labeled.
     order = jnp.argsort(jax.scipy.special.ndtr(toss) > rate / rate.max())
-    labeled, rest = jnp.split(order[jnp.arange(N) // twist["copies"]], [LABELS])
+    labeled, rest = jnp.split(order[(jnp.arange(N) // twist["copies"]).astype(int)], [LABELS])
     own = score[labeled] + twist["trained"] * (2 * y[labeled] - 0.5)
     pool = jnp.where(twist["leftover"], score[rest], fresh[LABELS:])
     return y[labeled], own, pool, jnp.where(own > CUT, 1 / twist["assumed"], 1)
@@ -58,10 +58,11 @@ def fit(kind: str, data: tuple[jax.Array, ...]) -> js.Fit:
 def main() -> None:
     report, rows = Report(__doc__), []
     study = partial(js.study, truth=0.5, replicates=report.size(2000, 8), key=jax.random.key(0))
-    fits = {kind: partial(fit, kind) for kind, *_ in CASES}
-    for kind, name, twist in report.progress(CASES[: report.size(None, 3)], "assumptions"):
-        found = study(Partial(draw, PLAIN | twist), {kind: fits[kind]})[kind]
-        rows.append([kind, name, f"{found.bias[0]:+z.3f}", f"{found.coverage[0]:.1%}"])
+    for kind, cases in groupby(CASES[: report.size(None, 3)], lambda case: case[0]):
+        _, names, twists = zip(*cases, strict=True)
+        found = study(draw, {kind: partial(fit, kind)}, grid=[PLAIN | twist for twist in twists])
+        for name, each in zip(names, found[kind], strict=True):
+            rows.append([kind, name, f"{each.bias[0]:+z.3f}", f"{each.coverage[0]:.1%}"])
     report.table("assumptions", ["weighting", "twist", "bias", "95% intervals cover"], rows)
 
 

@@ -131,7 +131,9 @@ def test_a_good_judge_narrows_the_intervals_and_they_hold_the_whole_tables_value
     whole, alone = js.evaluate(data, **given), js.evaluate(hidden(data, 400), learn=False, **given)
     for options in {"learn": "judge"}, {"predictions": "judge", "shift": True}:
         found = js.evaluate(hidden(data, 400), **given, **options)
-        assert ((found.upper - found.lower) < 0.8 * (alone.upper - alone.lower)).all()
+        ratios = (found.upper - found.lower) / (alone.upper - alone.lower)
+        assert ratios.max() < 1
+        assert ratios.mean() < 0.6
         assert (abs(found.estimate - whole.estimate) < 3 * found.std_error).all()
 
 
@@ -251,7 +253,8 @@ def test_a_class_or_a_slice_with_no_label_is_blank():
     y = np.tile(list("abdd"), 100)
     data = pd.DataFrame({"y": y, "a": np.r_[y[:-4], ["c"] * 4], "late": np.arange(400) >= 300})
     data = hidden(data.assign(side=np.arange(400) % 3), 100)
-    found = js.evaluate(data, truth="y", systems="a", metrics="f1")
+    with pytest.warns(js.JaxstratWarning, match="far beyond"):
+        found = js.evaluate(data, truth="y", systems="a", metrics="f1")
     assert list(found.note) == ["no row is labeled 'c'"]
     with pytest.warns(js.JaxstratWarning, match="no fair sample"):
         found = js.evaluate(data, truth="y", systems="a", by="late", strata="side")

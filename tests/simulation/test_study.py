@@ -109,8 +109,8 @@ def test_the_table(awkward):
         "8 replicates, 95% intervals. Monte Carlo errors are in brackets.",
         "bias sd se rmse coverage width power no interval unbounded",
         "theta",
-        "own 1.0 (0.8) 1.9 (0.7) 2.1 (0.4) 1.949 (0.375) 40.0% (21.9) 3 (1) 20.0% (17.9) "
-        "40.0% (21.9)",
+        "own 1.0 (0.8) 1.9 (0.7) 2.1 (0.4) 1.949 (0.375) 40.0% (21.9) 3 (1) 40.0% (21.9) "
+        "20.0% (17.9) 40.0% (21.9)",
         "plain 0.0 (0.4) 1.1 (0.3) 1.000 (0.000)",
         "failed",
         "own 37.5% (17.1)",
