@@ -55,6 +55,13 @@ def chosen(
     return names
 
 
+def read_limits(limits: Any) -> Mapping[str, Any]:
+    limits = {} if limits is None else limits
+    if not isinstance(limits, Mapping) or any(map(np.ndim, limits.values())):
+        raise InputError("`limits` must map names to numbers, or to what js.asymptotics gives.")
+    return limits
+
+
 def as_percent(share: float, _position: Any) -> str:
     return f"{100 * share:.4g}%"
 

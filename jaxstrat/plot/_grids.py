@@ -15,13 +15,20 @@ from jaxstrat.plot._drawing import (
     as_percent,
     chosen,
     given_or_new_panels,
+    read_limits,
     shared_legend,
     side_by_side,
     style,
 )
 from jaxstrat.simulation._asymptotics import Limit
 from jaxstrat.simulation._studies.grid import Setting, identity, is_number, label, taker, title
-from jaxstrat.simulation._studies.performance import SHARES, all_measures, is_by_term, of_term
+from jaxstrat.simulation._studies.performance import (
+    SHARES,
+    all_measures,
+    is_by_term,
+    measured,
+    of_term,
+)
 from jaxstrat.simulation._studies.result import Study
 
 if TYPE_CHECKING:
@@ -69,6 +76,8 @@ def against(
         raise InputError("This study has no grid. Draw it with js.plot.study.")
     chosen([setting], names, [], "setting")
     chosen([measure], all_measures(records), [], "measure")
+    if all(np.isnan(measured(record, measure)[0]).all() for record in records):
+        raise InputError(f"No estimator has the measure {measure!r}.")
     if scaled and not ("n" in names and measure in _RATES):
         raise InputError(f'`scaled` needs a setting "n", and one of the measures {list(_RATES)}.')
     known = list(dict.fromkeys(term for record in records for term in record.names))
@@ -104,12 +113,12 @@ def against(
 def _limit_lines(limits: Limits | None, names: list[str]) -> Callable[[Setting], Mapping[str, Any]]:
     """A function is called once for each value of the settings that it takes."""
     if not callable(limits):
-        return lambda _: limits or {}
+        return lambda _: read_limits(limits)
     f, found = taker(limits, names, "`limits`"), {}
 
     def lines(setting: Setting) -> Mapping[str, Any]:
         if (key := identity({name: setting[name] for name in f.takes})) not in found:
-            found[key] = f(setting)
+            found[key] = read_limits(f(setting))
         return found[key]
 
     return lines
@@ -152,7 +161,7 @@ class _Figure:
         lines = [self._limits(each) for each in settings]
         for name in dict.fromkeys(name for each in lines for name in each):
             heights = [
-                self._height(each.get(name), at, term)
+                self._height(name, each.get(name), at, term)
                 for each, at in zip(lines, places, strict=True)
             ]
             color = f"C{list(result).index(name)}" if name in result else "0.3"
@@ -167,25 +176,33 @@ class _Figure:
         keys = [identity({"": value}) for value in self._values]
         return keys.index(identity({"": setting[self._setting]}))
 
-    def _height(self, limit: Any, at: int, term: str | None) -> float:
+    def _height(self, name: str, limit: Any, at: int, term: str | None) -> float:
         if not isinstance(limit, Limit):
             return np.nan if limit is None else float(limit)
         setting, measure = self._result.settings[at], self._measure
-        if "n" not in setting or measure not in _RATES or measure == "bias":
+        if "n" not in setting or measure not in _RATES:
             raise InputError(
-                'A `Limit` needs a setting "n", and gives a line for excess_risk, squared_error, '
-                "sd, se, rmse or width. For others, give the line's height."
+                f'A `Limit` needs a setting "n", and gives a line for {list(_RATES)}. For others, '
+                "give the line's height."
             )
-        n, variances = setting["n"], np.diagonal(limit.sigma) / setting["n"]
-        if term is None:
-            risk = limit.excess_risk + limit.scaled_excess_risk / n
-            return n**self.rate * (risk if measure == "excess_risk" else variances.sum())
-        records = self._result._records[at].values()
-        names = next(
-            (r.names for r in records if term in r.names and len(r.names) == len(variances)), None
-        )
-        spans = 2 * two_sided_quantile(self._result.level, None) if measure == "width" else 1
-        return n**self.rate * spans * variances[names.index(term)] ** 0.5 if names else np.nan
+        n, records = setting["n"], self._result._records[at]
+        alike = [
+            r
+            for r in (records.get(name), *records.values())
+            if r and len(r.names) == len(limit.coef)
+        ]
+        if not alike or term not in (None, *alike[0].names):
+            return np.nan
+        bias = limit.coef - np.atleast_2d(alike[0].truth).mean(0)
+        sd = np.sqrt(np.diagonal(limit.sigma) / n)
+        heights = {
+            "excess_risk": limit.excess_risk + limit.scaled_excess_risk / n,
+            "squared_error": (bias**2 + sd**2).sum(),
+            "bias": bias,
+            "rmse": np.hypot(bias, sd),
+            "width": 2 * two_sided_quantile(self._result.level, None) * sd,
+        }.get(measure, sd)
+        return n**self.rate * (heights if term is None else heights[alike[0].names.index(term)])
 
     def _axes(self, ax: Axes) -> None:
         values = self._values

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxstrat._base.errors import InputError
-from jaxstrat.plot._drawing import given_or_new, legend, require_mapping, side_by_side, style
+from jaxstrat.plot._drawing import (
+    given_or_new,
+    legend,
+    read_limits,
+    require_mapping,
+    side_by_side,
+    style,
+)
 from jaxstrat.simulation._studies.performance import Performance
 from jaxstrat.simulation._studies.result import Study
 
@@ -35,6 +42,8 @@ def excess_risk(
     """
     runs = _by_size(runs)
     sizes = _sizes(runs)
+    if all(np.isnan(r.excess_risk).all() and r.ok.any() for found in runs.values() for r in found):
+        raise InputError("No estimator has an excess risk, which needs a `Fit` with a covariance.")
     ax = given_or_new(ax)
     offsets, width = side_by_side(len(runs), span=0.8)
     at_foot: dict[str, Any] = {
@@ -52,10 +61,19 @@ def excess_risk(
             if np.isfinite(scaled).any():
                 _box(ax, scaled[np.isfinite(scaled)], x, 0.8 * width, i)
             ax.text(x, 0.01, _percent(float(result.failed)), color=color, rotation=90, **at_foot)
-    for name, limit in (limits or {}).items():
+    for name, limit in read_limits(limits).items():
         color = f"C{list(runs).index(name)}" if name in runs else "0.3"
+        look: dict[str, Any] = {
+            "color": color,
+            "lw": 1,
+            "linestyle": "--",
+            "label": f"limit, {name}",
+        }
         height = float(getattr(limit, "scaled_excess_risk", limit))
-        ax.axhline(height, color=color, lw=1, linestyle="--", label=f"limit, {name}")
+        if bias := float(getattr(limit, "excess_risk", 0.0)):  # a shift that is left
+            ax.plot(height + bias * np.array(sizes), **look)
+        else:
+            ax.axhline(height, **look)
     ax.set(yscale="log", ylabel="n × excess risk")
     ax.yaxis.set_major_formatter("{x:g}")
     ax.margins(y=0.22)  # room for the legend above the boxes, and the failures below
@@ -78,10 +96,7 @@ def coverage(
             0.95.
         ax: The axes to draw on. By default, those of a new figure.
     """
-    own = getattr(runs, "level", None)
-    if own is not None and level not in (None, own):
-        raise InputError(f"The study's intervals have the level {own}, not {level}.")
-    level = own or (0.95 if level is None else level)
+    level = Study.of(runs, level).level if isinstance(runs, Study) else level or 0.95
     runs = _by_size(runs)
     sizes = _sizes(runs)
     ax = given_or_new(ax)
@@ -89,9 +104,10 @@ def coverage(
     for i, (name, results) in enumerate(runs.items()):
         ordered = sorted(results, key=lambda result: int(result.n))
         x = np.array([sizes.index(int(result.n)) for result in ordered]) + offsets[i]
-        covered = np.array([np.ravel(result.coverage(level)) for result in ordered])
-        ax.vlines(x, covered.min(axis=1), covered.max(axis=1), color=f"C{i}", lw=1)
-        ax.plot(x, covered.mean(axis=1), label=name, **style(i))
+        covered = [np.ravel(result.coverage(level)) for result in ordered]
+        low, mean, high = np.transpose([(c.min(), c.mean(), c.max()) for c in covered])
+        ax.vlines(x, low, high, color=f"C{i}", lw=1)
+        ax.plot(x, mean, label=name, **style(i))
     ax.axhline(level, color="0.3", lw=1, linestyle="--")
     ax.set_ylabel(f"coverage of {100 * level:g}% intervals")
     _size_axis(ax, sizes)

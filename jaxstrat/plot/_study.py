@@ -90,7 +90,9 @@ def zip_plot(
     lowest = {
         t: np.fmin.reduce([of_term(r, "coverage", t)[0] for r in records.values()]) for t in terms
     }
-    term = chosen(term, terms, [min(terms, key=lowest.__getitem__)], "term")[0]
+    term = chosen(
+        None if term is None else [term], terms, [min(terms, key=lowest.__getitem__)], "term"
+    )[0]
     records = {name: each for name, each in records.items() if term in each.names}
     size = 0.6 + 2.8 * len(records), 3.8
     panels = given_or_new_panels(axes, len(records), len(records), size, sharex=True, sharey=True)

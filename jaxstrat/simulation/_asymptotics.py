@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import FitError, InputError
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.containers import as_floats
 from jaxstrat._numerics.arrays import flatten, is_traced, returned
@@ -94,7 +94,13 @@ def asymptotics(
         if not (sets := population._sets):
             return limits
         size = len(labeling.q1) // sets
-        parts = [of_cells(slice(i * size, (i + 1) * size)) for i in range(sets)]
+        try:
+            parts = [of_cells(slice(i * size, (i + 1) * size)) for i in range(sets)]
+        except FitError as error:
+            raise InputError(
+                f"One of the population's {sets} sets of points has no best fit, as when a level "
+                "is rare, so the limits' error is unknown. Give it more `points`."
+            ) from error
         errors = jax.tree.map(lambda *a: xp.std(xp.stack(a), axis=0) / (sets - 1) ** 0.5, *parts)
         return {
             name: replace(limit, error=returned(errors[name])) for name, limit in limits.items()

@@ -90,7 +90,10 @@ class Population:
             raise InputError("`draw_x` and `conditional` must be functions, of a key and of one x.")
         with float64():
             x = evenly_drawn(draw_x, points // _SETS, _SETS)
-            eta = jax.jit(jax.vmap(lambda x: jnp.asarray(conditional(x), float)))(x)
+            try:
+                eta = jax.jit(jax.vmap(lambda x: jnp.asarray(conditional(x), float)))(x)
+            except jax.errors.JAXTypeError as error:
+                raise InputError("Write `conditional` with jax.numpy, for one row.") from error
             x, eta = returned((x, jnp.stack([1 - eta, eta], 1) if eta.ndim == 1 else eta))
         found = cls(x, np.ones(points), list(labels) if type(labels) is tuple else labels, eta)
         return _fill(found, (*_arrays(found), _SETS))

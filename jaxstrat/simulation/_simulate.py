@@ -122,12 +122,20 @@ def simulate(
             "js.simulate can't be traced: it compiles and batches its own work. Call it in a plain "
             "loop, or use Population.sample and js.fit under the transformation."
         )
-    given: Any = n if np.ndim(n) and np.size(n) else [n]
-    sizes = [whole_number(size, "n") for size in given]
+    given: Any = n
+    listed = np.iterable(n) and not isinstance(n, str) and len(given) > 0
+    sizes = [whole_number(size, "n") for size in (given if listed else [n])]
+    if len(set(sizes)) < len(sizes):
+        raise InputError(f"`n` must list each size once, but is {sizes}.")
     replicates = whole_number(replicates, "replicates")
     with float64():
         seed = np.asarray(jax.random.key_data(read_key(key)))
         labeling = read_labeling(population, strata, labeled_marginal)
+        if population._sets and strata is None:
+            raise InputError(
+                "A continuous x has no strata of its own. Give `strata`, one for each row of "
+                "`population.x`."
+            )
         rows = as_rows(model, population.x, population.labels, population.conditional)
         q1, q0, codes = labeling
         weightings = {
@@ -159,7 +167,7 @@ def simulate(
         return Simulation(n, flatten(best), risks - least, found, *shown)
 
     runs = {name: [run(weighting, n) for n in sizes] for name, weighting in weightings.items()}
-    return runs if np.ndim(n) else {name: found[0] for name, found in runs.items()}
+    return runs if listed else {name: found[0] for name, found in runs.items()}
 
 
 @jax.tree_util.register_dataclass

@@ -1,6 +1,9 @@
+import os
 import signal
 import subprocess
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,23 +15,23 @@ from jaxstrat.simulation._studies import checkpoint
 
 KEY = jax.random.key(0)
 drawn = []
-HIDDEN = [1.0]
+LIMIT, SETTINGS = 9, SimpleNamespace(cut=[0.5])
 
 
 def draw(key, scale):
     drawn.append(scale)
-    return HIDDEN[0] * scale * jax.random.normal(key, (5,))
+    return float(os.getenv("SPREAD", "1")) * scale * jax.random.normal(key, (5,))
 
 
 def estimate(y):
-    return {"estimate": y.mean(), "se": y.std()}
+    return {"estimate": y.mean(), "se": y.std().clip(0, LIMIT)}
 
 
 def run(folder, **changes):
     given = {
         "draw": draw,
         "estimators": {"a": estimate, "b": lambda y: y[0]},
-        "measures": {"z": lambda _, y: y.max(), "least": lambda _, y: y.min()},
+        "measures": {"z": lambda _, y: y.max(), "least": lambda _, y: y.min() < SETTINGS.cut[0]},
         "truth": 0.0,
         "grid": {"scale": [1.0, 2.0]},
         "replicates": 20,
@@ -100,9 +103,34 @@ def test_a_changed_study_is_refused_and_nothing_is_lost(tmp_path, changes, messa
 
 def test_a_change_that_the_code_does_not_show_is_refused(tmp_path, monkeypatch):
     run(tmp_path, replicates=2)
-    monkeypatch.setitem(globals(), "HIDDEN", [1.001])
+    monkeypatch.setenv("SPREAD", "1.001")
     with pytest.raises(js.InputError, match="other results for replicate 0"):
         run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("LIMIT", 8), ("SETTINGS", SimpleNamespace(cut=[0.4]))]
+)
+def test_a_variable_that_few_replicates_feel_is_named(tmp_path, monkeypatch, name, value):
+    run(tmp_path, replicates=2)
+    monkeypatch.setitem(globals(), "mean", 3.0)  # only an attribute has this name
+    run(tmp_path, replicates=2)
+    monkeypatch.setitem(globals(), name, value)
+    with pytest.raises(js.InputError, match=f"another value of `{name}`"):
+        run(tmp_path)
+
+
+def test_settings_that_are_objects_are_known_again(tmp_path):
+    for _ in range(2):
+        kinds = [
+            js.models.linear(),
+            js.models.probit(),
+            partial(max, 1),
+            partial(max, 2),
+            {"a", "b"},
+        ]
+        run(tmp_path, draw=lambda key, kind: draw(key, 1.0), grid={"kind": kinds}, replicates=3)
+    assert len(drawn) == len(kinds)
 
 
 def test_a_file_is_no_folder(tmp_path):

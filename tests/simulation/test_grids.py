@@ -187,3 +187,34 @@ def test_simulate_has_the_same_measures_and_figures():
     heights = [line.get_ydata() for line in ax.lines]
     assert_allclose(heights[2:], [[0.5, 0.5], [0.3, 0.3]])
     assert_allclose(heights[:2], heights[2:], rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda y, s: y[:s].mean() if isinstance(s, int) else y.mean() * s,
+        lambda y, s: y.mean() * (s if isinstance(s, float) else 1.0),
+        lambda y, s: y.mean() + ((s > 0) + (s > 1)),
+    ],
+)
+def test_a_float_means_what_it_does_in_python(f):
+    given = {"draw": lambda key: draw(key, 10, 0), "estimators": {"a": f}, "truth": 0.0}
+    given |= {"grid": {"s": [0.5, 2, 3.0]}, "replicates": 4}
+    assert_allclose(run(**given).tidy().bias, run(**given, jit=False).tidy().bias)
+
+
+def test_a_nan_in_a_measure_is_not_passed_over():
+    found = run(measures={"log": lambda _, y: jnp.log(y[0])}, grid=[{"n": 2, "shift": 0.3}])
+    assert np.isnan(found.at(shift=0.1 + 0.2).tidy().log).all()
+
+
+def test_the_limits_hold_the_bias_of_a_shift():
+    population = js.Population(np.ones((2, 1)), [1, 1], [0, 1], [[9, 1], [1, 9]])
+    given, model = {"labeled_marginal": [1, 3]}, js.models.linear()
+    runs = js.simulate(model, population, n=[400, 100], replicates=500, key=KEY, **given)
+    limits = {"supervised": js.asymptotics(model, population, **given)["supervised"]}
+    for measure in "bias", "rmse", "squared_error", "excess_risk":
+        (ax,) = js.plot.against(runs, "n", measure, limits=limits, axes=[Figure().subplots()])
+        assert_allclose(ax.lines[0].get_ydata(), ax.lines[3].get_ydata(), rtol=0.06)
+    ax = js.plot.excess_risk(runs, limits=limits, ax=Figure().subplots())
+    assert_allclose(ax.lines[-1].get_ydata(), (0.21 + 0.04 * np.array([100, 400])) / 2)

@@ -9,6 +9,7 @@ import json
 import os
 import time
 import uuid
+from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,17 +18,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.errors import InputError, silently
-from jaxstrat.simulation._studies.digest import digest
+from jaxstrat._base.errors import InputError
+from jaxstrat.simulation._studies.digest import digests
 from jaxstrat.simulation._studies.grid import Setting, is_number, title
 from jaxstrat.simulation._studies.outcome import ARRAYS, TrialResult, joined
-from jaxstrat.simulation._studies.trial import Trial
+from jaxstrat.simulation._studies.trial import Trial, agree, tried
 
 _FORMAT = 1
 # Seconds between files: a fiftieth of the time so far, within these bounds.
 _SOONEST, _LATEST = 1.0, 60.0
-# How far a replicate may move between machines, relative to its size, and be the same.
-_SAME = 1e-6
 
 
 class Part(NamedTuple):
@@ -42,18 +41,23 @@ class Part(NamedTuple):
 class Checkpoint:
     """The folder of these `trials`. One that holds another study is refused."""
 
-    def __init__(self, folder: Any, trials: list[Trial], truth: Any) -> None:
+    def __init__(self, folder: Any, trials: list[Trial]) -> None:
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
             raise InputError(f"`checkpoint` must be the path of a folder, not {folder!r}.")
         self._folder, first = Path(folder).expanduser(), trials[0]
-        functions = first.draw, first.estimators, tuple(first.measures), truth
+        self._probes: dict[str, np.ndarray] = {}
+        functions = first.draw, first.estimators, first.measures, [*filter(callable, first.truths)]
+        before = digests(functions)
+        self._probe(first)
+        after = digests(functions)
+        # What a call changes is a log, a counter or a cache, and no part of the study.
+        self._functions = {k: v if after.get(k) == v else None for k, v in before.items()}
         self._study = {
             "format": _FORMAT,
             "key": [str(first.key_kind), first.key_data.tolist()],
             "level": first.level,
             "set of estimators": list(first.names),
             "set of measures": list(first.measure_names),
-            "function, truth or Python version": digest(functions),
         }
         by_name = {_spelled(trial.setting): trial for trial in trials}
         if len(by_name) < len(trials):
@@ -62,20 +66,25 @@ class Checkpoint:
                 "look up what they stand for in the functions."
             )
         self.parts: dict[str, list[Part]] = {}
-        self._probes: dict[str, np.ndarray] = {}
         self._began = self._written = time.monotonic()
         for about, probe, part in filter(None, map(_read, _shared(self._files()))):
-            if changed := [what for what, now in self._study.items() if about.get(what) != now]:
+            if changed := self._changes(about):
                 raise self._refusal(f"another {changed[0]}")
             if (trial := by_name.get(about["setting"])) is None:
                 raise self._refusal(f"a setting that this one lacks, {about['title'] or 'no grid'}")
-            if not _agree(probe, self._probe(trial)):
+            if not agree(probe, self._probe(trial)):
                 where = f" with {about['title']}" * bool(about["title"])
                 raise self._refusal(
-                    f"other results for replicate 0{where}, so a function has changed, or takes "
-                    "random numbers from elsewhere than its key"
+                    f"other results for replicate 0{where}, so the truth or a function has "
+                    "changed, or one takes random numbers from elsewhere than its key"
                 )
             self.parts.setdefault(about["setting"], []).append(part)
+
+    def _changes(self, about: dict[str, Any]) -> list[str]:
+        then, now = about.get("functions", {}), self._functions
+        pairs = {what: (then.get(what, ""), now.get(what, "")) for what in now | then}
+        changed = [what for what, value in self._study.items() if about.get(what) != value]
+        return changed + [what for what, (a, b) in pairs.items() if a != b and None not in (a, b)]
 
     def is_due(self) -> bool:
         now = time.monotonic()
@@ -86,6 +95,7 @@ class Checkpoint:
         if jax.process_index():
             return
         about = self._study | {
+            "functions": self._functions,
             "setting": _spelled(trial.setting),
             "title": title(trial.setting),
             "start": part.start,
@@ -117,12 +127,11 @@ class Checkpoint:
         """Replicate 0 by an ordinary call. It shows changes that the functions' code doesn't."""
         name = _spelled(trial.setting)
         if name not in self._probes:
-            try:
-                with silently():
-                    found = [[getattr(each, array) for array in ARRAYS[:4]] for each in trial(0)]
-                self._probes[name] = np.hstack(list(map(np.ravel, jax.tree.leaves(found))))
-            except Exception:  # the functions may work only when they are traced
-                self._probes[name] = np.zeros(0)
+            fixed = [truth for truth in trial.truths if not callable(truth)]
+            # A user's measure may be a time.
+            self._probes[name] = tried(
+                lambda: (fixed, replace(trial, measures=[], measure_names=())(0))
+            )
         return self._probes[name]
 
     def _refusal(self, reason: str) -> InputError:
@@ -180,12 +189,9 @@ def _spelled(setting: Setting) -> str:
     def spelled(value: Any) -> Any:
         if is_number(value):
             return int(value) if float(value).is_integer() else value
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
-            return value.tolist()
-        return [type(value).__name__, digest(value)] if callable(value) else repr(value)
+        return value if isinstance(value, str) else digests(value)
 
-    values = {name: spelled(v) if is_number(v) else v for name, v in sorted(setting.items())}
-    return json.dumps(values, default=spelled, skipkeys=True)
+    return json.dumps({name: spelled(value) for name, value in setting.items()}, sort_keys=True)
 
 
 def _read(content: bytes) -> tuple[dict[str, Any], np.ndarray, Part] | None:
@@ -206,10 +212,6 @@ def _read(content: bytes) -> tuple[dict[str, Any], np.ndarray, Part] | None:
         return about, arrays["probe"], Part(about["start"], outcomes)
     except Exception:  # zipfile, NumPy and json have many kinds between them
         return None
-
-
-def _agree(stored: np.ndarray, now: np.ndarray) -> bool:
-    return stored.shape == now.shape and np.allclose(stored, now, _SAME, _SAME**2, equal_nan=True)
 
 
 def _shared(files: list[bytes]) -> list[bytes]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -111,7 +111,7 @@ def study(
         )
         copies = 1 if each_its_own else len(fitting)
         trials = [trial(tuple(t.at(each) for t in targets) * copies, each) for each in settings]
-        kept = None if checkpoint is None else Checkpoint(checkpoint, trials, truth)
+        kept = None if checkpoint is None else Checkpoint(checkpoint, trials)
         with closing(run_settings(trials, replicates, jit, kept)) as finished:
             records = {
                 at: _assessed(trials[at], found if each_its_own else with_shared_names(found))
@@ -161,6 +161,11 @@ class _Target:
                 first and (first.name in settings or first.kind is first.VAR_KEYWORD)
             )
             self.function = taker(truth, settings, "`truth`", *[_DATA] * self._of_data)
+            if self._of_data and self.function.takes and first and first.default is not first.empty:
+                raise InputError(
+                    f"`truth` would get the data set as {first.name!r}, which has a default. Drop "
+                    "that default, or put a setting first."
+                )
 
     def at(self, setting: Setting) -> PyTree:
         if self.function and self._of_data:
@@ -178,5 +183,7 @@ def _assessed(trial: Trial, found: list[TrialResult]) -> Records:
         if not (finite := np.isfinite(outcomes.truth).all(axis=1)).all():
             raise InputError(f"`truth` must be finite, but isn't in replicate {finite.argmin()}.")
         check_ends(outcomes, name)
+        in_order = {m: outcomes.measured[m] for m in trial.measure_names if m in outcomes.measured}
+        outcomes = replace(outcomes, measured=in_order | outcomes.measured)
         records[name] = assess(outcomes, truth_varies=callable(target))
     return records

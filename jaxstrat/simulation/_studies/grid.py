@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -16,7 +16,7 @@ from jaxstrat.models._model import as_pytree
 
 Setting = dict[str, Any]
 
-_MOST_SETTINGS = 100_000
+_MOST_SETTINGS, _LONGEST = 100_000, 40
 _FORMS = (
     '`grid` must map names to lists of values, as in {"n": [100, 400], "bend": [0.0, 0.5]}, or be '
     'a list of settings, as in [{"n": 100, "bend": 0.0}].'
@@ -52,7 +52,7 @@ def read_grid(grid: Any) -> list[Setting]:
 
 
 def _listed(values: Any) -> list[Any]:
-    if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
+    if isinstance(values, str | Mapping | set) or not np.iterable(values):
         raise InputError(_FORMS)
     if not (values := list(values)):
         raise InputError(f"`grid` has an empty list. {_FORMS}")
@@ -87,9 +87,10 @@ def float_names(settings: list[Setting]) -> tuple[str, ...]:
 def label(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.12g}"
-    return getattr(value, "__name__", None) or str(
-        np.asarray(value).tolist() if hasattr(value, "shape") else value
+    text = getattr(value, "__name__", None) or str(
+        value.tolist() if hasattr(value, "tolist") else value
     )
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
 
 
 def title(setting: Setting) -> str:

@@ -108,6 +108,8 @@ def joined(name: str, parts: Sequence[TrialResult]) -> TrialResult:
         known = next((value for value in values if value is not None), None)
         if known is None:
             return None
+        if len({value.shape[1:] for value in values if value is not None}) > 1:
+            raise InputError(f"A result or measure of the estimator {name!r} changed its shape.")
         blank = np.full_like(known[:1], np.nan if known.dtype.kind == "f" else 0)
         pairs = zip(values, parts, strict=True)
         return np.concatenate([blank.repeat(len(p.truth), 0) if v is None else v for v, p in pairs])

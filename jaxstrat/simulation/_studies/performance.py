@@ -121,7 +121,10 @@ def assess(outcomes: TrialResult, truth_varies: bool) -> Performance:
             measured["se"] = _root_mean_square(outcomes.se[ok])
         if outcomes.interval is not None:
             measured |= _of_intervals(outcomes.interval[ok], truth)
-        measured |= {name: _mean(values) for name, values in each.items()}
+        for name, values in each.items():
+            unknown = np.where(np.isnan(values[ok]).any(axis=0), np.nan, 0.0)
+            value, error = _mean(values)
+            measured[name] = value + unknown, error + unknown
         measured["failed"] = _share(~ok)
         flags = outcomes.flags
         measured["flagged"] = (np.nan, np.nan) if flags is None else _share(flags[ok] != 0)

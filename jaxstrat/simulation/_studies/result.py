@@ -1,7 +1,7 @@
 """What a study found: each estimator's performance, in each setting."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import isclose
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array
 from jaxstrat.simulation._simulate import Simulation
-from jaxstrat.simulation._studies.grid import Setting, identity, is_number, plain, title
+from jaxstrat.simulation._studies.grid import Setting, identity, plain, title
 from jaxstrat.simulation._studies.performance import (
     Performance,
     all_measures,
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Records = dict[str, Performance]
+
+_NEAR = 1e-7
 
 
 class Study(Mapping[str, Any]):
@@ -42,10 +44,16 @@ class Study(Mapping[str, Any]):
         self.replicates, self.level = replicates, level
 
     @classmethod
-    def of(cls, runs: Mapping[str, Any], level: float = 0.95) -> "Study":
-        """The measures of what `simulate` gave. Lists of results become a grid over `n`."""
+    def of(cls, runs: Mapping[str, Any], level: float | None = None) -> "Study":
+        """The measures of what `simulate` gave. Lists of results become a grid over `n`.
+
+        The `level` is 0.95 by default. A study comes back as it is.
+        """
         if isinstance(runs, Study):
+            if level not in (None, runs.level):
+                raise InputError(f"The study's intervals have the level {runs.level}, not {level}.")
             return runs
+        level = 0.95 if level is None else level
         given = runs.items() if isinstance(runs, Mapping) else ()
         lists = {name: found if isinstance(found, Sequence) else [found] for name, found in given}
         every = [run for found in lists.values() for run in found]
@@ -83,7 +91,10 @@ class Study(Mapping[str, Any]):
         if unknown := [name for name in setting if name not in names]:
             raise InputError(f"There is no setting {unknown[0]!r}. Choose from {names}.")
         wanted = {name: plain(value) for name, value in setting.items()}
-        kept = [at for at, each in enumerate(self.settings) if _has(each, wanted)]
+        kept = list(range(len(self.settings)))
+        for name, value in wanted.items():
+            gaps = [_gap(each[name], value) for each in self.settings]
+            kept = [at for at in kept if gaps[at] == min(gaps) < _NEAR]
         if not kept:
             raise InputError(f"No setting has {title(wanted)}. See `settings`.")
         settings = [{k: v for k, v in self.settings[at].items() if k not in wanted} for at in kept]
@@ -119,17 +130,16 @@ class Study(Mapping[str, Any]):
         return pd.DataFrame(columns)
 
 
-def _has(setting: Setting, wanted: Setting) -> bool:
-    """0.3 finds the 0.30000000000000004 of np.linspace."""
-    return all(
-        identity({name: value}) == identity({name: setting[name]})
-        or (
-            is_number(value)
-            and is_number(setting[name])
-            and isclose(value, setting[name], rel_tol=1e-14)
-        )
-        for name, value in wanted.items()
-    )
+def _gap(first: Any, second: Any) -> float:
+    """0 if they are the same, and small if rounding alone parts them, as in np.linspace."""
+    if identity({"": first}) == identity({"": second}):
+        return 0.0
+    with suppress(TypeError, ValueError):
+        a, b = np.asarray(first), np.asarray(second)
+        if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("iuf"):
+            return (abs(a - b) / (abs(b) + _NEAR)).max()
+        return 0.0 if first == second else np.inf
+    return np.inf
 
 
 def _mse_ratio(records: Records, name: str, baseline: str) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import jax
@@ -76,28 +76,32 @@ def _batches(trials: Trials, replicates: int) -> Iterator[tuple[Batch, Trials]]:
         return
     floats = float_names([trial.setting for trial in trials.values()])
 
-    def traced(trial: Trial, names: tuple[str, ...] = ()) -> Batch:
-        return Batch(trial.with_traced(names), [np.broadcast_to(0, replicates)])
-
     for alike in _grouped(trials, floats):
-        names, first = _traceable(partial(traced, next(iter(alike.values()))), floats)
+        names, first = _traceable(list(alike.values()), floats, replicates)
         for group in _grouped(alike, names):
-            batch, first = first or traced(next(iter(group.values())), names), None
-            yield batch, {at: trial.with_traced(names) for at, trial in group.items()}
+            group = {at: trial.with_traced(names) for at, trial in group.items()}
+            yield first or _batch(next(iter(group.values())), replicates), group
+            first = None
+
+
+def _batch(trial: Trial, replicates: int) -> Batch:
+    return Batch(trial, [np.broadcast_to(0, replicates)])
 
 
 def _traceable(
-    traced: Callable[[tuple[str, ...]], Batch], floats: tuple[str, ...]
+    trials: list[Trial], floats: tuple[str, ...], replicates: int
 ) -> tuple[tuple[str, ...], Batch | None]:
-    """The floats that the functions can take without knowing their values, and the trace."""
+    """The floats that the functions can take with no known values, and the first's trace."""
     kept: tuple[str, ...] = ()
-    batch, tries = None, [floats] * bool(floats)
+    batch, tries = None, [floats] if floats and len(trials) > 1 else []
     while tries:
-        names = tries.pop()
-        try:
-            batch, kept = traced(kept + names), kept + names
-        except Exception:  # an error that has another cause comes again when none is traced
-            tries += [(name,) for name in names if len(names) > 1]
+        names = kept + (added := tries.pop())
+        # An error that has another cause comes again when none is traced.
+        with suppress(Exception):
+            traced = _batch(trials[0].with_traced(names), replicates)
+            if all(trial.means_the_same_traced(names) for trial in trials):
+                batch, kept = traced, names
+        tries += [(name,) for name in added if kept != names and len(added) > 1]
     return kept, batch
 
 

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat._base.errors import FitError, InputError
+from jaxstrat._base.errors import FitError, InputError, silently
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat.simulation._studies.grid import Setting, Taker, title
@@ -25,6 +26,8 @@ _UNTRACEABLE = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+# How far a replicate may move between machines, relative to its size, and be the same.
+_SAME = 1e-6
 
 
 @jax.tree_util.register_dataclass
@@ -47,13 +50,25 @@ class Trial:
     def with_traced(self, names: Collection[str]) -> "Trial":
         return replace(self, floats={name: float(self.setting[name]) for name in names})
 
-    def __call__(self, index: Array) -> list[TrialResult]:
+    def means_the_same_traced(self, names: Collection[str]) -> bool:
+        """A float that is an array may not, as in `isinstance(x, float)` or `(x > 0) + (x > 1)`."""
+        later: list[Any] = [*self.estimators, *self.measures, *filter(callable, self.truths)]
+        run = Trial.__call__ if any(set(f.takes) & set(names) for f in later) else Trial._drawn
+        as_arrays = replace(
+            self, floats={name: jnp.asarray(float(self.setting[name])) for name in names}
+        )
+        return agree(tried(lambda: run(self, 0)), tried(lambda: run(as_arrays, 0)))
+
+    def _drawn(self, index: Array) -> Any:
         key = jax.random.fold_in(jax.random.wrap_key_data(self.key_data, impl=self.key_kind), index)
         draw = partial(self.draw, self.setting | self.floats)
         with _blaming("`draw`", index, self.setting):
             if tracing():
                 _check_key_is_used(draw, key)
-            data = draw(key)
+            return draw(key)
+
+    def __call__(self, index: Array) -> list[TrialResult]:
+        data = self._drawn(index)
         each = zip(self.names, self.estimators, self.truths, strict=True)
         return [self._apply(*parts, data, index) for parts in each]
 
@@ -80,6 +95,26 @@ class Trial:
                     own[measure] = read_measured(value, len(outcome.names), measure)
         kept = {m: value for m, value in outcome.measured.items() if m not in self.measure_names}
         return replace(outcome, measured=kept | own)
+
+
+def tried(call: Callable[[], Any]) -> np.ndarray:
+    """The numbers that an ordinary call gives. A function may work only when it is traced."""
+    try:
+        with silently():
+            leaves = jax.tree.leaves(call())
+    except Exception:
+        leaves = []
+    numbers = [
+        a
+        for a in leaves
+        if isinstance(a, int | float) or isinstance(getattr(a, "dtype", None), np.dtype)
+    ]
+    return np.hstack([0.0, *(np.ravel(a) for a in numbers if np.asarray(a).dtype.kind in "biuf")])
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    same_shape = first.shape == second.shape
+    return same_shape and np.allclose(first, second, _SAME, _SAME**2, equal_nan=True)
 
 
 @contextmanager
