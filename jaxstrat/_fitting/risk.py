@@ -61,7 +61,9 @@ def left_out(
     white = units @ sandwich.J @ sandwich.root
     white = white * xp.sqrt(count)[:, None] if groups is None else white
     # The pool's noise flatters the fit too, and a finite population's labels less.
-    return LeftOut(losses + optimism - (white**2).sum(), white)
+    of_labels = (white**2).sum()
+    white = white * xp.sqrt(xp.maximum(optimism / where_positive(of_labels), 1.0))
+    return LeftOut(losses + optimism - of_labels, white)
 
 
 def with_ridge(problem: Problem, strength: Array) -> Problem:

@@ -47,7 +47,7 @@ class LeftOut(NamedTuple):
     """What `compare` needs of a fit."""
 
     losses: Array  # each row's, under a fit that hasn't seen it
-    white: Array | None  # each row's or group's effect, in a basis in which J is the identity
+    white: Array | None  # each unit's effect where J is the identity, grown by the pool's share
 
 
 class DesignFacts(NamedTuple):
