@@ -38,7 +38,7 @@ def main() -> None:
         ("talk-risk", "excess_risk", lambda end: end.scaled_excess_risk),
         ("talk-error", "squared_error", lambda end: np.trace(end.sigma)),
     ]:
-        last = ["limit", *(f"{limit(end):.2f}" for end in ends), ""]
+        last = ["limit", *(f"{limit(end):.5g}" for end in ends), ""]
         report.table(name, ["n", *runs, "failed"], [*scaled_rows(study, measure), last])
     report.table(
         "talk-coverage",

@@ -13,16 +13,16 @@ N, LABELS = 2000, 300
 # A judge scores every row, and flags the top fifth. The true rate is a half.
 CUT = 0.8416212336
 # How many times as often flagged rows and events are labeled, and what the ratio assumes of flags.
-PLAIN = dict(flagged=1.0, events=1.0, assumed=5.0, copies=1.0, leftover=0.0, trained=0.0)
-UNEVEN = "flagged rows are labeled 5 times as often", dict(flagged=5)
+PLAIN = dict(aimed=1.0, events=1.0, assumed=5.0, copies=1.0, leftover=0.0, trained=0.0)
+UNEVEN = "flagged rows are labeled 5 times as often", dict(aimed=5)
 CASES = [
     ("strata", "none", {}),
     ("strata", *UNEVEN),
     ("strata", "events are labeled twice as often", dict(events=2)),
-    ("strata", "the pool is what is left after uneven labeling", dict(flagged=5, leftover=1)),
+    ("strata", "the pool is what is left after uneven labeling", dict(aimed=5, leftover=1)),
     ("strata", "rows come in fives, and `groups` is left out", dict(copies=5, leftover=1)),
     ("importance", *UNEVEN),
-    ("importance", "the same, but the ratio assumes 3 times", dict(flagged=5, assumed=3)),
+    ("importance", "the same, but the ratio assumes 3 times", dict(aimed=5, assumed=3)),
     ("raking", "none", {}),
     ("raking", *UNEVEN),
     ("predictions", "none", {}),
@@ -35,7 +35,7 @@ def draw(key: jax.Array, **twist: float) -> tuple[jax.Array, ...]:
     """The labels, their rows' scores, the pool's scores, and the assumed ratio."""
     score, noise, fresh, toss = jax.random.normal(key, (4, N))
     y = score + 0.6 * noise > 0
-    rate = jnp.where(score > CUT, twist["flagged"], 1) * jnp.where(y, twist["events"], 1)
+    rate = jnp.where(score > CUT, twist["aimed"], 1) * jnp.where(y, twist["events"], 1)
     # The first rows to win a toss at their rate are labeled.
     order = jnp.argsort(jax.scipy.special.ndtr(toss) > rate / rate.max())
     labeled, rest = jnp.split(order[(jnp.arange(N) // twist["copies"]).astype(int)], [LABELS])
