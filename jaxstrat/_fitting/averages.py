@@ -6,6 +6,7 @@ The rows are weighed once. Each mean then costs only a sandwich, whose J is 1.
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxstrat._base.errors import InputError, UnfittableInputError, warn
@@ -132,6 +133,8 @@ def weighed_target(
     prepared = prepare(model, x, y, weighting, Options(**options, averages=True), caller)
     arrays, covariance = prepared.arrays, prepared.settings.covariance
     assert covariance is not None
+    if tracing():  # as in a fit's program, where a tracer may index any of them
+        arrays = jax.tree.map(jax.numpy.asarray, arrays)
     weighed = weigh_for(make_problem(arrays, prepared.settings), arrays)
     w, N = weighed.weights, arrays.weighting and arrays.weighting.pool_size
     w = xp.where(arrays.bad_input | xp.any(weighed.missed), np.nan, w)

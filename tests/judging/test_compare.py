@@ -173,3 +173,15 @@ def test_an_offset_or_a_choice_of_columns_leaves_the_test_as_it_is():
         assert other.specification_test().p_value == pytest.approx(
             plain.specification_test().p_value
         )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "weighting",
+    [js.post_stratify(Z[:n] > 0, pool=Z > 0), js.learned(Z[:n], pool=Z, pool_x=X, shift=False)],
+)
+def test_a_weighting_from_outside_serves_under_jit(x64, weighting):
+    def one(y):
+        return js.compare({"a": LOGISTIC}, x, y, weighting).risks.conf_int()
+
+    np.testing.assert_allclose(jax.jit(one)(y), one(y), rtol=1e-6)
