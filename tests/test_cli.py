@@ -132,7 +132,7 @@ def test_the_summary_prints_on_a_windows_1252_console(monkeypatch):
         ([*FIT, "--level", "95"], 2, "between 0 and 1"),
         ([*FIT, "--marginal", "pass=1,pass=2"], 2, "each name once"),
         ([*FIT, "--by", "topic"], 2, "--by has no meaning without --marginal-effects"),
-        ([*FIT, "--penalty", "lasso"], 2, "a number or the word firth"),
+        ([*FIT, "--penalty", "lasso"], 2, "a number, auto or firth"),
         ([*FIT, "--tau", "0.9"], 1, "--tau has no meaning unless --model"),
         ([*FIT, "--sep", "ab"], 2, "one character"),
         (["fit", "none.csv", FORMULA], 1, "Can't read none.csv"),

@@ -138,7 +138,8 @@ def test_a_model_of_pytrees_with_no_covariance():
     ("options", "message"),
     [
         ({"n": 0}, "`n` must be"),
-        ({"n": [100, 200]}, "`n` must be"),
+        ({"n": [100, [200]]}, "`n` must be"),
+        ({"n": [100, 100]}, "each size once"),
         ({"replicates": 1.5}, "`replicates` must be"),
         ({"key": 0}, r"jax.random.key\(0\)"),
         ({"min_count": -1}, "`min_count` must be"),
