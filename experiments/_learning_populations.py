@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +16,14 @@ import jaxstrat as js
 ROWS = 400_000
 # A pool has this many rows for each label, and holds the labeled ones.
 POOL = 10
+
+
+class Pool(NamedTuple):
+    """Its first rows have the labels."""
+
+    x: Any
+    features: Any
+    y: Any
 
 
 @dataclass(frozen=True)
@@ -47,28 +55,28 @@ class Rows:
         ratio = np.sum(inverse * H) / np.sum(inverse * self.best.I)
         return f"{1 / POOL + (1 - 1 / POOL) * ratio:.2f}"
 
-    def pools(self, n: int, draws: int) -> np.ndarray:
-        """Each pool's rows, of which the first n are labeled."""
-        return np.random.default_rng(n).integers(len(self.y), size=(draws, POOL * n))
+    def labeled(self, n: int) -> Callable[[jax.Array], Pool]:
+        """What draws a pool with n labels."""
+        return Partial(partial(_draw, n), (self.x, self.features, self.y))
 
-    def fits(self, pools: np.ndarray) -> tuple[js.Fit, js.Fit]:
-        """To the labels alone, and with the learned weighting."""
-        return js.replicate(Partial(_both, self.model, (self.x, self.features, self.y)), pools)
-
-    def risks(self, coef: np.ndarray) -> np.ndarray:
-        """Each estimate's excess risk, to second order."""
-        error = coef - self.best.coef
-        return np.sum(error @ self.best.J * error, axis=1) / 2
-
-    def covered(self, intervals: np.ndarray) -> np.ndarray:
-        return (intervals[..., 0] <= self.best.coef) & (self.best.coef <= intervals[..., 1])
+    def fits(self) -> dict[str, Callable[[Pool], js.Fit]]:
+        return {
+            "alone": partial(_fit, self.model, False),
+            "learned": partial(_fit, self.model, True),
+        }
 
 
-def _both(model: js.Model, data: Any, pool: jax.Array) -> tuple[js.Fit, js.Fit]:
-    whole = pool_x, pool_features, _ = jax.tree.map(lambda a: a[pool], data)
-    x, features, y = jax.tree.map(lambda a: a[: len(pool) // POOL], whole)
-    weighting = js.learned(features, pool=pool_features, pool_x=pool_x)
-    return js.fit(model, x, y), js.fit(model, x, y, weighting)
+def _draw(n: int, rows: Any, key: jax.Array) -> Pool:
+    picked = jax.random.randint(key, POOL * n, 0, len(rows[0]))
+    x, features, y = jax.tree.map(lambda column: column[picked], rows)
+    return Pool(x, features, y[:n])
+
+
+def _fit(model: js.Model, learn: bool, pool: Pool) -> js.Fit:
+    x, features, y = jax.tree.map(lambda column: column[: len(pool.y)], pool)
+    return js.fit(
+        model, x, y, js.learned(features, pool=pool.features, pool_x=pool.x) if learn else None
+    )
 
 
 def synthetic(d: int, log_odds: Callable[..., np.ndarray], in_model: int | None = None) -> Rows:

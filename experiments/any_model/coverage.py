@@ -3,6 +3,7 @@
 import runpy
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -13,8 +14,10 @@ from scipy.special import expit
 
 import jaxstrat as js
 from experiments._report import ROOT, Report
+from experiments._studies import span, study
 
 ROWS, LABELS, POOL = 100_000, 200, 1500
+TAUS = 0.1, 0.25, 0.5, 0.75, 0.9
 # None of these had a part in choosing the bandwidth.
 NOISES = {
     "uniform": stats.uniform(),
@@ -63,62 +66,37 @@ def fit(model: js.Model, penalty: Any, weighting: str, pool: Any) -> js.Fit:
     return js.fit(model, x, y, make[weighting](), penalty=penalty)
 
 
-def span(shares: np.ndarray) -> str:
-    return f"{100 * shares.min():.1f}–{shares.max():.1%}"
-
-
-def weighted_row(model: js.Model, penalty: Any, rows: Any, replicates: int) -> list[str]:
-    names = "labels alone", "strata", "learned"
-    found = js.study(
-        Partial(draw_pool, rows),
-        {name: partial(fit, model, penalty, name) for name in names},
-        truth=js.fit(model, *rows[:2], covariance=None).coef,
-        replicates=replicates,
-        key=jax.random.key(1),
-    )
+def weighted_row(report: Report, model: js.Model, penalty: Any, rows: Any) -> list[str]:
+    names, truth = ("labels alone", "strata", "learned"), js.fit(model, *rows[:2], covariance=None)
+    fits = {name: partial(fit, model, penalty, name) for name in names}
+    found = study(report, Partial(draw_pool, rows), fits, truth=truth.coef, replicates=600)
     gains = [f"{np.median(found.mse_ratio(names[0], name)[0]):.2f}" for name in names[1:]]
     failed = max(record.failed for record in found.values())
     return [*(span(found[name].coverage) for name in names), *gains, f"{failed:.1%}"]
 
 
-def draw_quantile(noise: jax.Array, tau: float, grid: jax.Array, key: jax.Array) -> Any:
-    """The spread grows with the first feature. `grid` sets the number of rows."""
-    u, v, w = jax.random.uniform(key, (3, len(grid)))
+def fit_quantile(noise: jax.Array, key: jax.Array, n: int, tau: float) -> js.Fit:
+    """The spread grows with the first feature."""
+    u, v, w = jax.random.uniform(key, (3, n))
     x = jax.numpy.column_stack([1 + 0 * u, 2 * u, v < 0.5])
-    return tau, x, (1 + x[:, 1]) * noise[(w * len(noise)).astype(int)]
+    return js.fit(js.models.quantile(tau), x, (1 + x[:, 1]) * noise[(w * len(noise)).astype(int)])
 
 
-def fit_quantile(data: Any) -> js.Fit:
-    return js.fit(js.models.quantile(data[0]), *data[1:])
-
-
-def quantile_cell(noise: Any, tau: float, n: int, replicates: int) -> str:
-    values = noise.ppf((np.arange(ROWS) + 0.5) / ROWS)
-    (found,) = js.study(
-        Partial(draw_quantile, values, tau, np.zeros(n)),
-        {"fit": fit_quantile},
-        truth=noise.ppf(tau) * np.array([1, 1, 0]),
-        replicates=replicates,
-        key=jax.random.key(n),
-    ).values()
-    return f"{span(found.coverage)} ({np.abs(found.bias / found.sd).max():.2f})"
+def quantile_cells(report: Report, noise: Any, n: int) -> list[str]:
+    draw = Partial(fit_quantile, noise.ppf((np.arange(ROWS) + 0.5) / ROWS))
+    options = {"truth": lambda tau: noise.ppf(tau) * np.array([1, 1, 0]), "replicates": 1000}
+    found = study(report, draw, {"fit": lambda fit: fit}, grid={"n": [n], "tau": TAUS}, **options)
+    return [f"{span(f.coverage)} ({np.abs(f.bias / f.sd).max():.2f})" for f in found["fit"]]
 
 
 def main() -> None:
     report = Report(__doc__)
-    sizes, taus = report.size([100, 400], [100]), [0.1, 0.25, 0.5, 0.75, 0.9]
-    lines = [
-        [name, n, *(quantile_cell(noise, tau, n, report.size(1000, 8)) for tau in taus)]
-        for n in sizes
-        for name, noise in report.progress(NOISES.items(), "quantiles")
-    ]
-    report.table("quantiles", ["noise", "n", *(f"τ = {tau}" for tau in taus)], lines)
+    settings = product(report.size([100, 400], [100]), NOISES)
+    lines = [[name, n, *quantile_cells(report, NOISES[name], n)] for n, name in settings]
+    report.table("quantiles", ["noise", "n", *(f"τ = {tau}" for tau in TAUS)], lines)
 
     cases = list(populations().items())[: report.size(None, 1)]
-    lines = [
-        [name, *weighted_row(*case, report.size(600, 8))]
-        for name, case in report.progress(cases, "models")
-    ]
+    lines = [[name, *weighted_row(report, *case)] for name, case in cases]
     header = ["model", "coverage: labels alone", "strata", "learned", "gain: strata", "learned"]
     report.table("any-model", [*header, "failed"], lines)
 

@@ -1,8 +1,6 @@
 """How fast are estimating equations beside delicatessen, for the same values?"""
 
 import runpy
-import time
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +9,7 @@ from delicatessen import MEstimator
 
 import jaxstrat as js
 from experiments._report import ROOT, Report
+from experiments.performance._timing import least
 
 # The peer's side of each example, as the tests' stored results were made.
 THEIRS = runpy.run_path(str(ROOT / "tests/data/delicatessen_cases.py"))
@@ -18,15 +17,6 @@ CASES = {
     "instrumental_variables": (THEIRS["two_stages"], 4, [1, 0]),
     "treatment_effect": (THEIRS["weighted_means"], 5, [0, 1, 2, 3, 4]),
 }
-
-
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    """The least of three runs, so without the compiling."""
-    times = []
-    for _ in range(3):
-        start, result = time.perf_counter(), call()
-        times.append(time.perf_counter() - start)
-    return min(times), result
 
 
 def measure(name: str, n: int, batch: int) -> list[str]:
@@ -44,9 +34,9 @@ def measure(name: str, n: int, batch: int) -> list[str]:
         return found.coef, found.se
 
     stacked, few = jax.tree.map(lambda *a: np.stack(a), *samples), samples[:10]
-    peer, expected = timed(lambda: [theirs(*sample) for sample in few])
-    one, found = timed(lambda: [ours(*sample) for sample in few])
-    many = timed(lambda: js.replicate(ours, *stacked))[0] / batch if batch > 1 else None
+    peer, expected = least(lambda: [theirs(*sample) for sample in few])
+    one, found = least(lambda: [ours(*sample) for sample in few])
+    many = least(lambda: js.replicate(ours, *stacked))[0] / batch if batch > 1 else None
     each = peer / len(few)
     return [
         f"{np.abs(np.array(found) / expected - 1).max():.0e}",

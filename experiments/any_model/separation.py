@@ -4,67 +4,62 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
 import jaxstrat as js
-from experiments._measures import paired_ratio
 from experiments._populations import banded, bins, documents
 from experiments._report import Report
+from experiments._studies import coverage, ratio, study, with_error
 
-MODEL = js.models.logistic()
+MODEL, MOST = js.models.logistic(), 500
 
 
-def fit(penalty: Any, population: js.Population, strata: Any, counts: jax.Array) -> Any:
-    """From a table of counts, with a row for each cell and label. One stratum is no weighting."""
+def draw(population: js.Population, strata: jax.Array, key: jax.Array, n: float) -> tuple:
+    """A table of counts, with a row for each cell and label."""
+    joint = (population.marginal[:, None] * population.conditional).ravel()
+    rows = jax.random.choice(key, len(joint), (MOST,), p=joint)
+    return population, strata, jnp.bincount(rows, 1.0 * (jnp.arange(MOST) < n), length=len(joint))
+
+
+def fit(penalty: Any, stratify: bool, data: tuple) -> js.Fit:
+    population, strata, counts = data
     x, y = population.x.repeat(2, axis=0), np.tile([0.0, 1.0], len(population.x))
     shares = jax.ops.segment_sum(population.marginal, strata, len(strata))
-    weighting = js.post_stratify(strata.repeat(2), marginal=shares)
-    found = js.fit(MODEL, x, y, weighting, counts=counts, penalty=penalty)
-    return found.ok, found.conf_int(), population.risk(MODEL, found.params)
+    weighting = js.post_stratify(strata.repeat(2), marginal=shares) if stratify else None
+    return js.fit(MODEL, x, y, weighting, counts=counts, penalty=penalty)
 
 
-FIRTH, PLAIN = partial(fit, "firth"), partial(fit, 0.0)
-
-
-def measure(population: js.Population, strata: np.ndarray, n: int, draws: int) -> list[str]:
-    best = js.asymptotics(MODEL, population)["supervised"].params
-    joint = (population.marginal[:, None] * population.conditional).ravel()
-    counts = 1.0 * np.random.default_rng(n).multinomial(n, joint, draws)
-    plain, alone, weighted = (
-        js.replicate(Partial(f, population, codes), counts)
-        for f, codes in [(PLAIN, 0 * strata), (FIRTH, 0 * strata), (FIRTH, strata)]
+def measure(report: Report, population: js.Population, strata: np.ndarray, n: int) -> list[str]:
+    fits = {"plain": partial(fit, 0.0, False), "alone": partial(fit, "firth", False)}
+    fits["strata"], best = (
+        partial(fit, "firth", True),
+        js.asymptotics(MODEL, population)["supervised"].params,
     )
-    ok = alone[0] & weighted[0]
-    risks = [found[2][ok] - population.risk(MODEL, best) for found in (alone, weighted)]
-    covered = [
-        ((found[1][ok, :, 0] <= best) & (best <= found[1][ok, :, 1])).mean(0)
-        for found in (alone, weighted)
-    ]
+    exact = {"risk": lambda fit, data: data[0].risk(MODEL, fit.params)}
+    sample = Partial(draw, population, strata, n=1.0 * n)
+    plain, *firth = study(report, sample, fits, truth=best, replicates=500, measures=exact).values()
+    risks = [found.each["risk"] - population.risk(MODEL, best) for found in firth]
+    failed = f"{plain.failed:.0%}", f"{max(found.failed for found in firth):.0%}"
     return [
-        *(f"{1 - share.mean():.0%}" for share in (plain[0], ok)),
-        f"{n * risks[0].mean():.2f}",
-        paired_ratio(*risks),
-        *(f"{share.mean():.1%} ({share.min():.1%})" for share in covered),
+        *failed,
+        f"{n * np.nanmean(risks[0]):.2f}",
+        with_error(*ratio(*risks)),
+        *map(coverage, firth),
     ]
 
 
 def main() -> None:
     report = Report(__doc__)
     cases = [
-        (
-            f"Bayes error {error:.0%}, {band:.0%} flipped",
-            banded(error, band),
-            n,
-            bins(round(n**0.5)),
-        )
-        for error, band in [(0.01, 0), (0.05, 0), (0.01, 1 / 30), (0.05, 0.1)]
+        (f"Bayes error {e:.0%}, {band:.0%} flipped", banded(e, band), bins(round(n**0.5)), n)
+        for e, band in [(0.01, 0), (0.05, 0), (0.01, 1 / 30), (0.05, 0.1)]
         for n in (50, 100, 300)
     ]
-    cases += [("the talk's", documents(), n, np.arange(220)) for n in (50, 100, 200, 500)]
+    cases += [("the talk's", documents(), np.arange(220), n) for n in (50, 100, 200, MOST)]
     lines = [
-        [name, n, *measure(population, strata, n, report.size(500, 8))]
-        for name, population, n, strata in report.progress(report.size(cases, cases[:1]), "Firth")
+        [name, case[2], *measure(report, *case)] for name, *case in report.size(cases, cases[:1])
     ]
     header = ["failed: no penalty", "Firth", "n × excess risk", "gain from strata"]
     report.table("separation", ["population", "n", *header, "coverage", "with strata"], lines)

@@ -17,6 +17,7 @@ from jax.tree_util import Partial
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import study
 
 MODEL, NAMES = js.models.cox(), ["unfavourable histology", "late stage", "age, years"]
 WEIGHTINGS = ["sampling weights", "strata", "calibration"]
@@ -56,23 +57,10 @@ def main() -> None:
         "subcohort": table["in.subcohort"].to_numpy(bool),
     }
     whole = js.fit(MODEL, cohort["x"], cohort["y"])
-    found = js.study(
-        Partial(redraw, cohort),
-        {name: partial(fit, name) for name in WEIGHTINGS},
-        truth=whole.coef,
-        replicates=report.size(600, 4),
-        key=jax.random.key(0),
-    )
-    lines = [
-        [
-            name,
-            *(
-                f"{sd:.3f}, {se:.3f} ({share:.1%})"
-                for sd, se, share in zip(r.sd, r.se, r.coverage, strict=True)
-            ),
-        ]
-        for name, r in found.items()
-    ]
+    fits = {name: partial(fit, name) for name in WEIGHTINGS}
+    found = study(report, Partial(redraw, cohort), fits, truth=whole.coef, replicates=600)
+    cell = "{:.3f}, {:.3f} ({:.1%})".format
+    lines = [[name, *map(cell, each.sd, each.se, each.coverage)] for name, each in found.items()]
     lines.append(["every child read", *(f"{se:.3f}" for se in whole.se)])
     report.table("two-phase", ["weighting", *NAMES], lines)
 

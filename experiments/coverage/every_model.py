@@ -15,8 +15,8 @@ from jax.tree_util import Partial
 from scipy.special import expit
 
 import jaxstrat as js
-from experiments._measures import coverage
 from experiments._report import ROOT, Report
+from experiments._studies import coverage, study
 
 LABELS = 500
 EXAMPLES = ["modelled_variance", "huber", "crf", "neural_network"]
@@ -76,12 +76,12 @@ def estimate(case: Case, stratify: bool, data: tuple[Any, Any, jax.Array]) -> js
     return fit if case.quantity is None else fit.estimate(case.quantity)
 
 
-def measure(case: Case, replicates: int) -> list[str]:
+def measure(report: Report, case: Case) -> list[str]:
     best = js.fit(case.model, case.x, case.y, penalty=case.penalty, covariance=None)
     target = best.coef if case.quantity is None else case.quantity(best.params)
     sample = Partial(draw, (case.x, case.y, case.strata))
     fits = {"alone": partial(estimate, case, False), "strata": partial(estimate, case, True)}
-    found = js.study(sample, fits, truth=target, replicates=replicates, key=jax.random.key(1))
+    found = study(report, sample, fits, truth=target, replicates=1000, tiny=40)
     ratio, failed = found.mse_ratio("strata", "alone")[0], max(f.failed for f in found.values())
     covers = map(coverage, found.values())
     return [case.name, str(len(target)), *covers, f"{ratio.mean():.2f}", f"{failed:.1%}"]
@@ -91,10 +91,7 @@ def main() -> None:
     report = Report(__doc__)
     rng, size = np.random.default_rng(0), report.size(20_000, 2000)
     cases = [*built_in_cases(rng, size), *example_cases(rng, size)]
-    rows = [
-        measure(case, report.size(1000, 40))
-        for case in report.progress(report.size(cases, cases[:1]), "models")
-    ]
+    rows = [measure(report, case) for case in report.size(cases, cases[:1])]
     header = ["model", "intervals", "labels alone", "stratified", "error ratio", "failed"]
     report.table("model-coverage", header, rows)
 

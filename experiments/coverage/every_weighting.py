@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from functools import partial
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax.tree_util import Partial
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import percent, span, study
 
 MODELS = {
     "mean": js.models.mean(),
@@ -43,7 +45,7 @@ def label(name: str, z: jax.Array, noise: jax.Array, spread: jax.Array) -> jax.A
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def draw(name: str, size: int, wrong: bool, key: jax.Array, shift: float = 0) -> Rows:
+def draw(name: str, size: int, wrong: float, key: jax.Array, shift: float = 0) -> Rows:
     """x is 1, a normal and a uniform. The judge sees most of the label's noise, and is biased."""
     keys = jax.random.split(key)
     x1, noise, other = jax.random.normal(keys[0], (3, size))
@@ -55,11 +57,11 @@ def draw(name: str, size: int, wrong: bool, key: jax.Array, shift: float = 0) ->
     return Rows(jnp.stack([x1**0, x1, x2], axis=-1), label(name, z, noise, spread), guess, stratum)
 
 
-def sample(name: str, wrong: bool, n: int, marginal: jax.Array, key: jax.Array) -> tuple:
+def sample(name: str, marginals: jax.Array, key: jax.Array, wrong: float, n: float) -> tuple:
     """The first n rows are labeled. All sizes share a program, through counts of 0."""
     keys = jax.random.split(key)
     pool, shifted = draw(name, POOL, wrong, keys[0]), draw(name, SIZES[-1], wrong, keys[1], SHIFT)
-    return pool, shifted, jnp.arange(SIZES[-1]) < n, marginal
+    return pool, shifted, jnp.arange(SIZES[-1]) < n, jnp.where(wrong, marginals[1], marginals[0])
 
 
 def features(name: str, x: jax.Array) -> jax.Array | None:
@@ -87,24 +89,25 @@ def fit(name: str, kind: str, clusters: js.Clusters, data: tuple) -> js.Fit:
     return js.fit(MODELS[name], features(name, rows.x), rows.y, weighting, counts=counts)
 
 
-def studies(name: str, wrong: bool, samples: partial, fits: dict, report: Report) -> list[js.Study]:
-    """One at each size. The target is the model's best fit to a very large sample."""
-    keys, size = jax.random.split(jax.random.key(0)), report.size(4_000_000, 2000)
+def of_model(report: Report, name: str, fits: dict[str, partial]) -> js.Study:
+    """The target is the model's best fit to a very large sample."""
     with jax.enable_x64(True):
-        large = jax.device_get(draw(name, size, wrong, keys[0]))
-    truth = js.fit(MODELS[name], features(name, large.x), large.y, covariance=None).coef
-    run = partial(js.study, truth=truth, replicates=report.size(2000, 8), key=keys[1])
-    marginal = np.bincount(large.stratum, minlength=6)
-    return [run(Partial(samples, wrong, n, marginal), fits) for n in report.progress(SIZES, name)]
+        size, key = report.size(4_000_000, 2000), jax.random.key(1)
+        large = [jax.device_get(draw(name, size, wrong, key)) for wrong in (0.0, 1.0)]
+    best = [js.fit(MODELS[name], features(name, a.x), a.y, covariance=None).coef for a in large]
+    marginals = np.array([np.bincount(rows.stratum, minlength=6) for rows in large])
+    options = {"grid": {"wrong": [0.0, 1.0], "n": 1.0 * np.array(SIZES)}, "replicates": 2000}
+    samples = Partial(partial(sample, name), marginals)
+    return study(report, samples, fits, truth=lambda wrong: best[int(wrong)], **options)
 
 
-def cell(study: js.Study, kind: str) -> str:
-    found = study[kind]
+def cell(each: js.Study, kind: str) -> str:
+    found = each[kind]
     text = f"{found.coverage.mean() * 100:.1f}"
     if len(found.coverage) > 1:
         text += f" ({found.coverage.min() * 100:.1f})"
     if kind != "none":
-        width, error = found.width / study["none"].width, study.mse_ratio(kind, "none")[0]
+        width, error = found.width / each["none"].width, each.mse_ratio(kind, "none")[0]
         text += f", {width.mean():.2f}, {error.mean():.2f}"
     return text + (f", {found.failed:.1%} failed" if found.failed >= 0.0005 else "")
 
@@ -113,20 +116,20 @@ def main() -> None:
     report, rng = Report(__doc__), np.random.default_rng(1)
     clusters = js.Clusters(np.c_[rng.normal(size=20_000), rng.uniform(-1, 1, 20_000)], 10)
     names, kinds = report.size((list(MODELS), WEIGHTINGS), (["mean"], ("none", "strata")))
-    table, cells = [], {n: [] for n in SIZES}
-    for name in names:
-        samples, fits = partial(sample, name), {k: partial(fit, name, k, clusters) for k in kinds}
-        for state in ("right", "wrong"):
-            found = studies(name, state == "wrong", samples, fits, report)
-            table += [[name, state, kind, *(cell(each, kind) for each in found)] for kind in kinds]
-            for n, each in zip(SIZES, found, strict=True):
-                cells[n] += [(f.coverage.mean(), f.coverage.min(), f.failed) for f in each.values()]
+    found = {
+        m: of_model(report, m, {k: partial(fit, m, k, clusters) for k in kinds}) for m in names
+    }
+    table = [
+        [name, state, kind, *(cell(found[name].at(wrong=wrong, n=n), kind) for n in SIZES)]
+        for name, (wrong, state), kind in product(names, enumerate(["right", "wrong"]), kinds)
+    ]
     report.table("coverage", ["model", "it is", "weighting", *(f"n = {n}" for n in SIZES)], table)
     overview = []
     for n in SIZES:
-        mean, worst, failed = np.array(cells[n]).T
-        span = f"{mean.min():.1%} to {mean.max():.1%}"
-        overview.append([n, len(mean), span, f"{worst.min():.1%}", f"{failed.max():.1%}"])
+        cells = [f for each in found.values() for both in each.at(n=n).values() for f in both]
+        means, worst = [f.coverage.mean() for f in cells], min(f.coverage.min() for f in cells)
+        others = percent(worst, max(f.failed for f in cells))
+        overview.append([n, len(cells), span(np.array(means)), *others])
     header = ["labels", "cells", "coverage", "worst coefficient", "most failed fits"]
     report.table("coverage-overview", header, overview)
 

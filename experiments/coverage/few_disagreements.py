@@ -1,6 +1,6 @@
 """Do intervals for a rate cover when few labels disagree with the judge, and at what cost?"""
 
-from itertools import count, product
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import study
 
 # A sample is a table of four counts: unflagged 0s and 1s, then flagged 0s and 1s.
 STRATA, LABELS = np.array([0, 0, 1, 1]), np.array([0.0, 1.0, 0.0, 1.0])
@@ -43,22 +44,18 @@ def table_of(flagged: float, false_alarm: float, miss: float) -> np.ndarray:
 
 
 def main() -> None:
-    report, seeds, found = Report(__doc__), count(), {}
+    report, found = Report(__doc__), {}
 
     def measure(draw: Partial, truth: np.ndarray, replicates: int = 10_000) -> list[float]:
         """Coverage of the two intervals, their ratio of widths, and the two ways to have none."""
-        size, key = report.size(replicates, 16), jax.random.key(next(seeds))
-        plain, default = js.study(draw, INTERVALS, truth=truth, replicates=size, key=key).values()
+        plain, default = study(report, draw, INTERVALS, truth=truth, replicates=replicates).values()
         ratio, lost = default.width / plain.width, default.no_interval.mean()
         return [plain.coverage.mean(), default.coverage.mean(), ratio.mean(), lost, default.failed]
 
     for n in (100, 300):
         tables = [table_of(*judge) for judge in JUDGES[: report.size(60, 2)]]
         each = np.array(
-            [
-                measure(Partial(rate, cells, n, np.tile(cells, (2, 1))), cells @ LABELS)
-                for cells in report.progress(tables, f"judges, n = {n}")
-            ]
+            [measure(Partial(rate, t, n, np.tile(t, (2, 1))), t @ LABELS) for t in tables]
         )
         found[f"a rate, n = {n}: mean of 60 judges"] = each.mean(axis=0)
         found[f"a rate, n = {n}: worst in each column"] = [*each.min(0)[:2], *each.max(0)[2:]]

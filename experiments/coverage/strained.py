@@ -1,14 +1,14 @@
 """Do the intervals hold where the usual ones fail, for the worst coefficient too?"""
 
-import warnings
-from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 from numpy.random import Generator
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import each_case, over_symmetric, percent, unflagged_misses
 
 # A fit, and the true value of each coefficient.
 Draw = tuple[js.Fit, np.ndarray]
@@ -63,29 +63,16 @@ PROBLEMS = {
 }
 
 
-def measure(problem: Callable[[Generator], Draw], draws: int) -> list[str]:
-    rng = np.random.default_rng(0)
-    found = [(fit, truth) for fit, truth in (problem(rng) for _ in range(draws)) if fit.ok]
-    truth, flagged = found[0][1], np.array([fit.flags > 0 for fit, _ in found])
-    plain, default = (np.array([f.conf_int(symmetric=s) for f, _ in found]) for s in (True, False))
-    missed_by_plain, missed = ((a[..., 0] > truth) | (a[..., 1] < truth) for a in (plain, default))
-    shares = (
-        1 - missed_by_plain.mean(0).max(),
-        1 - missed.mean(0).max(),
-        1 - missed.mean(),
-        (missed & ~flagged[:, None]).mean(0).max(),
-        flagged.mean(),
-        1 - len(found) / draws,
-    )
-    width = np.median(np.diff(default) / np.diff(plain))
-    return [*(f"{share:.1%}" for share in shares), f"{width:.2f}"]
-
-
 def main() -> None:
-    report = Report(__doc__)
-    warnings.simplefilter("ignore", js.JaxstratWarning)
-    names = report.progress(report.size(list(PROBLEMS), list(PROBLEMS)[3:4]), "problems")
-    lines = [[name, *measure(PROBLEMS[name], report.size(400, 4))] for name in names]
+    report, lines = Report(__doc__), []
+    given = lambda rng, case: PROBLEMS[case](rng), {"fit": itemgetter(0)}
+    for name, found in each_case(
+        report, list(PROBLEMS), *given, truth=itemgetter(1), replicates=400
+    ):
+        fit, (symmetric, widths) = found["fit"], over_symmetric(found["fit"])
+        covers = symmetric.mean(0).min(), fit.coverage.min(), fit.coverage.mean()
+        shares = percent(*covers, unflagged_misses(fit).max(), fit.flagged, fit.failed)
+        lines.append([name, *shares, f"{np.median(widths):.2f}"])
     header = ["problem", "symmetric: worst", "default: worst", "mean", "misses with no flag: worst"]
     report.table("strained", [*header, "flagged", "failed", "width ratio"], lines)
 

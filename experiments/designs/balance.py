@@ -3,9 +3,9 @@
 A mean is estimated with `predictions`, and the model's columns are compared too.
 """
 
-import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,6 +13,7 @@ from scipy.special import expit
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import each_case, percent, unflagged_misses
 
 POOL, GROUP = 5000, 10
 Columns = Callable[[np.random.Generator], np.ndarray]
@@ -60,15 +61,15 @@ CASES = [
 ]
 
 
-def first_is_the_mean(theta: Any, x: Any, y: Any) -> Any:
-    return -((y - theta) ** 2) / 2
+MODEL = js.Model(lambda theta, x, y: -((y - theta) ** 2) / 2, 0.0)
+MEASURES = {
+    "unfair": lambda fit, _: abs(fit.balance.before.z).max() > fit.balance.limit,
+    "undone": lambda fit, _: fit.report.shifted,
+}
 
 
-MODEL = js.Model(first_is_the_mean, 0.0)
-
-
-def one_fit(case: Case, rng: np.random.Generator) -> tuple[js.Fit, bool]:
-    """The fit, and whether its interval holds the mean of the whole pool."""
+def one_fit(rng: np.random.Generator, case: Case) -> tuple[js.Fit, float]:
+    """The fit, and the mean of the whole pool."""
     x = 1.0 * case.columns(rng)
     signal = 2 * rng.normal(size=POOL)
     y = 1.0 * (rng.logistic(size=POOL) < 2 * signal - 2 + np.tanh(x[:, 0] * x[:, 1]))
@@ -80,33 +81,22 @@ def one_fit(case: Case, rng: np.random.Generator) -> tuple[js.Fit, bool]:
     base = 1 / chance[rows] if case.told else None
     weighting = js.prediction_powered(score[rows], pool_x=x, pool_y_pred=score, base_weights=base)
     groups = {"groups": group[rows], "pool_groups": group} if case.grouped else {}
-    fit = js.fit(MODEL, x[rows], y[rows], weighting, throw=False, **groups)
-    low, high = fit.conf_int()[0]
-    return fit, low <= y.mean() <= high
+    return js.fit(MODEL, x[rows], y[rows], weighting, throw=False, **groups), y.mean()
 
 
 def main() -> None:
-    report, rng, lines = Report(__doc__), np.random.default_rng(0), []
-    warnings.simplefilter("ignore", js.JaxstratWarning)
-    for case in report.progress(report.size(CASES, CASES[:2]), "samples"):
-        fits, covered = zip(*(one_fit(case, rng) for _ in range(report.size(300, 2))), strict=True)
-        flagged = np.array([fit.flags != 0 for fit in fits])
-        unfair = np.mean([abs(fit.balance.before.z).max() > fit.balance.limit for fit in fits])
-        undone = np.mean([fit.report.shifted for fit in fits])
-        shares = unfair, undone, np.mean(covered), np.mean(~flagged & ~np.array(covered))
-        lines.append([case.name, *(f"{share:.1%}" for share in shares)])
-    header = [
-        "labels",
-        "the test of balance fails",
-        "a shift is undone",
-        "covered",
-        "missed with no flag",
-    ]
-    report.table("balance", header, lines)
+    report, lines = Report(__doc__), []
+    options = {"truth": itemgetter(1), "measures": MEASURES, "replicates": 300}
+    for case, found in each_case(report, CASES, one_fit, {"fit": itemgetter(0)}, **options):
+        fit = found["fit"]
+        shares = fit.unfair, fit.undone, *fit.coverage, *unflagged_misses(fit)
+        lines.append([case.name, *percent(*shares)])
+    header = ["labels", "the test of balance fails", "a shift is undone", "covered"]
+    report.table("balance", [*header, "missed with no flag"], lines)
 
     _, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
     for ax, told in zip(axes, (False, True), strict=True):
-        fit, _ = one_fit(Case("", aim=uncertain, told=told), np.random.default_rng(1))
+        fit, _ = one_fit(np.random.default_rng(1), Case("", aim=uncertain, told=told))
         js.plot.balance(fit, ax=ax).set_title("with their chances" if told else "uncertain rows")
     report.figure("balance", axes[0].figure)
 

@@ -3,7 +3,6 @@
 One finite population is sampled again and again. The truth is the fit to all of it.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from scipy.special import expit
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import each_case, percent, span
 
 FORMULA, STRATA, CLUSTERS = "y ~ x + topic", 20, 40
 Draw = Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]
@@ -124,39 +124,27 @@ CASES = [
 ]
 
 
-def answers(table: pd.DataFrame, **options: Any) -> tuple[pd.DataFrame, bool]:
+def answers(fit: js.FormulaFit) -> pd.DataFrame:
     """The coefficients, the mean prediction where the topic is 1, and the outcome's total there."""
-    fit = js.fit_formula(FORMULA, table, **options)
-    others = fit.average_predictions(at={"topic": 1}), fit.totals("topic")[1:]
-    return pd.concat([fit.tidy(), *others]), bool(fit.flags & js.Flag.UNBALANCED)
+    return pd.concat(
+        [fit.tidy(), fit.average_predictions(at={"topic": 1}), fit.totals("topic")[1:]]
+    )
 
 
 def main() -> None:
-    report, rng, lines = Report(__doc__), np.random.default_rng(0), []
-    table = population(rng)
-    truth = answers(table)[0].estimate.to_numpy()
-    warnings.simplefilter("ignore", js.JaxstratWarning)
-    for name, draw, options in report.progress(report.size(CASES, CASES[1:2]), "designs"):
-        runs, alarms = zip(
-            *(answers(draw(table, rng), **options) for _ in range(report.size(1000, 3))),
-            strict=True,
-        )
-        estimate, se, lower, upper = (
-            np.array([run[column] for run in runs])
-            for column in ("estimate", "std_error", "lower", "upper")
-        )
-        covered = ((lower <= truth) & (truth <= upper)).mean(0)
-        ratio = np.sqrt((se**2).mean(0)) / estimate.std(0)
-        lines.append(
-            [
-                name,
-                f"{covered[:3].min():.1%}–{covered[:3].max():.1%}",
-                *(f"{share:.1%}" for share in covered[3:]),
-                f"{ratio.min():.2f}–{ratio.max():.2f}",
-                f"{estimate[:, 2].std():.3f}",
-                f"{np.mean(alarms):.1%}",
-            ]
-        )
+    report, table, lines = Report(__doc__), population(np.random.default_rng(0)), []
+    for case, found in each_case(
+        report,
+        CASES,
+        lambda rng, case: js.fit_formula(FORMULA, case.draw(table, rng), **case.options),
+        {"fit": answers},
+        truth=answers(js.fit_formula(FORMULA, table)).estimate.to_numpy(),
+        measures={"unbalanced": lambda _, fit: bool(fit.flags & js.Flag.UNBALANCED)},
+        replicates=1000,
+    ):
+        fit = found["fit"]
+        cells = span(fit.coverage[:3]), *percent(*fit.coverage[3:]), span(fit.se / fit.sd, ".2f")
+        lines.append([case.name, *cells, f"{fit.sd[2]:.3f}", *percent(fit.unbalanced)])
     header = ["sample", "coefficients", "average prediction", "total", "se / sd", "sd for `topic`"]
     report.table("designs", [*header, "`UNBALANCED`"], lines)
 

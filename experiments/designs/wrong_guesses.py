@@ -1,7 +1,5 @@
 """Do intervals cover when guesses at a dear predictor are so good that labels may show no error?"""
 
-import warnings
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +7,9 @@ import pandas as pd
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import each_case, over_symmetric
 
 POOL, LABELS = 50_000, 200
-TRUTH = np.array([0.3, -0.8, 1.2, 2.0, -0.6])
 FORMULAS = {"binary": "y ~ x + z", "4 levels": "y ~ x + C(z)", "a number": "y ~ x + z"}
 
 
@@ -19,6 +17,10 @@ class Case(NamedTuple):
     model: str
     kind: str
     wrong: float
+
+    @property
+    def truth(self) -> np.ndarray:
+        return np.array([0.3, -0.8, 1.2, 2.0, -0.6])[: 5 if self.kind == "4 levels" else 3]
 
     def values(self, rng: np.random.Generator) -> np.ndarray:
         if self.kind == "a number":
@@ -36,44 +38,43 @@ CASES = [
 ]
 
 
-def trial(case: Case, rng: np.random.Generator) -> np.ndarray:
-    """The symmetric intervals, the formula's, and those on arrays, less the truth."""
+def draw(rng: np.random.Generator, case: Case) -> pd.DataFrame:
     x, z = rng.normal(size=POOL), case.values(rng)
     guess = np.where(rng.random(POOL) < case.wrong, case.values(rng), z)
-    true, guessed = case.columns(x, z), case.columns(x, guess)
-    truth = TRUTH[: true.shape[1]]
-    y = true @ truth + (rng.normal if case.model == "linear" else rng.logistic)(size=POOL)
-    y = y if case.model == "linear" else 1.0 * (y > 0)
-    z = np.where(np.arange(POOL) < LABELS, z, np.nan)
-    table = pd.DataFrame({"y": y, "x": x, "z": z, "guess": guess})
-    fit = js.fit_formula(FORMULAS[case.kind], table, case.model, predictions={"z": "guess"})
+    y = case.columns(x, z) @ case.truth + (rng.normal if case.model == "linear" else rng.logistic)(
+        size=POOL
+    )
+    table = pd.DataFrame(
+        {"y": y if case.model == "linear" else 1.0 * (y > 0), "x": x, "guess": guess}
+    )
+    return table.assign(z=pd.Series(z[:LABELS]))
+
+
+def by_formula(table: pd.DataFrame, case: Case) -> js.FormulaFit:
+    return js.fit_formula(FORMULAS[case.kind], table, case.model, predictions={"z": "guess"})
+
+
+def on_arrays(table: pd.DataFrame, case: Case) -> js.Fit:
+    true, guessed = (case.columns(table.x, z) for z in (table.z, table.guess))
+    y = table.y.to_numpy()
     weighting = js.prediction_powered(
         y[:LABELS], pool_x=guessed, pool_y_pred=y, x_pred=guessed[:LABELS]
     )
-    on_arrays = js.fit(getattr(js.models, case.model)(), true[:LABELS], y[:LABELS], weighting)
-    ends = [fit.conf_int(symmetric=True), fit.conf_int(), on_arrays.conf_int()]
-    return np.array(ends) - truth[:, None]
+    return js.fit(getattr(js.models, case.model)(), true[:LABELS], y[:LABELS], weighting)
 
 
 def main() -> None:
-    report, rng, lines = Report(__doc__), np.random.default_rng(0), []
-    warnings.simplefilter("ignore", js.JaxstratWarning)
-    for case in report.progress(report.size(CASES, CASES[:1]), "cases"):
-        ends, samples = [], report.size(500, 2)
-        for _ in range(samples):
-            with suppress(js.FitError):
-                ends.append(trial(case, rng))
-        lower, upper = np.moveaxis(ends, -1, 0)
-        covered, width = (lower <= 0) & (upper >= 0), upper - lower
-        cells = [
-            ", ".join(
-                f"{covered[:, k, j].mean():.1%}"
-                + (f" ({np.median(width[:, k, j] / width[:, 0, j]):.2f})" if k else "")
-                for j in (1, slice(2, None))
-            )
-            for k in range(3)
-        ]
-        lines.append([case.model, case.kind, f"{case.wrong:.0%}", *cells, samples - len(ends)])
+    report, lines, fits = Report(__doc__), [], {"formula": by_formula, "arrays": on_arrays}
+    options = {"truth": lambda case: case.truth, "replicates": 500}
+    for case, found in each_case(report, CASES, draw, fits, **options):
+        formula, terms = found["formula"], (1, slice(2, None))
+        cells = [", ".join(f"{over_symmetric(formula)[0][:, j].mean():.1%}" for j in terms)]
+        for fit in found.values():
+            widths = np.diff(fit.intervals)[..., 0] / (2 * 1.96 * formula.standard_errors)
+            both = ((fit.coverage[j].mean(), np.nanmedian(widths[:, j])) for j in terms)
+            cells.append(", ".join(f"{share:.1%} ({width:.2f})" for share, width in both))
+        failed = max(np.sum(~fit.ok) for fit in found.values())
+        lines.append([case.model, case.kind, f"{case.wrong:.0%}", *cells, failed])
     header = ["model", "`z`", "guesses drawn at random", "symmetric", "from a formula", "on arrays"]
     report.table("wrong-guesses", [*header, "failed fits"], lines)
 

@@ -4,18 +4,21 @@ Each table is a population. A draw takes a pool from it with replacement, and la
 """
 
 import json
-import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import generator, study
 from experiments.judging import _usual
 
+DRAWS = 600
 OF_CLASSES = ["accuracy", "precision", "recall", "f1", "kappa"]
 METRICS = [*OF_CLASSES, "auc", "brier", "log_loss", "calibration"]
 
@@ -63,87 +66,76 @@ def real(folder: Path) -> list[Case]:
     ]
 
 
-def measure(case: Case, draws: int) -> pd.DataFrame:
-    """For each metric and system, the mean coverage and width: ours, the usual and ppi_py's."""
+def measure(report: Report, case: Case) -> pd.DataFrame:
+    """For each term, the coverage and the mean width: ours, the usual and ppi_py's."""
     from ppi_py import ppi_mean_ci
 
-    table, rng, found = case.table, np.random.default_rng(0), []
-    metrics = OF_CLASSES if table[case.systems[0]].isin([0, 1]).all() else METRICS
-    parts = {name: [name] for name in case.systems} | {" - ".join(case.systems): case.systems}
-    true = {
-        (metric, name): np.subtract.reduce(
-            [_usual.metric(metric, table.y.values, table[s].values) for s in own]
-        )
-        for metric in metrics
-        for name, own in parts.items()
+    table, n, systems = case.table, case.labels, case.systems
+    metrics = OF_CLASSES if table[systems[0]].isin([0, 1]).all() else METRICS
+    parts = {name: [name] for name in systems} | {" - ".join(systems): systems}
+    terms = {
+        f"{name}: {metric}": (metric, own) for metric in metrics for name, own in parts.items()
     }
-    for _ in range(draws):
-        pool = table.iloc[rng.integers(len(table), size=min(len(table), 3000))]
-        pool, n = pool.reset_index(drop=True), case.labels
-        data, y = pool.assign(y=pool.y[:n]), pool.y.values[:n]
-        ours = js.evaluate(data, truth="y", systems=case.systems, metrics=metrics, learn=case.judge)
-        for row in ours.dropna(subset="estimate").itertuples():
-            scores, value = (
-                [pool[s].values for s in parts[row.system]],
-                true[row.metric, row.system],
-            )
-            ends = [
-                (row.lower, row.upper),
-                _usual.interval(row.metric, y, [s[:n] for s in scores], rng),
-            ]
-            if row.metric == "accuracy" and case.judge:
-                said = scores[0] >= 0.5
-                guess = 1.0 * (said == pool[case.judge].values)
-                ends.append(
-                    np.ravel(ppi_mean_ci(1.0 * (said[:n] == y), guess[:n], guess[n:], 0.05))
-                )
-            for kind, (low, high) in zip(["ours", "usual", "ppi"], ends, strict=False):
-                found.append(
-                    (row.metric, len(scores), row.system, kind, low <= value <= high, high - low)
-                )
-    names = ["metric", "paired", "system", "kind"]
-    return (
-        pd.DataFrame(found, columns=[*names, "covered", "width"])
-        .groupby(names, sort=False)
-        .mean()
-        .unstack()
-    )
+    true = {
+        term: np.subtract.reduce(
+            [_usual.metric(metric, *table[["y", s]].to_numpy().T) for s in own]
+        )
+        for term, (metric, own) in terms.items()
+    }
+
+    def draw(key: jax.Array) -> pd.DataFrame:
+        rows = generator(key).integers(len(table), size=min(len(table), 3000))
+        return table.iloc[rows].reset_index(drop=True)
+
+    def ours(pool: pd.DataFrame) -> pd.DataFrame:
+        data = pool.assign(y=pool.y[:n])
+        return js.evaluate(data, truth="y", systems=systems, metrics=metrics, learn=case.judge)
+
+    def usual(pool: pd.DataFrame) -> dict[str, Any]:
+        y, rng = pool.y.values[:n], np.random.default_rng(0)
+        ends = [
+            _usual.interval(m, y, list(pool[own].values[:n].T), rng) for m, own in terms.values()
+        ]
+        return {"estimate": pd.Series(np.mean(ends, 1), terms), "conf_int": np.array(ends)}
+
+    def ppi(pool: pd.DataFrame) -> dict[str, Any]:
+        right, guess = (
+            1.0 * ((pool[systems[0]] >= 0.5) == pool[k]).values for k in ("y", case.judge)
+        )
+        ends = ppi_mean_ci(right[:n], guess[:n], guess[n:], 0.05)
+        return {"estimate": pd.Series(np.mean(ends), list(terms)[:1]), "conf_int": ends}
+
+    fits = {"ours": ours, "usual": usual} | ({"ppi": ppi} if case.judge else {})
+    truth = {name: dict([*true.items()][: 1 if name == "ppi" else None]) for name in fits}
+    found = study(report, draw, fits, truth=truth, replicates=DRAWS, tiny=2, jit=False).tidy()
+    return found.pivot(index="term", columns="estimator", values=["coverage", "width"])
 
 
-def cells(found: pd.DataFrame, paired: int) -> list[str]:
+def cells(found: pd.DataFrame, systems: list[str]) -> Iterator[str]:
     """Of the system with the least coverage, and of the one with the widest intervals."""
-
-    def cell(rows: pd.DataFrame) -> str:
+    for metric in METRICS:
+        rows = found.filter([f"{name}: {metric}" for name in systems], axis=0)
+        ours, usual = 100 * rows.coverage[["ours", "usual"]].min()
         ratio = (rows.width.ours / rows.width.usual).max()
-        ours, usual = 100 * rows.covered[["ours", "usual"]].min()
-        return f"{ours:.0f} ({usual:.0f}), {ratio:.2f}"
-
-    return [cell(found.loc[m, paired]) if (m, paired) in found.index else "" for m in METRICS]
+        yield f"{ours:.0f} ({usual:.0f}), {ratio:.2f}" if len(rows) else ""
 
 
 def main() -> None:
     report = Report(__doc__, data="the folder that holds refusals and qa-judgments")
-    warnings.simplefilter("ignore")  # an interval counts whether or not it is flagged
     cases = [
         Case(f"{events:.0%} events", synthetic(events), ["a", "b"], labels)
-        for events, labels in report.size([(0.4, 100), (0.08, 100), (0.08, 300)], [(0.4, 100)])
+        for events, labels in [(0.4, 100), (0.08, 100), (0.08, 300)]
     ]
     rows, beside = [], []
-    for case in report.progress(cases + ([] if report.tiny else real(report.args.data)), "cases"):
-        found = measure(case, report.size(300, 2)).sort_index()
-        rows.append([case.name, case.labels, *cells(found, 1)])
+    for case in cases[:1] if report.tiny else cases + real(report.args.data):
+        found = measure(report, case)
+        rows.append([case.name, case.labels, *cells(found, case.systems)])
         if len(case.systems) > 1:
-            rows.append(["their difference", "", *cells(found, 2)])
+            rows.append(["their difference", "", *cells(found, [" - ".join(case.systems)])])
         if case.judge:
-            row = found.loc["accuracy"].iloc[0]
+            row = found.loc[f"{case.systems[0]}: accuracy"].unstack()[["usual", "ppi", "ours"]]
             beside.append(
-                [
-                    case.name,
-                    *(
-                        f"{row.width[k]:.3f} ({row.covered[k]:.1%})"
-                        for k in ("usual", "ppi", "ours")
-                    ),
-                ]
+                [case.name, *map("{:.3f} ({:.1%})".format, row.loc["width"], row.loc["coverage"])]
             )
     report.table("metrics", ["population", "labels", *METRICS], rows)
     report.table("metrics-ppi", ["accuracy", "Wilson", "ppi_py", "jaxstrat"], beside)

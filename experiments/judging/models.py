@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit
@@ -11,6 +13,7 @@ from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import generator, percent, study
 from experiments.performance._timing import timed
 
 LOGISTIC, LINEAR, POISSON = js.models.logistic(), js.models.linear(), js.models.poisson()
@@ -44,40 +47,41 @@ def draw(
     return x, LABELS[model](rng, x @ coef + bend * (x[:, 1] ** 2 - 1))
 
 
-def risks(model: js.Model, n: int, p: int, extra: float, judged: bool, draws: int) -> list[str]:
+def risks(
+    report: Report, model: js.Model, n: int, p: int, extra: float, judged: bool = False
+) -> list[str]:
     """Two columns against all p, of which the others have this coefficient."""
     rng, coef, loss = np.random.default_rng(0), np.r_[0, 1, np.full(p - 2, extra)], LOSSES[model]
     new_x, new_y = draw(rng, model, 200_000, coef)
-    candidates, found, gaps = {"two": (model, {"columns": [0, 1]}), "all": model}, [], []
-    for turn in range(draws):
-        x, y = draw(rng, model, 10 * n, coef)
+    candidates = {"two": (model, {"columns": [0, 1]}), "all": model}
+
+    def compared(key: jax.Array) -> tuple[js.Comparison, np.ndarray]:
+        """With each fit's own risk."""
+        x, y = draw(rng := generator(key), model, 10 * n, coef)
         judge = y + 0.3 * rng.normal(size=len(y))
         weighting = js.learned(judge[:n], pool=judge, pool_x=x) if judged else None
-        result = js.compare(candidates, x[:n], y[:n], weighting)
-        true = np.array(
-            [loss(new_x[:, : len(f.coef)] @ f.coef, new_y).mean() for f in result.fits.values()]
-        )
-        other = 1 - result.best
-        ends = result.risks.conf_int()[1], result.differences.conf_int()[other]
-        targets = true[1], true[other] - true[result.best]
-        found.append(
-            [low <= t <= high for t, (low, high) in zip(targets, ends, strict=True)]
-            + [result.std_error[1]]
-        )
-        if turn < 3 and not judged:
-            fits = (
-                js.fit(model, x[:n], y[:n], counts=1 - own, covariance=None) for own in np.eye(n)
-            )
-            exact = np.mean([loss(x[i] @ fit.coef, y[i]) for i, fit in enumerate(fits)])
-            gaps.append(abs(result.risk[1] / exact - 1))
-    risk, difference, se = np.mean(found, 0)
+        found = js.compare(candidates, x[:n], y[:n], weighting)
+        losses = (loss(new_x[:, : len(f.coef)] @ f.coef, new_y) for f in found.fits.values())
+        return found, np.array([each.mean() for each in losses])
+
+    def gap(x: np.ndarray, y: np.ndarray) -> float:
+        fits = (js.fit(model, x, y, counts=1 - own, covariance=None) for own in np.eye(n))
+        exact = np.mean([loss(x[i] @ fit.coef, y[i]) for i, fit in enumerate(fits)])
+        return abs(js.compare(candidates, x, y).risk[1] / exact - 1)
+
+    given = {"risk": lambda both: both[0].risks, "difference": lambda both: both[0].differences}
+    truth = {"risk": itemgetter(1), "difference": lambda both: both[1] - both[1][both[0].best]}
+    risk, difference = study(
+        report, compared, given, truth=truth, replicates=600, tiny=2, jit=False
+    ).values()
+    gaps = "" if judged else f"{max(gap(*draw(rng, model, n, coef)) for _ in range(3)):.2%}"
     setting = f"{NAMES[model]}, {n} × {p}{', learned' * judged}", "wrong" if extra else "right"
+    # The best one's difference is 0, and always covered.
     return [
         *setting,
-        f"{max(gaps):.2%}" if gaps else "",
-        f"{se:.3f}",
-        f"{risk:.1%}",
-        f"{difference:.1%}",
+        gaps,
+        f"{risk.se[1]:.3f}",
+        *percent(risk.coverage[1], difference.coverage.sum() - 1),
     ]
 
 
@@ -141,50 +145,21 @@ def tests(model: js.Model, p: int, draws: int) -> list[str]:
 
 def main() -> None:
     report = Report(__doc__)
+    first = slice(report.size(None, 1))
     warnings.simplefilter("ignore")
-    settings = [
-        (LOGISTIC, 200, 3, 0.0),
-        (LOGISTIC, 200, 10, 0.0),
-        (LOGISTIC, 200, 10, 0.2),
-        (LINEAR, 100, 15, 0.15),
-    ]
-    settings = [(*one, False) for one in settings] + [(*one, True) for one in settings[1:3]]
-    rows = [
-        risks(*one, report.size(300, 2))
-        for one in report.size(settings, [(LINEAR, 20, 3, 0.0, False)])
-    ]
-    header = [
-        "model",
-        "the small one is",
-        "gap to leave-one-out",
-        "se",
-        "risk covered",
-        "difference covered",
-    ]
-    report.table("risks", header, rows)
-
-    settings = report.size(
-        [(LOGISTIC, 100, 20), (LOGISTIC, 500, 50), (LINEAR, 100, 60)], [(LINEAR, 30, 3)]
+    settings = [(LOGISTIC, 200, p, extra) for p, extra in [(3, 0.0), (10, 0.0), (10, 0.2)]]
+    settings += [(LINEAR, 100, 15, 0.15), *((*one, True) for one in settings[1:])]
+    header = ["model", "the small one is", "gap to leave-one-out", "se", "risk covered"]
+    report.table(
+        "risks", [*header, "difference covered"], [risks(report, *a) for a in settings[first]]
     )
-    header = [
-        "model",
-        "excess risk, over ten folds of js.fit",
-        "time",
-        "over scikit-learn's",
-        "time",
-    ]
-    report.table("tuned", header, [penalties(*one, report.size(20, 1)) for one in settings])
 
-    settings = [
-        (LOGISTIC, 3),
-        (LOGISTIC, 8),
-        (LINEAR, 4),
-        (POISSON, 4),
-        (NORMAL, 4),
-        (PROBIT, 5),
-        (POISSON, 8),
-    ]
-    rows = [tests(*one, report.size(400, 4)) for one in settings[: report.size(None, 1)]]
+    settings = [(LOGISTIC, 100, 20), (LOGISTIC, 500, 50), (LINEAR, 100, 60)][first]
+    header = ["model", "excess risk, over ten folds of js.fit", "time", "over scikit-learn's"]
+    report.table("tuned", [*header, "time"], [penalties(*a, report.size(20, 1)) for a in settings])
+
+    settings = [(LOGISTIC, 3), (LOGISTIC, 8), (LINEAR, 4), (POISSON, 4), (NORMAL, 4), (PROBIT, 5)]
+    rows = [tests(*one, report.size(400, 4)) for one in [*settings, (POISSON, 8)][first]]
     report.table("specification", ["model", "right, 100 labels", "right, 500", "bent, 500"], rows)
 
 

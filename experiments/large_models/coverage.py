@@ -3,7 +3,6 @@
 The target is the prediction of the same penalized model, fitted to a very large sample.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from scipy.special import expit
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import generator, percent, study, unflagged_misses
 
 POINTS = 10
 
@@ -79,26 +79,25 @@ def words(p: int, labels: int, strength: float, draws: int) -> Case:
     return Case(f"{p:,} words", labels, strength / labels, draws, 400_000, model, draw, chance)
 
 
-def measure(case: Case, tiny: bool) -> list[str]:
+def measure(report: Report, case: Case) -> list[str]:
     rng = np.random.default_rng(0)
     points = case.draw(rng, POINTS)[0]
     f = partial(case.predict, x=points.toarray() if sparse.issparse(points) else points)
-    fit = partial(js.fit, case.model, penalty=case.penalty, solver=case.solver, throw=False)
-    x, y, start = case.draw(rng, case.labels if tiny else case.population)
-    target = np.asarray(f(fit(x, y, init=start, covariance=None).params))
 
-    found, draws = [], 2 if tiny else case.draws
-    for x, y, start in (case.draw(rng, case.labels) for _ in range(draws)):
-        if (one := fit(x, y, init=start, quantities=f)).ok:
-            ends = one.quantities.conf_int().T
-            found.append((one.quantities.value, one.quantities.se, *ends, [one.flags > 0] * POINTS))
-    value, se, low, high, flagged = np.array(found).swapaxes(0, 1)
-    covered, own = ((low <= t) & (t <= high) for t in (target, value.mean(0)))
-    shares = len(found) / draws, flagged.mean(), covered.mean(), covered.mean(0).min()
-    shares += (~covered & (flagged == 0)).mean(), own.mean()
-    ratio = np.median(np.sqrt(np.nanmean(se**2, 0)) / value.std(0, ddof=1))
-    settings = [case.name, f"{case.labels:,}", f"{case.penalty:.2g}", str(draws)]
-    return [*settings, *(f"{share:.1%}" for share in shares), f"{ratio:.2f}"]
+    def fit(data: tuple, **options: Any) -> js.Fit:
+        options |= {"init": data[2], "penalty": case.penalty, "solver": case.solver}
+        return js.fit(case.model, *data[:2], throw=False, **options)
+
+    truth = f(
+        fit(case.draw(rng, report.size(case.population, case.labels)), covariance=None).params
+    )
+    given = lambda key: case.draw(generator(key), case.labels), {"fit": partial(fit, quantities=f)}
+    found = study(report, *given, truth=truth, replicates=case.draws, tiny=2, jit=False)["fit"]
+    (low, high), mean = found.intervals[found.ok].T, (found.truth + found.bias)[:, None]
+    shares = 1 - found.failed, found.flagged, found.coverage.mean(), found.coverage.min()
+    shares += unflagged_misses(found).mean(), np.mean((low <= mean) & (mean <= high))
+    settings = [case.name, f"{case.labels:,}", f"{case.penalty:.2g}", str(case.draws)]
+    return [*settings, *percent(*shares), f"{np.median(found.se / found.sd):.2f}"]
 
 
 def cases() -> list[Case]:
@@ -123,10 +122,8 @@ def main() -> None:
     report = Report(__doc__)
     header = ["model", "labels", "penalty", "draws", "fitted", "flagged", "covered", "worst point"]
     header += ["missed, with no flag", "the fits' mean is covered", "se over spread"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", js.JaxstratWarning)
-        chosen = report.progress(report.size(cases(), cases()[:1]), "models")
-        report.table("large-coverage", header, [measure(case, report.tiny) for case in chosen])
+    lines = [measure(report, case) for case in cases()[: report.size(None, 1)]]
+    report.table("large-coverage", header, lines)
 
 
 if __name__ == "__main__":

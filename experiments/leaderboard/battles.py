@@ -6,8 +6,8 @@ votes on n battles, drawn with replacement.
 """
 
 import json
-from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,11 +17,12 @@ import numpy as np
 from jax.tree_util import Partial
 
 import jaxstrat as js
-from experiments._measures import paired_ratio
 from experiments._report import Report
+from experiments._studies import ratio, study, with_error
 
 OUTCOMES = {"model_a": 1.0, "model_b": 0.0, "tie": 0.5, "tie (bothbad)": 0.5}
 METHODS = ["votes alone", "prediction-powered", "verdicts as strata"]
+MOST = 4000  # votes
 
 
 class Battles(NamedTuple):
@@ -45,51 +46,34 @@ def read_battles(folder: Path) -> tuple[Battles, list[str]]:
     return Battles(pairs, *outcomes), names
 
 
-def trial(names: list[str], battles: Battles, rows: jax.Array, n: jax.Array) -> dict[str, js.Fit]:
-    """Every way of using the votes on the first n of these rows."""
-    pairs, votes, verdicts = battles
-    weightings = [
-        None,
-        js.prediction_powered(verdicts[rows], pool_x=pairs, pool_y_pred=verdicts),
-        js.post_stratify(2 * verdicts[rows], pool=2 * verdicts, num_strata=3),
-    ]
-    # Counts of 0 leave out the other rows, so that every n shares one compiled program.
-    model, counts = js.models.bradley_terry(len(names)), jnp.arange(len(rows)) < n
-    return {
-        method: js.fit(model, pairs[rows], votes[rows], weighting, counts=counts, names=names[1:])
-        for method, weighting in zip(METHODS, weightings, strict=True)
-    }
+def draw(battles: Battles, key: jax.Array, n: float) -> tuple:
+    """Counts of 0 leave out the rows after the first n, so that every n shares one program."""
+    return battles, jax.random.randint(key, MOST, 0, len(battles.votes)), jnp.arange(MOST) < n
 
 
-def scored(coef: np.ndarray, interval: np.ndarray, target: np.ndarray) -> list[str]:
-    """The root mean squared error, the coverage, and the mean width."""
-    low, high = interval[..., 0], interval[..., 1]
-    covered = (low <= target) & (target <= high)
-    error = np.sqrt(((coef - target) ** 2).mean())
-    return [f"{error:.3f}", f"{covered.mean():.1%}", f"{(high - low).mean():.2f}"]
+def fit(names: list[str], method: str, drawn: tuple) -> js.Fit:
+    (pairs, votes, verdicts), rows, counts = drawn
+    weighting = {
+        METHODS[0]: lambda: None,
+        METHODS[1]: lambda: js.prediction_powered(
+            verdicts[rows], pool_x=pairs, pool_y_pred=verdicts
+        ),
+        METHODS[2]: lambda: js.post_stratify(2 * verdicts[rows], pool=2 * verdicts, num_strata=3),
+    }[method]()
+    model = js.models.bradley_terry(len(names))
+    return js.fit(model, pairs[rows], votes[rows], weighting, counts=counts, names=names[1:])
 
 
-def compare(n: int, fits: dict[str, js.Fit], target: np.ndarray) -> Iterator[list[str]]:
-    ok = np.all([fit.ok for fit in fits.values()], axis=0)
-    errors = {method: ((fit.coef[ok] - target) ** 2).mean(1) for method, fit in fits.items()}
-    for method in METHODS:
-        fit, alone = fits[method], errors["votes alone"]
-        scores = scored(fit.coef[ok], fit.conf_int()[ok], target)
-        against = "1" if errors[method] is alone else paired_ratio(errors[method], alone, 3)
-        yield [f"{n:,}", method, *scores, against, f"{1 - fit.ok.mean():.1%}"]
+def scored(found: js.Performance) -> list[str]:
+    error = np.sqrt(np.mean(found.rmse**2))
+    return [f"{error:.3f}", f"{found.coverage.mean():.1%}", f"{found.width.mean():.2f}"]
 
 
-def plot(fits: dict[str, js.Fit], judge: js.Fit, target: js.Fit, reference: str) -> Any:
-    """The first trial's scores, in the order of the target's."""
-    first = {method: jax.tree.map(lambda a: a[0], fits[method]) for method in METHODS[:2]}
+def plot(fits: dict[str, js.Fit], target: js.Fit, reference: str) -> Any:
     order = np.argsort(-target.coef)
-    ax = js.plot.intervals(
-        first | {"verdicts alone": judge},
-        terms=[target.names[i] for i in order],
-        truth=target.coef[order],
-    )
+    ax = js.plot.intervals(fits, terms=[target.names[i] for i in order], truth=target.coef[order])
     ax.set_xlabel(f"score against {reference}, with its 95% interval")
-    ax.set_title(f"{first['votes alone'].n:,.0f} votes; the reference is the fit to all of them")
+    ax.set_title(f"{MOST:,} votes; the reference is the fit to all of them")
     ax.figure.set_size_inches(7.5, 8)
     return ax.figure
 
@@ -101,18 +85,31 @@ def main() -> None:
         js.fit(js.models.bradley_terry(len(names)), battles.pairs, y, names=names[1:])
         for y in (battles.votes, battles.verdicts)
     )
-    sizes, rng = report.size([500, 1000, 2000, 4000], [300]), np.random.default_rng(0)
-    one, table = Partial(partial(trial, names), battles), []
-    for n in report.progress(sizes, "votes"):
-        rows = rng.integers(len(battles.votes), size=(report.size(250, 16), max(sizes)))
-        fits = js.replicate(one, rows, np.full(len(rows), n))
-        table += compare(n, fits, target.coef)
-    table.append(
-        ["0", "verdicts alone", *scored(judge.coef, judge.conf_int(), target.coef), "", ""]
+    fits = {method: partial(fit, names, method) for method in METHODS}
+    sizes, run = (
+        report.size([500.0, 1000.0, 2000.0, MOST], [300.0]),
+        partial(study, report, truth=target.coef),
     )
+    found, table = run(Partial(draw, battles), fits, replicates=250, tiny=16, grid={"n": sizes}), []
+    for n, method in product(sizes, METHODS):
+        own, alone = (found.at(n=n)[name] for name in (method, METHODS[0]))
+        against = with_error(*ratio(own.each["squared_error"], alone.each["squared_error"]), 3)
+        table.append(
+            [
+                f"{n:,.0f}",
+                method,
+                *scored(own),
+                "1" if own is alone else against,
+                f"{own.failed:.1%}",
+            ]
+        )
+    (alone,) = run(lambda _: judge, {"judge": lambda fit: fit}, replicates=1, jit=False).values()
     header = ["votes", "method", "error", "coverage", "width", "squared error ratio", "failed"]
-    report.table("leaderboard", header, table)
-    report.figure("leaderboard", plot(fits, judge, target, names[0]))
+    report.table("leaderboard", header, [*table, ["0", "verdicts alone", *scored(alone), "", ""]])
+
+    drawn = draw(battles, jax.random.key(0), MOST)
+    shown = {method: fits[method](drawn) for method in METHODS[:2]} | {"verdicts alone": judge}
+    report.figure("leaderboard", plot(shown, target, names[0]))
 
 
 if __name__ == "__main__":

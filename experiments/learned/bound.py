@@ -3,8 +3,8 @@
 import numpy as np
 
 from experiments._learning_populations import POPULATIONS, Rows
-from experiments._measures import paired_ratio
 from experiments._report import Report
+from experiments._studies import coverage, risk_ratio, study
 
 SIZES = {
     "curved, 2 features": [100, 500],
@@ -23,26 +23,25 @@ SIZES = {
 DRAWS = {"curved, 2 features": 4000}
 
 
-def measure(rows: Rows, n: int, draws: int) -> list[str]:
-    alone, learned = rows.fits(rows.pools(n, draws))
-    ok = alone.ok & learned.ok
-    errors = [((fits.coef[ok] - rows.best.coef) ** 2).mean(0) for fits in (alone, learned)]
-    covered = [rows.covered(fits.conf_int()[ok]).mean(0) for fits in (learned, alone)]
+def measure(report: Report, rows: Rows, n: int, draws: int) -> list[str]:
+    fits, reported = rows.fits(), {"gain": lambda fit, _: fit.gain}
+    options = {"truth": rows.best.coef, "replicates": draws, "tiny": 40, "measures": reported}
+    found = study(report, rows.labeled(n), fits, **options)
+    gain = np.nanmedian(found["learned"].each["gain"], 0) * found.mse_ratio("learned", "alone")[0]
     return [
         rows.bound(),
-        paired_ratio(rows.risks(learned.coef[ok]), rows.risks(alone.coef[ok])),
-        *(f"{share.mean():.1%} ({share.min():.1%})" for share in covered),
-        f"{np.mean(np.median(learned.gain[ok], 0) * errors[1] / errors[0]):.2f}",
-        f"{1 - ok.mean():.0%}",
+        risk_ratio(found, "learned", rows.best.J),
+        *(coverage(found[name]) for name in ("learned", "alone")),
+        f"{gain.mean():.2f}",
+        f"{found['learned'].failed:.0%}",
     ]
 
 
 def main() -> None:
-    report = Report(__doc__)
-    sizes, lines = report.size(SIZES, {"curved, 2 features": [100]}), []
-    for name in report.progress(sizes, "the learned weighting"):
-        rows, draws = POPULATIONS[name](), report.size(DRAWS.get(name, 600), 40)
-        lines += [[name, n, *measure(rows, n, draws)] for n in sizes[name]]
+    report, lines = Report(__doc__), []
+    for name, sizes in report.size(SIZES, {"curved, 2 features": [100]}).items():
+        rows = POPULATIONS[name]()
+        lines += [[name, n, *measure(report, rows, n, DRAWS.get(name, 600))] for n in sizes]
     measures = ["bound", "learned", "coverage", "of the labels alone", "gain, reported ÷ real"]
     report.table("learned", ["population", "n", *measures, "failed"], lines)
 

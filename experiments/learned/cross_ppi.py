@@ -4,12 +4,11 @@ from functools import partial
 
 import numpy as np
 import ppi_py
-from joblib import Parallel, delayed
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from experiments._learning_populations import POPULATIONS, Rows
-from experiments._measures import paired_ratio
+from experiments._learning_populations import POPULATIONS, Pool
 from experiments._report import Report
+from experiments._studies import percent, risk_ratio, study
 
 FOLDS = 5
 SIZES = {
@@ -23,9 +22,10 @@ SIZES = {
 }
 
 
-def cross_ppi(kind: str, x: np.ndarray, table: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The intervals, with boosted trees as the learner. The labeled rows come first."""
-    n = len(y)
+def cross_ppi(kind: str, pool: Pool) -> dict[str, np.ndarray]:
+    """With boosted trees as the learner."""
+    (x, features, y), n = pool, len(pool.y)
+    table = x if features is None else np.hstack([x, features])
     fold, own, others = np.arange(n) % FOLDS, np.zeros(n), []
     for k in range(FOLDS):
         trees = HistGradientBoostingRegressor(max_iter=60, max_leaf_nodes=8, min_samples_leaf=5)
@@ -36,30 +36,19 @@ def cross_ppi(kind: str, x: np.ndarray, table: np.ndarray, y: np.ndarray) -> np.
     # ppi_py 0.2.3 fails on its own default for these options.
     logistic = partial(ppi_py.crossppi_logistic_ci, optimizer_options={})
     method = logistic if kind == "logistic" else ppi_py.crossppi_ols_ci
-    return np.column_stack(method(x[:n], y, own, x[n:], np.column_stack(others), alpha=0.05))
-
-
-def measure(rows: Rows, n: int, draws: int) -> list[str]:
-    pools = rows.pools(n, draws)
-    table = rows.x if rows.features is None else np.hstack([rows.x, rows.features])
-    jobs = (delayed(cross_ppi)(rows.kind, rows.x[p], table[p], rows.y[p[:n]]) for p in pools)
-    theirs = np.array(Parallel(n_jobs=-1)(jobs))
-    alone, learned = rows.fits(pools)
-    ok = alone.ok & learned.ok
-    found = (learned.coef, learned.conf_int()), (theirs.mean(-1), theirs)
-    return [
-        *(paired_ratio(rows.risks(coef[ok]), rows.risks(alone.coef[ok])) for coef, _ in found),
-        *(f"{rows.covered(intervals[ok]).mean():.1%}" for _, intervals in found),
-    ]
+    ends = method(x[:n], y, own, x[n:], np.column_stack(others), alpha=0.05)
+    return {"estimate": np.mean(ends, 0), "conf_int": ends}
 
 
 def main() -> None:
-    report, lines = Report(__doc__), []
-    sizes = report.size(SIZES, {"curved, 2 features": 100})
-    for name in report.progress(sizes, "cross-PPI"):
+    report, lines, names = Report(__doc__), [], ["learned", "cross-PPI"]
+    for name, n in report.size(SIZES, {"curved, 2 features": 100}).items():
         rows = POPULATIONS[name]()
+        fits, best = rows.fits() | {"cross-PPI": partial(cross_ppi, rows.kind)}, rows.best
+        found = study(report, rows.labeled(n), fits, truth=best.coef, replicates=150, jit=False)
+        covered = percent(*(found[name].coverage.mean() for name in names))
         lines.append(
-            [name, sizes[name], rows.bound(), *measure(rows, sizes[name], report.size(150, 4))]
+            [name, n, rows.bound(), *(risk_ratio(found, k, best.J) for k in names), *covered]
         )
     header = ["population", "n", "bound", "learned", "cross-PPI", "coverage: learned", "cross-PPI"]
     report.table("cross-ppi", header, lines)

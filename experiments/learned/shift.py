@@ -1,16 +1,18 @@
 """Does the learned weighting undo a shift that it is not told of, and do its intervals cover?"""
 
-import warnings
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
 import jaxstrat as js
-from experiments._learning_populations import POOL, Rows
+from experiments._learning_populations import POOL
 from experiments._report import Report
+from experiments._studies import coverage, generator, risks, study, unflagged_misses
 from experiments.learned._shifts import TUNED, UNTUNED, Shifted
 
 LABELS = 500
@@ -24,50 +26,55 @@ def classifier_ratio(own: np.ndarray, pool: np.ndarray) -> np.ndarray:
     return np.exp(classifier.decision_function(own))
 
 
-def one_draw(rows: Rows, z: np.ndarray, chance: np.ndarray, learner: Any, seed: int) -> Any:
-    """The learned fit, and the estimates by the true ratio and by each rival."""
-    rng, features = np.random.default_rng(seed), rows.features
-    own = np.searchsorted(np.cumsum(chance), rng.random(LABELS) * chance.sum())
-    pool = rng.integers(len(z), size=POOL * LABELS)
-    given = {} if features is None else {"features": features[own], "pool": features[pool]}
-    data = rows.model, rows.x[own], rows.y[own]
-    fit = js.fit(*data, js.learned(**given, pool_x=rows.x[pool], learner=learner), throw=False)
-    rivals = [
-        js.importance_weights(1 / chance[own]),
-        js.calibrate(z[own], pool=z[pool]),
-        js.importance_weights(classifier_ratio(z[own], z[pool])),
-        None,
-    ]
-    return fit, [js.fit(*data, rival, covariance=None, throw=False).coef for rival in rivals]
-
-
-def measure(case: Shifted, draws: int) -> list[str]:
+def measure(report: Report, case: Shifted) -> list[str]:
     rows = case.population()
-    z = np.column_stack([rows.x[:, 1:]] + [rows.features] * (rows.features is not None))
+    features, z = (
+        rows.features,
+        np.column_stack([rows.x[:, 1:]] + [rows.features] * (rows.features is not None)),
+    )
     z = (z - z.mean(0)) / z.std(0)
     chance = case.chance(z.T)
-    fits, rivals = zip(
-        *(one_draw(rows, z, chance, case.learner, s) for s in range(draws)), strict=True
-    )
-    estimates = [[fit.coef for fit in fits], *np.swapaxes(rivals, 0, 1)]
-    learned, true_ratio, *others = (np.nanmean(rows.risks(np.array(a))) for a in estimates)
-    covered = rows.covered(np.array([fit.conf_int() for fit in fits]))
-    flagged = np.array([fit.flags != 0 or not fit.ok for fit in fits])
-    return [
-        *(f"{risk / true_ratio:.2f}" for risk in (learned, *others)),
-        f"{covered.mean():.1%} ({covered.mean(0).min():.1%})",
-        f"{np.mean([fit.report.shifted for fit in fits]):.0%}",
-        f"{flagged.mean():.0%}",
-        f"{(~covered & ~flagged[:, None]).mean(0).max():.1%}",
-    ]
+    steps = np.cumsum(chance / chance.sum())
+
+    def draw(key: jax.Array) -> tuple[np.ndarray, np.ndarray]:
+        rng = generator(key)
+        return np.searchsorted(steps, rng.random(LABELS)), rng.integers(len(z), size=POOL * LABELS)
+
+    def learned(own: np.ndarray, pool: np.ndarray) -> js.Weighting:
+        given = {} if features is None else {"features": features[own], "pool": features[pool]}
+        return js.learned(**given, pool_x=rows.x[pool], learner=case.learner)
+
+    def fit(weighting: Any, drawn: tuple[np.ndarray, np.ndarray]) -> js.Fit:
+        own, covariance = drawn[0], "jackknife" if weighting is learned else None
+        return js.fit(
+            rows.model, rows.x[own], rows.y[own], weighting(*drawn), covariance=covariance
+        )
+
+    weightings = {
+        "true ratio": lambda own, _: js.importance_weights(1 / chance[own]),
+        "learned": learned,
+        "raking": lambda own, pool: js.calibrate(z[own], pool=z[pool]),
+        "a classifier": lambda own, pool: js.importance_weights(classifier_ratio(z[own], z[pool])),
+        "no weights": lambda *_: None,
+    }
+    fits = {name: partial(fit, weighting) for name, weighting in weightings.items()}
+    options = {"replicates": 400, "tiny": 3, "jit": False, "measures": {"seen": seen}}
+    found = study(report, draw, fits, truth=rows.best.coef, **options)
+    true_ratio, *others = (np.nanmean(risks(each, rows.best.J)) for each in found.values())
+    own = found["learned"]
+    shares = f"{own.seen:.0%}", f"{own.flagged:.0%}", f"{unflagged_misses(own).max():.1%}"
+    return [*(f"{risk / true_ratio:.2f}" for risk in others), coverage(own), *shares]
+
+
+def seen(fit: js.Fit, _: Any) -> bool | None:
+    return getattr(fit.report, "shifted", None)
 
 
 def main() -> None:
     report, header = Report(__doc__), ["population", *COLUMNS, "misses with no flag"]
-    warnings.simplefilter("ignore", js.JaxstratWarning)
     for table, cases in ("learned-shift", TUNED), ("learned-shift-untuned", UNTUNED):
-        names = report.progress(report.size(list(cases), list(cases)[-1:]), table)
-        report.table(table, header, [[n, *measure(cases[n], report.size(400, 3))] for n in names])
+        names = report.size(list(cases), list(cases)[-1:])
+        report.table(table, header, [[name, *measure(report, cases[name])] for name in names])
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ scores' mean given x is then known, by drawing tags many times, and with it the 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,8 +14,8 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 import jaxstrat as js
 from examples.crf import LONGEST, TAGS, model
-from experiments._measures import paired_ratio
 from experiments._report import Report
+from experiments._studies import coverage, generator, risk_ratio, risks, study
 
 LABELS, POOL = 300, 5
 EMISSIONS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
@@ -57,7 +58,16 @@ def tagger(x: dict[str, np.ndarray], y: np.ndarray, weights: np.ndarray) -> Any:
     return lambda x: trees.predict_proba(window(x)).reshape(-1, LONGEST, TAGS)
 
 
-def measure(emission: Any, draws: int, rows: int) -> list[str]:
+def fit(learners: list[Any], pool: Any) -> js.Fit:
+    """With the one learner that is listed, if there is one."""
+    weighting = js.learned(pool_x=pool[0], learner=learners[0]) if learners else None
+    return js.fit(model, *jax.tree.map(lambda a: a[:LABELS], pool), weighting)
+
+
+FITS = {"alone": partial(fit, []), "learned": partial(fit, [None]), "trees": partial(fit, [tagger])}
+
+
+def measure(report: Report, emission: Any, rows: int) -> list[str]:
     rng = np.random.default_rng(0)
     x = draw_x(rng, rows)
     y = draw_tags(rng, x, emission)
@@ -66,40 +76,22 @@ def measure(emission: Any, draws: int, rows: int) -> list[str]:
     H, inverse = np.cov(np.subtract(*twice).T) / 2, np.linalg.inv(best.J)
     bound = 1 / POOL + (1 - 1 / POOL) * np.sum(inverse * H) / np.sum(inverse * best.I)
 
-    def fits(pool: np.ndarray) -> list[js.Fit]:
-        pool_x = jax.tree.map(lambda a: a[pool], x)
-        own = jax.tree.map(lambda a: a[pool[:LABELS]], (x, y))
-        weightings = None, js.learned(pool_x=pool_x), js.learned(pool_x=pool_x, learner=tagger)
-        return [js.fit(model, *own, weighting) for weighting in weightings]
+    def draw(key: jax.Array) -> Any:
+        pool = generator(key).integers(rows, size=POOL * LABELS)
+        return jax.tree.map(lambda a: a[pool], (x, y))
 
-    found = [fits(pool) for pool in rng.integers(rows, size=(draws, POOL * LABELS))]
-    errors = np.array([[fit.coef for fit in one] for one in found]) - best.coef
-    alone, default, own = (errors @ best.J * errors).sum(-1).T
-    low, high = np.array([one[1].conf_int() for one in found]).transpose(2, 0, 1)
-    covered = ((low <= best.coef) & (best.coef <= high)).mean(0)
-    reached = (1 - default.mean() / alone.mean()) / (1 - bound)
-    return [
-        f"{bound:.2f}",
-        paired_ratio(default, alone),
-        f"{reached:.0%}" if bound < 0.9 else "",
-        f"{covered.mean():.1%} ({covered.min():.1%})",
-        paired_ratio(own, alone),
-    ]
+    found = study(report, draw, FITS, truth=best.coef, replicates=100, tiny=2, jit=False)
+    alone, learned = (risks(found[name], best.J).mean() for name in ("alone", "learned"))
+    reached = f"{(1 - learned / alone) / (1 - bound):.0%}" * (bound < 0.9).item()
+    default, trees = (risk_ratio(found, name, best.J) for name in ("learned", "trees"))
+    return [f"{bound:.2f}", default, reached, coverage(found["learned"]), trees]
 
 
 def main() -> None:
-    report = Report(__doc__)
-    names = report.progress(report.size(list(EMISSIONS), ["curved"]), "tags")
-    lines = [[n, *measure(EMISSIONS[n], *report.size((100, 100_000), (2, 2000)))] for n in names]
-    header = [
-        "emissions",
-        "bound",
-        "learned",
-        "share of the bound",
-        "coverage",
-        "a tagger of trees",
-    ]
-    report.table("learned-tags", header, lines)
+    report, header = Report(__doc__), ["emissions", "bound", "learned", "share of the bound"]
+    names, rows = report.size((list(EMISSIONS), 100_000), (["curved"], 2000))
+    lines = [[name, *measure(report, EMISSIONS[name], rows)] for name in names]
+    report.table("learned-tags", [*header, "coverage", "a tagger of trees"], lines)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,11 @@ def timed(f: Callable[[], Any], calls: int = 1) -> tuple[float, Any]:
     return (time.perf_counter() - start) / calls, result
 
 
+def least(f: Callable[[], Any]) -> tuple[float, Any]:
+    """Of three runs, so without the compiling."""
+    return min((timed(f) for _ in range(3)), key=lambda run: run[0])
+
+
 def readable(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 

@@ -11,9 +11,9 @@ import jax
 import matplotlib.pyplot as plt
 
 import jaxstrat as js
-from experiments._measures import gain
 from experiments._populations import GRID, banded, bins
 from experiments._report import Report
+from experiments._studies import gain, with_error
 
 MODEL = js.models.logistic()
 
@@ -38,7 +38,9 @@ def main() -> None:
         population, case = banded(error, band), [f"{error:.0%}", f"{band:.0%}"]
         found = [run(population, n, min(round(n**0.5), len(GRID))) for n in sizes]
         weighted = [runs["stratified"] for runs in found]
-        gains.append([*case, *map(gain_text, found), limit(population, len(GRID))])
+        gains.append(
+            [*case, *(with_error(*gain(runs)) for runs in found), limit(population, len(GRID))]
+        )
         coverages.append([*case, *map(coverage_text, weighted)])
         failures.append([*case, *map(failure_text, found)])
     header = ["Bayes error", "flipped", *columns]
@@ -68,10 +70,6 @@ def main() -> None:
 def limit(population: js.Population, count: int) -> str:
     exact = js.asymptotics(MODEL, population, strata=bins(count))
     return f"{exact['supervised'].scaled_excess_risk / exact['stratified'].scaled_excess_risk:.2f}"
-
-
-def gain_text(runs: dict[str, Any]) -> str:
-    return "{:.2f} ± {:.2f}".format(*gain(runs))
 
 
 def gain_and_coverage_text(runs: dict[str, Any]) -> str:

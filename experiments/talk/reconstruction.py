@@ -14,9 +14,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxstrat as js
-from experiments._measures import gain
 from experiments._populations import REFERENCE, documents
 from experiments._report import Report
+from experiments._studies import gain, with_error
 
 Runs = dict[str, list[Any]]
 
@@ -56,7 +56,7 @@ def main() -> None:
 def scaled_rows(study: js.Study, measure: str) -> Iterator[list[str]]:
     for n, part in study.tidy().groupby("n"):
         each = n * part.groupby("estimator", sort=False)[[measure, f"{measure}_mcse"]].first()
-        cells = [f"{value:.2f} ± {error:.2f}" for value, error in each.to_numpy()]
+        cells = [with_error(*pair) for pair in each.to_numpy()]
         yield [f"{n:,}", *cells, f"{part.failed.max():.1%}"]
 
 
@@ -92,7 +92,7 @@ def strata_rows(
             len(np.unique(strata, axis=0)),
             f"{limit:.2f}",
             f"{alone / limit:.2f}",
-            "{:.2f} ± {:.2f}".format(*gain(found)),
+            with_error(*gain(found)),
             f"{found['stratified'].coverage().mean():.1%}",
         ]
 

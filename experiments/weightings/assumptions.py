@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 import jaxstrat as js
 from experiments._report import Report
+from experiments._studies import study
 
 N, LABELS = 2000, 300
 # A judge scores every row, and flags the top fifth. The true rate is a half.
@@ -57,10 +58,12 @@ def fit(kind: str, data: tuple[jax.Array, ...]) -> js.Fit:
 
 def main() -> None:
     report, rows = Report(__doc__), []
-    study = partial(js.study, truth=0.5, replicates=report.size(2000, 8), key=jax.random.key(0))
     for kind, cases in groupby(CASES[: report.size(None, 3)], lambda case: case[0]):
         _, names, twists = zip(*cases, strict=True)
-        found = study(draw, {kind: partial(fit, kind)}, grid=[PLAIN | twist for twist in twists])
+        grid = [PLAIN | twist for twist in twists]
+        found = study(
+            report, draw, {kind: partial(fit, kind)}, truth=0.5, replicates=2000, grid=grid
+        )
         for name, each in zip(names, found[kind], strict=True):
             rows.append([kind, name, f"{each.bias[0]:+z.3f}", f"{each.coverage[0]:.1%}"])
     report.table("assumptions", ["weighting", "twist", "bias", "95% intervals cover"], rows)

@@ -12,9 +12,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxstrat as js
-from experiments._measures import scaled_risk
 from experiments._populations import GRID, bins, curved, tilted
 from experiments._report import Report
+from experiments._studies import percent, with_error
 
 MODEL, POPULATION = js.models.logistic(), curved()
 COARSE = bins(3)
@@ -65,13 +65,13 @@ def compare(
     exact = js.asymptotics(MODEL, POPULATION, strata=strata, labeled_marginal=q0)
     runs = run(q0, n, replicates, strata)
     for key, name in NAMES.items():
-        limit, found = exact[key], runs[key]
+        limit, measured = exact[key], runs[key].performance()
         yield [
             "3 strata" if key == "stratified" and strata is not None else name,
             f"{limit.coef[1]:.3f}",
             "biased" if limit.excess_risk > 1e-12 else f"{limit.scaled_excess_risk:.2f}",
-            scaled_risk(found),
-            ", ".join(f"{share:.1%}" for share in found.coverage()),
+            with_error(n * measured.excess_risk, n * measured.mcse.excess_risk),
+            ", ".join(percent(*measured.coverage)),
         ]
 
 

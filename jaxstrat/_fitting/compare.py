@@ -251,7 +251,10 @@ def _risks(
         risks = risks + guesses[1] @ target.guessed.pool_mass - guesses[0] @ mass
     best = xp.where(ok, risks, np.inf).argmin()
 
-    def estimate(rows: Array, more: Array) -> Estimate:
+    between = xp.nan_to_num(_between_rows(fits, target)) * (ok & ok[:, None])
+
+    def estimate(rows: Array) -> Estimate:
+        more = rows @ between @ rows.T
         both = guesses and (rows @ guesses[0], rows @ guesses[1])
         found = target.assess(rows @ losses, both or None).uncertainty
         guard = found.guard and found.guard._replace(
@@ -261,13 +264,7 @@ def _risks(
         value, identity = xp.where(ok, rows @ risks, np.nan), xp.eye(k)
         return from_tangent(value, identity, Spread(cov, guard, found.dof), identity)
 
-    contrasts = xp.eye(k) - (np.arange(k) == best)
-    between = xp.nan_to_num(_between_rows(fits, target)) * (ok & ok[:, None])
-    return (
-        estimate(xp.eye(k), 0 * between),
-        estimate(contrasts, contrasts @ between @ contrasts.T),
-        best,
-    )
+    return estimate(xp.eye(k)), estimate(xp.eye(k) - (np.arange(k) == best)), best
 
 
 def _trust(losses: Array, guessed: Array, target: Target) -> Array:
@@ -284,7 +281,8 @@ def _trust(losses: Array, guessed: Array, target: Target) -> Array:
 def _between_rows(fits: list[Fit], target: Target) -> Array:
     """The covariance from each row's part in the fit that scores another.
 
-    It is of second order, but so is the difference between two models that are both right.
+    It is of second order, but so is the difference between two models that are both right, and so
+    is the gap between one fit's own risk and that of fits like it.
     """
     whites: list[Array] = [one._left_out.white for one in fits]  # type: ignore[union-attr]
     if any(white is None for white in whites):

@@ -218,7 +218,7 @@ def _of_slice(
     def as_cases(part: Slice, answers: Answers) -> Cases:
         truth, seen, _ = part.labels
         facts = known.classes, known.event is not None, complete
-        return Cases(truth, answers.of_rows(rows), part.weights, seen, *facts)
+        return Cases(truth, answers.of_rows(rows), part.weights, seen, part.mass, *facts)
 
     part = attempt(Slice.of, target, labels, rows)
     cases = {name: attempt(as_cases, part, answers) for name, answers in said.items()}

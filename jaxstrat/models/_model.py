@@ -53,6 +53,8 @@ class Structure(NamedTuple):
     squared: bool = False
     # It is that of θ·x, so that where x marks subgroups, θ holds their labels' means.
     means: bool = False
+    # The loss is Poisson's, so that at the label 0 it is the mean.
+    poisson: bool = False
     # The parameters are separate problems, so a weighting may correct some and leave the others.
     separable: bool = False
     # What it means if the last parameter alone diverges.

@@ -93,13 +93,20 @@ def split(params: PyTree, frozen: Any, name: str) -> tuple[PyTree, Fixed]:
 
 
 def for_free(given: PyTree, free: PyTree, name: str) -> PyTree:
-    """From a pytree like the whole parameters, or a prefix of it, one like the `free` ones."""
+    """From a pytree like the whole parameters, or a prefix of it, one like the `free` ones.
+
+    Of two names that hold a parameter, the longer one counts.
+    """
     values = _by_path(given)
+    paths = [_as_path(path) for path, _ in jax.tree.leaves_with_path(free, lambda v: v is None)]
+    used = {prefix for path in paths for prefix in _prefixes(path, values)}
+    if unused := [".".join(path) for path in values if path not in used]:
+        raise InputError(f"In `{name}`, {unused[0]!r} is no part of the parameters.")
 
     def of_leaf(path: Any, _: Array) -> Any:
         if not (found := list(_prefixes(_as_path(path), values))):
             raise InputError(f"`{name}` has no value for {'.'.join(_as_path(path))}.")
-        return values[found[0]]
+        return values[found[-1]]
 
     return jax.tree.map_with_path(of_leaf, free)
 

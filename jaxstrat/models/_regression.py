@@ -42,12 +42,12 @@ def poisson() -> Model:
 
     The log-likelihood leaves out log y!, which doesn't depend on θ.
     """
-    return _of_predictor(_poisson, Domain(scalar_labels, negative_counts))
+    return _of_predictor(_poisson, Domain(scalar_labels, negative_counts), poisson=True)
 
 
 def linear() -> Model:
     """Least squares, ℓ = (y − θ·x)²/2. There is no noise parameter."""
-    return _of_predictor(_linear, Domain(scalar_labels), means=True)
+    return _of_predictor(_linear, Domain(scalar_labels), squared=True, means=True)
 
 
 def mean() -> Model:
@@ -94,10 +94,10 @@ def _no_x(x: PyTree, name: str) -> None:
 
 
 def _of_predictor(
-    log_prob: Callable[..., Any], y: Domain, own: bool = True, means: bool = False
+    log_prob: Callable[..., Any], y: Domain, own: bool = True, **traits: Any
 ) -> Model:
     whole = Partial(_through_predictor, as_pytree(log_prob))
-    structure = Structure(built_in=own, linear=True, by_column=True, squared=means, means=means)
+    structure = Structure(built_in=own, linear=True, by_column=True, **traits)
     return built_in(whole, zero_per_column, structure, COLUMNS, y)
 
 

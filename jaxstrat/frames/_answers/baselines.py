@@ -33,10 +33,11 @@ def taken_as_true(sampling: Sampling, family: Family, matrix: Matrix, machine: s
     x = family.features(matrix(table, rows))
     y = family.labels(sampling.outcome.predictions(table.column(machine), rows, soft=soft))
     options = family.options(x, y, sampling.penalty)
-    whole = design.sample.rows.size == len(table)
-    weights, groups = (
-        (design.sample.weights, design.sample.groups.sample) if whole else (None, None)
-    )
-    weighting = None if weights is None else importance_weights(weights)
-    given = {"design": DesignArguments(groups), "covariance": sampling.covariance}
+    sample, weighting, drawn = design.sample, None, DesignArguments()
+    if sample.rows.size == len(table):
+        weighting = None if sample.weights is None else importance_weights(sample.weights)
+        drawn = DesignArguments(
+            sample.groups.sample, None, sample.strata.sample, None, sample.sizes
+        )
+    given = {"design": drawn, "covariance": sampling.covariance}
     return fit_for(Caller(table.row), family.model, x, y, weighting, **options | given)

@@ -39,6 +39,7 @@ class Cases:
     said: Answers
     weights: np.ndarray
     seen: np.ndarray  # marks each labeled row's own truth
+    mass: np.ndarray  # the labeled rows' shares, as if there were no guesses
     classes: list[str]  # of the truth and then any that only a system has; none for numbers
     has_event: bool  # whether class 1 is the one that matters
     complete: bool  # whether no row lacks a label
@@ -105,12 +106,25 @@ def _accuracy(cases: Cases) -> Measured:
     return _rate(cases, np.eye(k), np.ones((k, k)), "no row is labeled")
 
 
+def _among_predicted(cases: Cases, c: int, hits: np.ndarray, lacking: str) -> Measured:
+    """The pool tells how many rows are predicted c. Their labels stand for them, however few."""
+    said = np.broadcast_to(np.arange(len(hits)) == c, hits.shape)
+    found, n = _rate(cases, hits & said, said, lacking), len(cases.mass)
+    stretch = cases.confusion[:, c].sum() / (cases.mass @ (cases.decided[:n] == c))
+    influence, shares = found.influence, np.asarray(found.shares)
+    value = found.value + (stretch - 1) * (influence[:, :n] * cases.weights[:, :n]).sum()
+    influence[:, :n] *= stretch
+    shares[:, :n] *= stretch**2
+    influence -= (value - found.value) * np.sqrt(shares)
+    return found._replace(value=value)
+
+
 def _of_class(kind: str, cases: Cases, c: int) -> Measured:
     """F1 is a function of the rate TP / (TP + FP + FN), which gets the interval."""
     own, name = np.arange(len(cases.classes)) == c, quote(cases.classes[c])
     true, said = np.broadcast_arrays(own[:, None], own)
     if kind == "precision":
-        return _rate(cases, true & said, said, f"no labeled row is predicted {name}")
+        return _among_predicted(cases, c, true, f"no labeled row is predicted {name}")
     if kind == "recall":
         return _rate(cases, true & said, true, f"no row is labeled {name}")
     found = _rate(cases, true & said, true | said, f"no labeled row is {name}, or is predicted so")

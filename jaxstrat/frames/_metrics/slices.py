@@ -71,6 +71,12 @@ class Slice:
             (1.0, 1.0) if part else totals,
         )
 
+    @property
+    def mass(self) -> np.ndarray:
+        """The shares of its labeled rows."""
+        mass = self.target.mass if self.alone else self.target.mass[self.rows[: self.n]]
+        return mass / self.totals[0]
+
     def interval(self, found: Measured, level: float, open_ended: bool, complete: bool) -> Interval:
         """The labels are `open_ended` if they are numbers, of which any other might have come."""
         n, (_, seen, chances), influence = self.n, self.labels, found.influence
@@ -80,8 +86,7 @@ class Slice:
         if chances is not None:
             mass, guessed = self.weights[:, n:].sum(0), (influence * chances).sum(0)
             left, guessed = own - guessed[:n], (guessed - guessed[n:] @ mass) / self.totals[1]
-            weights = self.target.mass if self.alone else self.target.mass[self.rows[:n]]
-            values = (left - left @ weights / self.totals[0]) / self.totals[0] + guessed[:n]
+            values = (left - left @ self.mass) / self.totals[0] + guessed[:n]
             guesses = self._placed(guessed[:n]), self._placed(guessed[n:], in_pool=True)
         if not open_ended:
             changes = found.surprise * (influence[:, :n] - own)

@@ -99,24 +99,40 @@ def _by_the_model(
 ) -> tuple[Array, Array]:
     """The products of m and g as the model expects them, under w and under w², if it lists them.
 
-    It does if the chances of the classes, or of the labels' two ends, add up to 1.
+    It does for Poisson counts, and if the chances of the classes, or of the labels' two ends, add
+    up to 1.
     """
     others = other_labels(loss.structure.classes, rows.data[1], mass)
     if others is None:
         raise InputError("This test needs labels, but `y` is None.")
 
     def of_block(block: Block, mass: Array, w: Array) -> tuple[Array, Array]:
-        def at(label: PyTree) -> tuple[Array, Array]:
-            there = block[0], jax.tree.map(lambda a: xp.repeat(a[..., None], len(w), -1), label)
-            (g, outer, h), chance = parts(there), xp.exp(-loss.values(theta, there))
+        def at(labels: PyTree, chance: Array) -> Array:
+            g, outer, h = parts((block[0], labels))
             both = xp.concatenate([outer - h, g])
-            return xp.stack([gram(both, chance * mass), gram(both, chance * mass * w)]), chance
+            return xp.stack([gram(both, chance * mass), gram(both, chance * mass * w)])
 
-        products, chances = vmap(at)(others.labels)
-        return products.sum(0), abs(chances.sum(0) - 1) @ abs(mass)
+        if loss.structure.poisson:
+            labels, chances = _like_poisson(loss.values(theta, (block[0], 0 * block[1])))
+        else:
+            labels = jax.tree.map(lambda a: xp.repeat(a[..., None], len(w), -1), others.labels)
+            chances = vmap(lambda each: xp.exp(-loss.values(theta, (block[0], each))))(labels)
+        return vmap(at)(labels, chances).sum(0), abs(chances.sum(0) - 1) @ abs(mass)
 
     expected, lacking = rows.sum(of_block, mass, w)
-    return xp.nan_to_num(expected), (lacking < _SAME) & (others.share.min() > 1 - tolerances.SHARE)
+    listed = loss.structure.poisson | (others.share.min() > 1 - tolerances.SHARE)
+    return xp.nan_to_num(expected), (lacking < _SAME) & listed
+
+
+def _like_poisson(mean: Array) -> tuple[Array, Array]:
+    """Three labels for each row, with chances that give Poisson's moments up to the fifth.
+
+    They are Gauss's quadrature, from the recurrence of Charlier's polynomials.
+    """
+    mean, steps = mean[:, None, None], np.diag([1, 2**0.5], 1)
+    recurrence = mean * np.eye(3) + np.diag([0, 1, 2]) + xp.sqrt(mean) * (steps + steps.T)
+    labels, vectors = xp.linalg.eigh(recurrence)
+    return labels.T, vectors[:, 0].T ** 2
 
 
 def _seen(m: Array, w: Array, count: Array, groups: Array | None) -> Array:

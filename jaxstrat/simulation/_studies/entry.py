@@ -55,10 +55,10 @@ def study(
 
     Args:
         draw: `draw(key)` makes one data set, in any form.
-        estimators: A name -> a function of one data set. It returns a `Fit`, an `Estimate`, a plain
-            estimate as an array or a pytree, or a dict of an "estimate" with its "se", its
-            "conf_int", or both. That has shape (p, 2), or is a tuple (lower, upper) of arrays. An
-            "se" alone gives the normal interval.
+        estimators: A name -> a function of one data set. It returns a `Fit`, an `Estimate`, a
+            table like that of `tidy`, a plain estimate as an array or a pytree, or a dict of an
+            "estimate" with its "se", its "conf_int", or both. That has shape (p, 2), or is a tuple
+            (lower, upper) of arrays. An "se" alone gives the normal interval.
         truth: What the estimates aim at: a flat vector, a pytree like the estimate, a dict by the
             terms' names, or a function of the data set that gives one of those. A dict with the
             same keys as `estimators` gives each its own. A function whose first parameter is a

@@ -54,14 +54,20 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
             _of_fit(result, truth, level, name), status=result.status, flags=result.flags
         )
 
-    if isinstance(result, Estimate):
+    terms: tuple[str, ...] = ()
+    if {"estimate", "std_error", "lower", "upper"} <= set(getattr(result, "columns", ())):
+        given = {"estimate": result["estimate"].to_numpy(), "se": result["std_error"].to_numpy()}
+        given["conf_int"] = result[["lower", "upper"]].to_numpy()
+        terms = tuple(map(str, result["term"])) if "term" in result.columns else ()
+    elif isinstance(result, Estimate):
         given = {"estimate": result.value, "se": result.se, "conf_int": result.conf_int(level)}
     elif isinstance(result, Mapping) and "estimate" in result:
         given = dict(result)
     else:
         given = {"estimate": result}
     estimate, se, interval = _read_own(given, level, name)
-    names = _series_names(given["estimate"]) or parameter_names(estimate)
+    terms = terms if len(set(terms)) == len(terms) else ()
+    names = terms or _series_names(given["estimate"]) or parameter_names(estimate)
     return TrialResult(
         names, _flat_truth(truth, estimate, names, name), flatten(estimate), se, interval
     )
