@@ -1,4 +1,9 @@
-"""The third step of a fit with no J: the intervals of a few functions of its parameters."""
+"""The third step of a fit with no J: the intervals of a few functions of its parameters.
+
+For the leverages, the rows or groups are dealt out to 64 probes, or 12 with over 2,000 independent
+rows, each J⁻¹ times a sum of their scores with random signs. A row's own probe gives its h, and the
+others give the noise in that, whose bias is taken out. The second-order bias uses the same probes.
+"""
 
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._fitting.quantities import with_quantities
 from jaxstrat._fitting.records import Arrays, Evidence, Settings
@@ -115,9 +113,7 @@ def weigh(
     weights = sample.normalized(weighed.weights)
     missed = ~xp.isfinite(weights.sum()) | weighed.missed
     # After a shift, the labeled rows have no place in the pool.
-    shifted = weighed.guessed.shift.undone if weighed.guessed else np.False_
-    shifted = getattr(weighed.report, "shifted", shifted)
-    flags = weighed.flags | small_pool(count, N) * ~shifted
+    flags = weighed.flags | small_pool(count, N) * ~weighed.shifted
     return weighed._replace(weights=weights, missed=missed, flags=flags)
 
 

@@ -5,6 +5,9 @@ smoothing. So it follows the residuals' scale in each part of the data, and the 
 beside the standard error. The estimate uses a fraction of it, to stay near the exact quantile.
 J uses a multiple, since it is a density, which takes many rows to estimate. A census has no
 standard error, and gets the exact quantile.
+
+The bandwidth is at most the mean absolute residual. It is found by refitting until it changes by
+under 5%, with steps that are halved whenever it turns back.
 """
 
 from dataclasses import dataclass

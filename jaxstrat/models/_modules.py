@@ -17,6 +17,7 @@ from jaxstrat._input.containers import as_floats, as_params
 from jaxstrat._numerics.arrays import to_host
 
 Path = tuple[str, ...]
+_SHORT_FLOATS = tuple(map(np.dtype, (jax.numpy.bfloat16, np.float16, np.float32)))
 
 
 class _Layout(NamedTuple):
@@ -150,6 +151,9 @@ def _opened(part: Any, name: str) -> tuple[Any, PyTree, list[bool]]:
         nnx = sys.modules["flax.nnx"]
         part = nnx.clone(part)
         part.eval()  # in training, one dropout mask would serve every row and step
+        for _, layer in nnx.iter_graph(part):
+            if _is_module_of_nnx(layer) and getattr(layer, "dtype", None) in _SHORT_FLOATS:
+                layer.dtype = np.float64  # what it computes in
         graph, state = nnx.split(part)
         own, values = (
             _by_path(nnx.to_pure_dict(nnx.state(part, nnx.Param))),

@@ -1,6 +1,9 @@
 """From the spreads of the rows' effects to their chances of a label, and from those to a draw.
 
 A unit is a row, or a group that is labeled whole. Its chance is that of being picked in any round.
+
+The chances are raised to a multiple of (1 − floor) σ / mean σ + floor, but never above 1. A free
+unit is then drawn with the chance (π − π before) / (1 − π before).
 """
 
 from collections.abc import Callable

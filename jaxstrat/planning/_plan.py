@@ -1,4 +1,9 @@
-"""Estimate each stratum's spread from a pilot, and allocate labels by it."""
+"""Estimate each stratum's spread from a pilot, and allocate labels by it.
+
+Where a stratum's labels all agree, its spread allows for half a label that does not, so that it is
+not starved. One with fewer than 2 labels is given the spread of the whole sample. Under Firth's
+penalty, any of the pilot's variance that the scores don't account for is added to every stratum's.
+"""
 
 import numbers
 from collections.abc import Callable

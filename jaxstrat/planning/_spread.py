@@ -2,6 +2,11 @@
 
 The squared effect of row i on coefficient j is taken to be lever(i, j) · surprise(i). The lever
 follows from the model: it is how much the effect varies with the label. The surprise is learned.
+
+A lever is the variance of J⁻¹g at that row over labels like those seen, times the square of any
+pool weight. It is left out where a row lacks a term, as with a dear predictor, and for Cox's model.
+The surprise is the mean of the default learner and of 200 extremely randomized trees, to the power
+1.4, from the sizes of the pilot's effects over their levers.
 """
 
 import jax

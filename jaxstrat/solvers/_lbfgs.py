@@ -1,4 +1,7 @@
-"""L-BFGS, with Newton steps at the end to judge where it stopped."""
+"""L-BFGS, with Newton steps at the end to judge where it stopped.
+
+Each parameter's scale comes from products of the Hessian with random signs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""Newton's method, with a line search and damping that cost nothing until they are needed."""
+"""Newton's method, with a line search and damping that cost nothing until they are needed.
+
+It takes full steps for as long as the gradient and the curvature at the end of each are about as
+predicted. Only otherwise does it evaluate the loss and backtrack. With more than about 200,000
+rows it starts from the fit to a subsample. That shows that there is a minimum, so one Hessian of
+all the rows is often enough.
+"""
 
 from dataclasses import dataclass
 from functools import partial

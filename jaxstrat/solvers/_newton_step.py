@@ -85,7 +85,8 @@ def _restrained_step(
 
     Far from its minimum a robust loss has no curvature, but M still knows the units of the columns
     and how they are correlated. σ keeps the gain within reach. τ is the first of 0, `damping`,
-    4 `damping`, … that makes the matrix definite.
+    4 `damping`, … that makes the matrix definite. The `scale` keeps each parameter from moving by
+    more than twice its size, or 2.
     """
     gradient, J, squares = derivatives
     reach, first, scale = restraint

@@ -1,7 +1,8 @@
 """Watch for parameters that run off to infinity, where the loss has no minimum.
 
 In such a run each Newton step flattens the loss, and the next is as long again. Each parameter is
-watched by itself, since it may have too tiny a part of the loss to show in sums along a step.
+watched by itself, since it may have too tiny a part of the loss to show in sums along a step. A run
+is followed to beyond where the lightest row could stop it, so 5 events in 10¹⁵ have an estimate.
 """
 
 from typing import NamedTuple

@@ -4,7 +4,8 @@ The rule compares the decrement gᵀJ⁻¹g with the same for one row's score, t
 the units of the loss, whatever the units of the parameters.
 
 A small decrement is not enough, since it also vanishes where a parameter runs off to infinity.
-So the curvature must have settled too. `_separation.py` watches for the runs themselves.
+So the last step must also have changed no entry of the diagonal of J⁻¹ by more than 2%.
+`_separation.py` watches for the runs themselves.
 """
 
 from typing import NamedTuple

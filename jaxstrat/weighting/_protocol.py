@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from jaxstrat._base.types import Array, Block, PyTree
 from jaxstrat._input.checks import Check, same_form
 from jaxstrat._input.containers import by_name
@@ -82,6 +84,13 @@ class Weights(NamedTuple):
     flags: Array = 0
     report: Report | None = None
     guessed: Any = None  # for a fit with no J, `GuessedLabels` in place of a `guess`
+
+    @property
+    def shifted(self) -> Array:
+        """Whether they undo a shift that was found."""
+        if self.guessed:
+            return self.guessed.shift.undone
+        return getattr(self.report, "shifted", np.False_)
 
 
 class Weighting(ABC):

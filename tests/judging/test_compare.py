@@ -8,9 +8,12 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import expit
+from scipy.stats import poisson
 
 import jaxstrat as js
 from jaxstrat._fitting import large
+from jaxstrat._numerics.backend import arithmetic
+from jaxstrat.inference._intervals import specification
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxstrat.JaxstratWarning")
 rng = np.random.default_rng(0)
@@ -45,7 +48,10 @@ def test_a_risk_is_that_of_leaving_out_each_row_or_group(size):
     table, exact = found.tidy(), np.array(exact).reshape(3, -1, size).mean(2)
     assert list(table) == ["name", "risk", "std_error", "difference", "lower", "upper"]
     np.testing.assert_allclose(table.risk, exact.mean(1), rtol=0.005)
-    np.testing.assert_allclose(table.std_error, exact.std(1, ddof=1) / (n / size) ** 0.5, rtol=0.05)
+    # Each row's part in the fits that score the others adds a term of second order.
+    own = [np.trace(f.J @ f.cov @ f.J @ f.cov) for f in found.fits.values()]
+    expected = np.sqrt(exact.var(1, ddof=1) / (n / size) + own)
+    np.testing.assert_allclose(table.std_error, expected, rtol=0.05)
     np.testing.assert_allclose(table.difference, table.risk - table.risk.min(), atol=1e-15)
     np.testing.assert_allclose(found.fits["large"].coef, js.fit(LOGISTIC, x, y).coef)
     assert table.loc[found.best, ["lower", "upper"]].tolist() == [0, 0]
@@ -124,6 +130,27 @@ def test_the_test_of_a_model_finds_a_wrong_one_and_passes_a_right_one():
     assert js.fit(LOGISTIC, right, Y).specification_test().p_value > 0.01
     assert js.fit(LINEAR, right, 7 * Z).specification_test().p_value > 0.01
     assert js.fit(LINEAR, X, np.exp(X[:, 1] / 2) * X[::-1, 2]).specification_test().p_value < 1e-4
+
+
+def test_three_labels_have_the_moments_of_a_poisson_count():
+    means = np.array([0.01, 1.5, 400.0])
+    with arithmetic():
+        labels, chances = specification._like_poisson(means)
+    for k in range(6):
+        np.testing.assert_allclose((labels**k * chances).sum(0), poisson(means).moment(k))
+
+
+@pytest.mark.parametrize("intercept", [0, 3])
+def test_the_test_holds_its_level_for_few_counts_and_sees_too_much_spread(intercept):
+    rng, model = np.random.default_rng(intercept), js.models.poisson()
+
+    def rejects(rows, spread=1.0):
+        y = rng.poisson(np.exp(intercept + rows[:, 1] / 2) * spread)
+        return js.fit(model, rows, y, covariance=None).specification_test().p_value < 0.05
+
+    # Two standard errors above 5%.
+    assert np.mean([rejects(X[k * 10 :][:100, :4]) for k in range(300)]) < 0.075
+    assert rejects(X[:300, :4], rng.gamma(1, size=300))
 
 
 def test_the_test_needs_the_rows_as_they_were():

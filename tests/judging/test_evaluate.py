@@ -268,6 +268,30 @@ def test_one_is_yes_whichever_is_the_event():
     assert found.estimate[0] == pytest.approx((data.y == data.judge).mean())
 
 
+def test_precision_is_as_unsure_as_its_few_predicted_labels_leave_it():
+    """A fifth of the pool is predicted 1, but only 4 of the 100 labeled rows are."""
+    said = np.r_[np.ones(4), np.zeros(96), np.arange(2900) % 5 == 0]
+    y = np.r_[1, 1, 1, 0, np.zeros(96), np.full(2900, np.nan)]
+    options = {"truth": "y", "systems": "said", "metrics": "precision", "shift": False}
+    with pytest.warns(js.JaxstratWarning, match="fair sample"):
+        found = js.evaluate({"y": y, "said": said}, **options).iloc[0]
+    low, high = proportion_confint(3, 4, method="wilson")
+    assert found.estimate == pytest.approx(0.75, abs=0.1)
+    assert found.upper - found.lower > 0.9 * (high - low)
+
+
+def test_labels_taken_as_true_keep_the_survey_s_design():
+    data = hidden(table(), 200).assign(size=lambda d: np.where(d.topic == "x", 400, 4000))
+    survey = {"model": "mean", "design_strata": "topic", "population_size": "size"}
+    fits = js.fit_formula("y ~ 1", data, predictions="judge", **survey).with_baselines()
+    each = data.groupby("topic").agg(v=("judge", "var"), n=("a", "size"), N=("size", "first"))
+    variance = ((each.N / 4400) ** 2 * (1 - each.n / each.N) * each.v / each.n).sum()
+    assert fits["judge taken as true"].se[0] == pytest.approx(variance**0.5, rel=0.01)
+
+    census = js.fit_formula("y ~ 1", data, "mean", predictions="judge", population_size=600)
+    assert census.with_baselines()["judge taken as true"].se[0] < 1e-6
+
+
 def test_fits_stand_side_by_side_in_a_table_and_a_figure(tmp_path):
     data = hidden(table(), 200)
     fit = js.fit_formula("y ~ topic", data, predictions="judge")

@@ -157,3 +157,24 @@ def test_a_module_is_fitted_without_its_dropout():
     fit = js.fit(js.Model(lambda net, x, y: -((y - net(x)[0]) ** 2), init=net), x, y)
     np.testing.assert_allclose(fit.params(x)[:, 0], x @ np.linalg.lstsq(x, y)[0], rtol=1e-5)
     assert not net.layers[0].deterministic
+
+
+def test_a_penalty_by_name_takes_the_longest_and_refuses_a_misspelt_one():
+    def log_prob(p, x, y):
+        return -((y - p["in"]["a"] - p["out"]) ** 2 + (y - p["in"]["b"]) ** 2) / 2
+
+    model = js.Model(log_prob, {"in": {"a": 0.0, "b": 0.0}, "out": 0.0}, frozen="out")
+    labels = np.array([5.0, 6.0, 7.0])
+    fit = js.fit(model, None, labels, penalty={"in": 1.0, "in.b": 2.0, "out": 9.0})
+    np.testing.assert_allclose(fit.coef, [6 / 2, 6 / 3])
+    with pytest.raises(js.InputError, match=r"'in\.c' is no part"):
+        js.fit(model, None, labels, penalty={"in": 1.0, "in.c": 2.0})
+
+
+def test_layers_that_compute_in_16_bits_are_fitted_in_64():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    rows = np.random.default_rng(0).normal(size=(50, 3))
+    layer = nnx.Linear(2, 1, use_bias=False, dtype=jnp.bfloat16, rngs=nnx.Rngs(0))
+    model = js.Model(lambda layer, x, y: -((y - layer(x)[0]) ** 2) / 2, layer)
+    expected = np.linalg.lstsq(rows[:, :2], rows[:, 2], rcond=None)[0]
+    np.testing.assert_allclose(js.fit(model, rows[:, :2], rows[:, 2]).coef, expected)

@@ -218,3 +218,26 @@ def test_the_limits_hold_the_bias_of_a_shift():
         assert_allclose(ax.lines[0].get_ydata(), ax.lines[3].get_ydata(), rtol=0.06)
     ax = js.plot.excess_risk(runs, limits=limits, ax=Figure().subplots())
     assert_allclose(ax.lines[-1].get_ydata(), (0.21 + 0.04 * np.array([100, 400])) / 2)
+
+
+def test_an_estimator_may_give_a_table_whose_terms_name_the_truth():
+    def table(y):
+        ends = {"lower": [y.mean() - 0.1, -9], "upper": [y.mean() + 0.1, 9]}
+        return pd.DataFrame({"term": ["m", "z"], "estimate": [y.mean(), 0], "std_error": 1} | ends)
+
+    given = {"truth": {"z": 10.0, "m": 0.0}, "replicates": 50, "jit": False, "grid": None}
+    found = run(draw=lambda key: np.asarray(draw(key, 100, 0)), estimators={"t": table}, **given)
+    assert found["t"].names == ("m", "z")
+    assert_allclose(found["t"].coverage, [(abs(found["t"].estimates[:, 0]) <= 0.1).mean(), 0])
+    assert_allclose(found["t"].width, [0.2, 18])
+
+
+def test_a_truth_whose_default_would_get_the_data_set_is_refused():
+    with pytest.raises(js.InputError, match="which has a default"):
+        run(truth=lambda scale=1.0, shift=0.0: scale * shift)
+
+
+def test_a_continuous_x_is_not_simulated_without_strata():
+    population = js.Population.from_function(jax.random.normal, jax.nn.sigmoid, points=64)
+    with pytest.raises(js.InputError, match="no strata of its own"):
+        js.simulate(js.models.logistic(), population, n=10, replicates=2, key=KEY)

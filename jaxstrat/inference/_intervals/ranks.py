@@ -3,6 +3,9 @@
 Each ordered pair is tested for "i is above j", with one critical value for all pairs: the quantile
 of their largest statistic, in a normal simulation. Pairs that pass leave that maximum, and the rest
 are tested again. A rank's interval leaves out the places of those found above and below.
+
+Each difference also gets the guard of the less certain of its two estimates. With groups the
+critical value is Student's, and above a level of 99% it is Bonferroni's.
 """
 
 from collections.abc import Callable

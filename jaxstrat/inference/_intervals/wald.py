@@ -1,4 +1,10 @@
-"""Wald tests whose p-values agree with the default intervals."""
+"""Wald tests whose p-values agree with the default intervals.
+
+A test of k restrictions gives the larger of two p-values. The first finds the quantile at which the
+guarded interval of the most significant combination reaches 0, and refers its square to χ², or with
+groups to Hotelling's T². The second shrinks the covariance by a share 3(k − 1)/n towards a multiple
+of J⁻¹, and uses Box's F approximation.
+"""
 
 from dataclasses import dataclass
 

@@ -9,6 +9,7 @@ import json
 import os
 import time
 import uuid
+from bisect import insort
 from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
@@ -147,11 +148,12 @@ class Record:
     def __init__(self, trial: Trial, replicates: int, checkpoint: Checkpoint | None) -> None:
         self._trial, self._replicates, self._checkpoint = trial, replicates, checkpoint
         self._kept = checkpoint.parts.pop(_spelled(trial.setting), []) if checkpoint else []
+        self._kept.sort(key=itemgetter(0))
         self._new: list[Part] = []
 
     def gaps(self) -> list[range]:
         found, reached = [], 0
-        for part in sorted(self._kept, key=itemgetter(0)):
+        for part in self._kept:
             found.append(range(reached, min(part.start, self._replicates)))
             reached = max(reached, part.stop)
         return list(filter(None, [*found, range(reached, self._replicates)]))
@@ -167,14 +169,15 @@ class Record:
         """Keep what is new."""
         if self._new:
             new, self._new = self._new, []
-            self._kept.append(Part(new[0].start, self._joined([part.outcomes for part in new])))
+            part = Part(new[0].start, self._joined([each.outcomes for each in new]))
+            insort(self._kept, part, key=itemgetter(0))
             if self._checkpoint:
-                self._checkpoint.write(self._trial, self._kept[-1])
+                self._checkpoint.write(self._trial, part)
 
     def outcomes(self) -> list[TrialResult]:
         """Parts may overlap, or go past the end."""
         pieces, reached = [], 0
-        for part in sorted(self._kept, key=itemgetter(0)):
+        for part in self._kept:
             if (stop := min(part.stop, self._replicates)) > reached:
                 wanted = itemgetter(slice(reached - part.start, stop - part.start))
                 pieces.append(jax.tree.map(wanted, part.outcomes))

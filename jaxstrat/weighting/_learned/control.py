@@ -1,6 +1,10 @@
 """The guess is f = γφ, plus what repeats of its row say of g − γφ.
 
 φ is the score at the labels that the learner predicts.
+
+Rows of the pool beyond the labeled range of x, or of the labels and their predictions, move the
+mean score by some m more than they would if clipped. Only 1 / (1 + 4 mᵀJ⁻¹m / s) of it is kept,
+where s is the same squared length of the labels' own noise.
 """
 
 from collections.abc import Callable

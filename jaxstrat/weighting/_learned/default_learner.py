@@ -3,6 +3,12 @@
 It takes three ridge regressions. The first is linear, and shows which few features matter most.
 The second adds curves, products and radial bumps in those. The third bends the second's
 prediction, as a link function would. All of it is done anew for each fold.
+
+The penalties maximize the marginal likelihood. The curves are in the top six features and the
+products in the top four, and the bumps' distance is scaled by the features' relevance. The third
+regression is on the second's leave-one-out predictions. Wild features and predictions are pulled in
+to the labeled range. Predictions never pass an end of the labels' range if many labels lie on it,
+or if holding the leave-one-out predictions to it improves them.
 """
 
 from statistics import NormalDist

@@ -1,4 +1,11 @@
-"""What a wrong guess at `x` would do to the estimate, had the labels shown one more of them."""
+"""What a wrong guess at `x` would do to the estimate, had the labels shown one more of them.
+
+A formula tries each dear column at each of its values, or at its quartiles if it is a measurement.
+If the outcome isn't dear, the guessed score follows it, so the effect of another label is scaled by
+the larger of n/N and |1 − γ|, where γ is that score's coefficient. Arrays don't say what is dear,
+so each row tries the whole x of one other row, which is more cautious. So does a formula with over
+64 values to try, or 2²⁴ numbers in their x.
+"""
 
 import jax
 import numpy as np

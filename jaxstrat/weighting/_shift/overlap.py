@@ -2,6 +2,9 @@
 
 It is sought along the most unbalanced columns, and along the estimated ratio itself: at either
 end, with up to two labels, or as a gap between two labels.
+
+With k labels it is flagged if its share exceeds (k + 1) · 0.9 / √m, for m effective labels or at
+least 100, and chance can't explain it. Along the ratio, the share must be 2.5 times that.
 """
 
 from collections.abc import Callable

@@ -3,6 +3,10 @@
 β minimizes log Σ base · exp(βᵀ(b − b̄)), where b̄ is the pool's mean of the terms b, so that the
 weights nearly balance them. Each block of terms has a normal prior, whose variance is found as in
 the default learner, and a block whose imbalance could be chance falls away.
+
+The blocks are the 200 most unbalanced columns, broken lines in the top six, and the top ten
+products, whose factors level off at 1.5. One that was the best of k pays 0.3 log k degrees of
+freedom.
 """
 
 from statistics import NormalDist

@@ -1,6 +1,10 @@
 """Look for a shift: do the labeled rows differ from the pool in the mean of any term?
 
-The terms are each column, its square, its bins, and the products of two columns.
+The terms are each column, its square, six bins of it, and the products of two columns, all clipped
+to ±3 robust standard deviations. Each gets the z of the test of balance, over the root of any
+groups' design effect. If three labeled rows are found in the pool, the variance is that of rows
+picked from it. The columns, the curves and the products are each tested at 0.5% by Bonferroni's
+rule, and the columns together by Hotelling's test.
 """
 
 from statistics import NormalDist
