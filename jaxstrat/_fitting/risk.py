@@ -62,7 +62,7 @@ def left_out(
     white = white * xp.sqrt(count)[:, None] if groups is None else white
     # The pool's noise flatters the fit too, and a finite population's labels less.
     of_labels = (white**2).sum()
-    white = white * xp.sqrt(xp.maximum(optimism / where_positive(of_labels), 1.0))
+    white = white * xp.sqrt(xp.maximum(optimism, 0.0) / where_positive(of_labels))
     return LeftOut(losses + optimism - of_labels, white)
 
 

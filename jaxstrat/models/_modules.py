@@ -4,7 +4,7 @@ Neither library is imported here. Whoever has one of its modules has imported it
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -98,8 +98,8 @@ def for_free(given: PyTree, free: PyTree, name: str) -> PyTree:
 
     Of two names that hold a parameter, the longer one counts.
     """
-    values = _by_path(given)
     paths = [_as_path(path) for path, _ in jax.tree.leaves_with_path(free, lambda v: v is None)]
+    values = _by_path(given, ends=set(paths))
     used = {prefix for path in paths for prefix in _prefixes(path, values)}
     if unused := [".".join(path) for path in values if path not in used]:
         raise InputError(f"In `{name}`, {unused[0]!r} is no part of the parameters.")
@@ -152,8 +152,8 @@ def _opened(part: Any, name: str) -> tuple[Any, PyTree, list[bool]]:
         part = nnx.clone(part)
         part.eval()  # in training, one dropout mask would serve every row and step
         for _, layer in nnx.iter_graph(part):
-            if _is_module_of_nnx(layer) and getattr(layer, "dtype", None) in _SHORT_FLOATS:
-                layer.dtype = np.float64  # what it computes in
+            if _is_module_of_nnx(layer) and vars(layer).get("dtype") in _SHORT_FLOATS:
+                layer.dtype = None  # so that it computes in the type of its parameters
         graph, state = nnx.split(part)
         own, values = (
             _by_path(nnx.to_pure_dict(nnx.state(part, nnx.Param))),
@@ -165,13 +165,20 @@ def _opened(part: Any, name: str) -> tuple[Any, PyTree, list[bool]]:
     return None, as_floats(part, name), [True]
 
 
-def _by_path(tree: PyTree) -> dict[Path, Any]:
+def _by_path(tree: PyTree, ends: Container[Path] = ()) -> dict[Path, Any]:
+    """What lies at one of the `ends` is kept whole, as a list that stands for an array."""
+
     def as_dict(node: Any) -> Any:
         nnx = sys.modules.get("flax.nnx")
         return nnx.to_pure_dict(nnx.state(node)) if nnx and _is_module_of_nnx(node) else node
 
-    found = jax.tree.leaves_with_path(jax.tree.map(as_dict, tree, is_leaf=_is_module_of_nnx))
-    return {_as_path(path): leaf for path, leaf in found}
+    def walk(path: Path, node: PyTree) -> Iterator[tuple[Path, Any]]:
+        for keys, part in jax.tree.leaves_with_path(node, lambda part: part is not node):
+            at = path + _as_path(keys)
+            if part is not None:
+                yield from [(at, part)] if at in ends or not keys else walk(at, part)
+
+    return dict(walk((), jax.tree.map(as_dict, tree, is_leaf=_is_module_of_nnx)))
 
 
 def _prefixes(path: Path, among: dict[Path, Any]) -> Iterator[Path]:

@@ -212,3 +212,8 @@ def test_a_weighting_from_outside_serves_under_jit(x64, weighting):
         return js.compare({"a": LOGISTIC}, x, y, weighting).risks.conf_int()
 
     np.testing.assert_allclose(jax.jit(one)(y), one(y), rtol=1e-6)
+
+
+def test_a_census_leaves_no_doubt_of_a_risk():
+    found = js.compare(NESTED, x, y, population_size=n)
+    np.testing.assert_allclose([found.risks.se, found.differences.se], 0, atol=1e-6)

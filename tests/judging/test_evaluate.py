@@ -280,16 +280,31 @@ def test_precision_is_as_unsure_as_its_few_predicted_labels_leave_it():
     assert found.upper - found.lower > 0.9 * (high - low)
 
 
-def test_labels_taken_as_true_keep_the_survey_s_design():
-    data = hidden(table(), 200).assign(size=lambda d: np.where(d.topic == "x", 400, 4000))
-    survey = {"model": "mean", "design_strata": "topic", "population_size": "size"}
-    fits = js.fit_formula("y ~ 1", data, predictions="judge", **survey).with_baselines()
-    each = data.groupby("topic").agg(v=("judge", "var"), n=("a", "size"), N=("size", "first"))
-    variance = ((each.N / 4400) ** 2 * (1 - each.n / each.N) * each.v / each.n).sum()
-    assert fits["judge taken as true"].se[0] == pytest.approx(variance**0.5, rel=0.01)
+@pytest.mark.parametrize(
+    ("weighting", "design"),
+    [
+        ({"predictions": "judge"}, {"design_strata": "topic", "population_size": "size"}),
+        ({}, {"design_strata": "topic", "population_size": "size"}),
+        ({"strata": "judge"}, {"groups": "team", "population_size": 60}),
+        ({"predictions": "judge"}, {"groups": "team", "population_size": 90}),
+        ({"predictions": "judge"}, {"groups": ["team", "day"]}),
+        ({}, {"base_weights": "w"}),
+    ],
+    ids=["strata", "no pool", "census", "groups", "two ways", "weights"],
+)
+def test_labels_taken_as_true_keep_the_survey_s_design(weighting, design):
+    data = hidden(table(), 200).assign(team=np.arange(600) % 60, day=np.arange(600) // 20)
+    data["size"] = np.where(data.topic == "x", 400, 4000)
+    fits = js.fit_formula("y ~ 1", data, "mean", **weighting, **design).with_baselines("judge")
+    found, whole = fits["judge taken as true"], js.fit_formula("judge ~ 1", data, "mean", **design)
+    np.testing.assert_allclose([found.coef, found.se], [whole.coef, whole.se], atol=1e-9)
 
-    census = js.fit_formula("y ~ 1", data, "mean", predictions="judge", population_size=600)
-    assert census.with_baselines()["judge taken as true"].se[0] < 1e-6
+
+def test_precision_is_blank_if_no_row_of_the_pool_is_predicted_so():
+    options = {"truth": "y", "systems": "a", "metrics": "precision", "shift": False}
+    with pytest.warns(js.JaxstratWarning):
+        found = js.evaluate(table(100), pool=table(900, 1).assign(a=lambda d: d.a / 3), **options)
+    assert np.isnan(found.estimate[0]) and found.note[0] == "no row of the pool is predicted '1'"
 
 
 def test_fits_stand_side_by_side_in_a_table_and_a_figure(tmp_path):

@@ -167,6 +167,10 @@ def test_a_penalty_by_name_takes_the_longest_and_refuses_a_misspelt_one():
     labels = np.array([5.0, 6.0, 7.0])
     fit = js.fit(model, None, labels, penalty={"in": 1.0, "in.b": 2.0, "out": 9.0})
     np.testing.assert_allclose(fit.coef, [6 / 2, 6 / 3])
+    pair = js.Model(
+        lambda p, x, y: -((y - p["w"]) ** 2).sum() / 2, {"w": [0, 0], "b": 0}, frozen="b"
+    )
+    np.testing.assert_allclose(js.fit(pair, None, labels, penalty={"w": [1, 2]}).coef, fit.coef)
     with pytest.raises(js.InputError, match=r"'in\.c' is no part"):
         js.fit(model, None, labels, penalty={"in": 1.0, "in.c": 2.0})
 

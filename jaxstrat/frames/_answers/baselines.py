@@ -27,17 +27,21 @@ def labels_alone(sampling: Sampling, family: Family, matrix: Matrix) -> Fit:
 
 
 def taken_as_true(sampling: Sampling, family: Family, matrix: Matrix, machine: str) -> Fit:
-    """Every row of the pool, with that column for its outcome."""
-    table, design = sampling.source.pool or sampling.source.table, sampling.design
-    rows, soft = np.ones(len(table), bool), family.name not in ("softmax", "ordinal")
+    """Every row of the sample that the labeled ones were picked from, with that for its outcome."""
+    design, soft = sampling.design, family.name not in ("softmax", "ordinal")
+    sample, (table, rows) = design.drawn, design.drawn.rows
     x = family.features(matrix(table, rows))
     y = family.labels(sampling.outcome.predictions(table.column(machine), rows, soft=soft))
-    options = family.options(x, y, sampling.penalty)
-    sample, weighting, drawn = design.sample, None, DesignArguments()
-    if sample.rows.size == len(table):
-        weighting = None if sample.weights is None else importance_weights(sample.weights)
-        drawn = DesignArguments(
-            sample.groups.sample, None, sample.strata.sample, None, sample.sizes
-        )
+    options, weights = family.options(x, y, sampling.penalty), design.whole_weights
+    weighting = None if weights is None else importance_weights(weights)
+
+    groups, strata = sample.ways.sample, sample.strata.sample
+    drawn = DesignArguments(groups, None, strata, None, sample.sizes)
+    if drawn.is_survey:  # the labeled rows are the whole sample
+        shares = None if weights is None else weights / weights.sum()
+        drawn = drawn._replace(pool_groups=groups, pool_design_strata=strata, own_shares=shares)
     given = {"design": drawn, "covariance": sampling.covariance}
-    return fit_for(Caller(table.row), family.model, x, y, weighting, **options | given)
+    row = np.flatnonzero(rows)
+    return fit_for(
+        Caller(lambda i: table.row(row[i])), family.model, x, y, weighting, **options | given
+    )

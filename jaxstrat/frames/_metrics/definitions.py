@@ -50,6 +50,16 @@ class Cases:
             raise UndefinedError("its scores aren't probabilities, so they need a `threshold`")
         return self.said.classes
 
+    @property
+    def has_pool(self) -> bool:
+        return self.weights.shape[1] > len(self.mass)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """For each class, whether a row of the pool is predicted so, or without one any row."""
+        said = self.decided[len(self.mass) * self.has_pool :]
+        return np.bincount(said, minlength=len(self.classes)) > 0
+
     @cached_property
     def confusion(self) -> np.ndarray:
         return self._by_cell(self.weights)
@@ -108,6 +118,8 @@ def _accuracy(cases: Cases) -> Measured:
 
 def _among_predicted(cases: Cases, c: int, hits: np.ndarray, lacking: str) -> Measured:
     """The pool tells how many rows are predicted c. Their labels stand for them, however few."""
+    if not cases.predicted[c] and cases.has_pool:
+        raise UndefinedError(f"no row of the pool is predicted {quote(cases.classes[c])}")
     said = np.broadcast_to(np.arange(len(hits)) == c, hits.shape)
     found, n = _rate(cases, hits & said, said, lacking), len(cases.mass)
     stretch = cases.confusion[:, c].sum() / (cases.mass @ (cases.decided[:n] == c))
@@ -135,10 +147,9 @@ def _by_class(kind: str, cases: Cases) -> Measured:
     """Of the event, or else the mean over the classes that occur."""
     if cases.has_event:
         return _of_class(kind, cases, 1)
-    predicted = np.bincount(cases.decided, minlength=len(cases.classes)) > 0
-    occurring, parts = np.flatnonzero(predicted | cases.labels.any(1)), []
+    occurring, parts = np.flatnonzero(cases.predicted | cases.labels.any(1)), []
     for c in occurring.tolist():
-        if not predicted[c] and cases.weights.shape[1] > cases.seen.shape[1]:
+        if not cases.predicted[c] and cases.has_pool:
             continue  # no row of the pool is predicted so, which counts as 0
         try:
             if not cases.labels[c].any():

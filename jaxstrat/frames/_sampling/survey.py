@@ -54,6 +54,7 @@ class TableDesign:
     arguments: DesignArguments
     drawn: TargetSample  # as `sample`, but with any unlabeled rows that were set aside
     by_stratum: bool  # whether each design stratum's rate of labeling is to be read off the table
+    whole_weights: np.ndarray | None  # of each `drawn` row, had all of them a label
 
     @property
     def labeled_shares(self) -> np.ndarray:
@@ -109,7 +110,11 @@ class TableDesign:
             own = _unless_even(sample.own_weights, given)
             own = own if base is None else base if own is None else base * own
         in_pool = None if source.pool is None else _unless_even(sample.weights, given)
-        return cls(SamplingWeights(own, in_pool), sample, arguments, drawn, by_stratum)
+        of_all = drawn.weights
+        if sample.unanswered and given.base_weights:  # they are a survey's, if every row has one
+            column = source.table.column(given.base_weights).numbers()
+            of_all = column / ratings[0] if np.isfinite(column).all() else of_all
+        return cls(SamplingWeights(own, in_pool), sample, arguments, drawn, by_stratum, of_all)
 
 
 def _unless_even(weights: Array, given: DesignColumns) -> Array:

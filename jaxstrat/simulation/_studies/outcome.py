@@ -21,6 +21,8 @@ from jaxstrat.models._arguments import num_params, parameter_names
 _OWN_KEYS = ("estimate", "se", "conf_int")
 # Intervals that are this many times nearer their estimates when read the other way were so meant.
 _BETTER_CENTRED = 3
+# A term repeats the first two of these columns, and the rest are results.
+_NO_KEYS = ("system", "metric", "rank", "best_rank", "worst_rank")
 _UNNAMED = re.compile(r"theta(\[[\d,]+\]|\.\d+)?")
 
 
@@ -56,9 +58,10 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
 
     terms: tuple[str, ...] = ()
     if {"estimate", "std_error", "lower", "upper"} <= set(getattr(result, "columns", ())):
-        given = {"estimate": result["estimate"].to_numpy(), "se": result["std_error"].to_numpy()}
-        given["conf_int"] = result[["lower", "upper"]].to_numpy()
-        terms = tuple(map(str, result["term"])) if "term" in result.columns else ()
+        # A leaderboard's order changes with the data.
+        table = result.sort_values("player") if "player" in result.columns else result
+        given = {"estimate": table["estimate"].to_numpy(), "se": table["std_error"].to_numpy()}
+        given["conf_int"], terms = table[["lower", "upper"]].to_numpy(), _row_names(table)
     elif isinstance(result, Estimate):
         given = {"estimate": result.value, "se": result.se, "conf_int": result.conf_int(level)}
     elif isinstance(result, Mapping) and "estimate" in result:
@@ -66,7 +69,6 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
     else:
         given = {"estimate": result}
     estimate, se, interval = _read_own(given, level, name)
-    terms = terms if len(set(terms)) == len(terms) else ()
     names = terms or _series_names(given["estimate"]) or parameter_names(estimate)
     return TrialResult(
         names, _flat_truth(truth, estimate, names, name), flatten(estimate), se, interval
@@ -145,6 +147,18 @@ def with_shared_names(outcomes: list[TrialResult]) -> list[TrialResult]:
 
     names = next(filter(named, outcomes), outcomes[0]).names
     return [outcome if named(outcome) else replace(outcome, names=names) for outcome in outcomes]
+
+
+def _row_names(table: Any) -> tuple[str, ...]:
+    """From the columns before `estimate`, as in "mean, topic=chat", if they tell the rows apart."""
+    keys = list(table.columns[: table.columns.get_loc("estimate")])
+    first = [key for key in ("player", "term") if key in keys][:1]
+    others = [key for key in keys if key not in (*first, *_NO_KEYS)]
+    names = tuple(
+        ", ".join([*(str(row[key]) for key in first), *(f"{key}={row[key]}" for key in others)])
+        for row in table.to_dict("records")
+    )
+    return names if len(set(names) - {""}) == len(names) else ()
 
 
 def _series_names(value: Any) -> tuple[str, ...]:
