@@ -257,3 +257,18 @@ def test_a_continuous_x_is_not_simulated_without_strata():
     population = js.Population.from_function(jax.random.normal, jax.nn.sigmoid, points=64)
     with pytest.raises(js.InputError, match="no strata of its own"):
         js.simulate(js.models.logistic(), population, n=10, replicates=2, key=KEY)
+
+
+@pytest.mark.parametrize("terms", [2, 3])
+def test_a_few_lopsided_intervals_are_not_taken_for_swapped_axes(terms):
+    def lopsided(y):
+        far = (
+            1e6
+            * (y[0] > 1.5)
+            * np.array({2: [[0, 1], [-1, 0]], 3: [[0, 1], [0, 0], [-1, 0]]}[terms])
+        )
+        return {"estimate": y[:terms], "conf_int": y[:terms, None] + np.array([-1, 1]) + far}
+
+    given = {"truth": np.zeros(terms), "grid": None, "replicates": 100, "jit": False}
+    found = run(draw=lambda key: np.asarray(draw(key, 3, 0)), estimators={"own": lopsided}, **given)
+    assert found["own"].width[0] > 1000

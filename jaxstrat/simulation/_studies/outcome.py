@@ -214,14 +214,15 @@ def _ends_last(interval: Any) -> Any:
 
 def check_ends(outcomes: TrialResult, name: str) -> None:
     """For all replicates. With two terms, the shape can't tell which axis holds the ends."""
-    if outcomes.interval is None:
+    given, is_a_fit = outcomes.interval, outcomes.flags is not None
+    if given is None or len(outcomes.names) != 2 or is_a_fit:
         return
-    given = outcomes.interval
-    turned = given.reshape(len(given), 2, -1).swapaxes(1, 2)
     with np.errstate(invalid="ignore"):
-        off_centre = np.abs(np.stack([given, turned]).mean(-1) - outcomes.estimate).sum(-1)
-    as_given, as_turned = off_centre[:, np.isfinite(off_centre).all(0)].sum(1)
-    if as_given > _BETTER_CENTRED * as_turned:
+        centres = np.stack([given.mean(2), given.mean(1)])
+        as_given, as_turned = np.abs(centres - outcomes.estimate).sum(-1)
+    known = np.isfinite(as_given + as_turned)
+    # Most replicates must agree, since a few intervals may be very lopsided.
+    if 2 * np.sum(known & (as_given > _BETTER_CENTRED * as_turned)) > known.sum():
         raise InputError(
             f'The "conf_int" of the estimator {name!r} fits its estimates only with the axes '
             "swapped. Give an array with a row for each term, or a tuple (lower, upper) of arrays."
