@@ -147,7 +147,11 @@ def test_the_summary_prints_on_a_windows_1252_console(monkeypatch):
         ([*FIT, "--model", "m.py:other"], 1, "It has broken"),
         ([*FIT, "--model", "m.py:broken"], 1, "ZeroDivisionError"),
         ([*FIT, "--model", "reviews.csv:m"], 1, "Running reviews.csv failed"),
-        (["fit", "reviews.csv", "human ~ I(human == 'yes') + topic", *FIT[3:]], 1, "--penalty"),
+        (
+            ["fit", "reviews.csv", "human ~ I(human == 'yes') + topic", *FIT[3:]],
+            1,
+            "--penalty firth",
+        ),
     ],
 )
 def test_an_error_is_one_line(run, arguments, expected, message):

@@ -36,7 +36,7 @@ _SETTLED, _MOST_ROUNDS = 1e-4, 20
 # A whitened variance of less than this is what rounding has made of 0.
 _WHITENED = 1e-3
 
-REMEDY = 'With a likelihood, penalty="firth" gives finite estimates and honest intervals.'
+REMEDY = 'With a likelihood, `penalty="firth"` gives finite estimates and honest intervals.'
 
 
 class Strength(NamedTuple):

@@ -11,9 +11,10 @@ def with_flags(text: str, options: Collection[str]) -> str:
     """The library's text, with its arguments spelled as this command's flags."""
 
     def flag(match: re.Match[str]) -> str:
-        return "--" + match[1].replace("_", "-") if match[1] in options else match[0]
+        name, value = match.groups("")
+        return f"--{name.replace('_', '-')} {value}".rstrip() if name in options else match[0]
 
-    return re.sub(r"`(\w+)`", flag, text)
+    return re.sub(r'`(\w+)(?:="(\w+)")?`', flag, text)
 
 
 def one_line(message: str, options: Collection[str]) -> str:

@@ -21,7 +21,8 @@ from jaxstrat.plot._drawing import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_ROWS, _MOST_ACROSS = 200, 4
+_MOST_ROWS = 200
+_MOST_ACROSS = 4  # even, so that a metric's differences stay beside it
 
 
 def intervals(
@@ -109,7 +110,7 @@ def intervals(
 
 
 def _arranged(table: Any, keys: list[Any], name: str, in_panels: bool) -> Any:
-    """Each estimate's `panel`, `row` and `series`."""
+    """Each estimate's `panel`, `row` and `series`, and the columns that it is split `by`."""
 
     def joined(columns: list[Any], *first: str) -> list[str]:
         values = (
@@ -131,12 +132,12 @@ def _arranged(table: Any, keys: list[Any], name: str, in_panels: bool) -> Any:
             panel = table.metric.where(~paired, table.metric + ", difference")
     elif len(keys) > 1 and "term" in keys and table.term.nunique() == 1:
         keys = [key for key in keys if key != "term"]
-    return table[[]].assign(panel=panel, row=joined(keys), series=series)
+    by = ", ".join(str(key) for key in keys if key not in ("term", "system", "metric"))
+    return table[[]].assign(panel=panel, row=joined(keys), series=series, by=by)
 
 
 def _panels(count: int, height: float) -> list[Axes]:
-    down = -(-count // _MOST_ACROSS)
-    across = -(-count // down)
+    down, across = -(-count // _MOST_ACROSS), min(count, _MOST_ACROSS)
     size = 2.4 + (4.0 if count == 1 else 3.0) * across, max(down * height, 2.2)
     figure = pyplot().figure(figsize=size, layout="constrained")
     return [figure.add_subplot(down, across, k + 1) for k in range(count)]
@@ -157,4 +158,5 @@ def _draw(ax: Axes, table: Any, rows: list[str], every_series: list[str]) -> Non
     if table.lower.min() < 0 < table.upper.max():
         ax.axvline(0, color="0.8", lw=1, zorder=0)
     ax.set_yticks(range(len(rows)), rows, parse_math=False)
+    ax.set_ylabel("; ".join(filter(None, table.by.unique())), parse_math=False)
     ax.set_ylim(len(rows) - 0.5, -0.5)

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -327,3 +328,13 @@ def test_fits_stand_side_by_side_in_a_table_and_a_figure(tmp_path):
     command = ["fit", str(tmp_path / "t.csv"), "y ~ topic", "--predictions", "judge"]
     assert cli.main([*command, "--plot", str(tmp_path / "f.png")]) == 0
     assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_figure_names_its_slices_and_sets_differences_beside_their_metric():
+    metrics = ["accuracy", "recall", "f1"]
+    found = js.evaluate(table(), truth="y", systems=["a", "b"], metrics=metrics, by="topic")
+    axes = js.plot.intervals(found)
+    plt.close(axes[0].figure)
+    assert {ax.get_ylabel() for ax in axes} == {"topic"}
+    lines = {ax.get_xlabel(): ax.get_subplotspec().rowspan for ax in axes}
+    assert all(lines[name] == lines[f"{name}, difference"] for name in metrics)
