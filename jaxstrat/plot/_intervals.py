@@ -140,7 +140,10 @@ def _panels(count: int, height: float) -> list[Axes]:
     down, across = -(-count // _MOST_ACROSS), min(count, _MOST_ACROSS)
     size = 2.4 + (4.0 if count == 1 else 3.0) * across, max(down * height, 2.2)
     figure = pyplot().figure(figsize=size, layout="constrained")
-    return [figure.add_subplot(down, across, k + 1) for k in range(count)]
+    axes = [figure.add_subplot(down, across, k + 1) for k in range(count)]
+    for ax in axes:
+        ax.locator_params(axis="x", nbins="auto" if count == 1 else 4)
+    return axes
 
 
 def _draw(ax: Axes, table: Any, rows: list[str], every_series: list[str]) -> None:
