@@ -69,11 +69,11 @@ def scored(found: js.Performance) -> list[str]:
     return [f"{error:.3f}", f"{found.coverage.mean():.1%}", f"{found.width.mean():.2f}"]
 
 
-def plot(fits: dict[str, js.Fit], target: js.Fit, reference: str) -> Any:
+def plot(fits: dict[str, js.Fit], target: js.Fit, reference: str, n: float) -> Any:
     order = np.argsort(-target.coef)
     ax = js.plot.intervals(fits, terms=[target.names[i] for i in order], truth=target.coef[order])
     ax.set_xlabel(f"score against {reference}, with its 95% interval")
-    ax.set_title(f"{MOST:,} votes; the reference is the fit to all of them")
+    ax.set_title(f"{n:,.0f} votes; the reference is the fit to all of them")
     ax.figure.set_size_inches(7.5, 8)
     return ax.figure
 
@@ -107,9 +107,9 @@ def main() -> None:
     header = ["votes", "method", "error", "coverage", "width", "squared error ratio", "failed"]
     report.table("leaderboard", header, [*table, ["0", "verdicts alone", *scored(alone), "", ""]])
 
-    drawn = draw(battles, jax.random.key(0), MOST)
+    drawn = draw(battles, jax.random.key(0), sizes[-1])
     shown = {method: fits[method](drawn) for method in METHODS[:2]} | {"verdicts alone": judge}
-    report.figure("leaderboard", plot(shown, target, names[0]))
+    report.figure("leaderboard", plot(shown, target, names[0], sizes[-1]))
 
 
 if __name__ == "__main__":
