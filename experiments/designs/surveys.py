@@ -124,11 +124,14 @@ CASES = [
 ]
 
 
-def answers(fit: js.FormulaFit) -> pd.DataFrame:
+def answers(sample: pd.DataFrame, **options: Any) -> pd.DataFrame:
     """The coefficients, the mean prediction where the topic is 1, and the outcome's total there."""
-    return pd.concat(
+    fit = js.fit_formula(FORMULA, sample, **options)
+    found = pd.concat(
         [fit.tidy(), fit.average_predictions(at={"topic": 1}), fit.totals("topic")[1:]]
     )
+    found.attrs["unbalanced"] = bool(fit.flags & js.Flag.UNBALANCED)
+    return found
 
 
 def main() -> None:
@@ -136,17 +139,17 @@ def main() -> None:
     for case, found in each_case(
         report,
         CASES,
-        lambda rng, case: js.fit_formula(FORMULA, case.draw(table, rng), **case.options),
-        {"fit": answers},
-        truth=answers(js.fit_formula(FORMULA, table)).estimate.to_numpy(),
-        measures={"unbalanced": lambda _, fit: bool(fit.flags & js.Flag.UNBALANCED)},
+        lambda rng, case: case.draw(table, rng),
+        {"fit": lambda sample, case: answers(sample, **case.options)},
+        truth=answers(table).estimate.to_numpy(),
+        measures={"unbalanced": lambda found, _: found.attrs["unbalanced"]},
         replicates=1000,
     ):
         fit = found["fit"]
         cells = span(fit.coverage[:3]), *percent(*fit.coverage[3:]), span(fit.se / fit.sd, ".2f")
-        lines.append([case.name, *cells, f"{fit.sd[2]:.3f}", *percent(fit.unbalanced)])
+        lines.append([case.name, *cells, f"{fit.sd[2]:.3f}", *percent(fit.unbalanced, fit.failed)])
     header = ["sample", "coefficients", "average prediction", "total", "se / sd", "sd for `topic`"]
-    report.table("designs", [*header, "`UNBALANCED`"], lines)
+    report.table("designs", [*header, "`UNBALANCED`", "failed"], lines)
 
 
 if __name__ == "__main__":

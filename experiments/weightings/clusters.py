@@ -40,13 +40,15 @@ def fit(clusters: js.Clusters | None, data: tuple[np.ndarray, np.ndarray]) -> js
 def measure(report: Report, d: int, bend: float) -> list[list[str]]:
     rng, pool_size = np.random.default_rng(0), report.size(100_000, 10_000)
     x, eta = draw(rng, 4 * pool_size, d, bend)
-    best, pool = js.fit(MODEL, x, eta, covariance="plugin"), draw(rng, pool_size, d, bend)[0]
+    best, pool = js.fit(MODEL, x, eta, covariance=None), draw(rng, pool_size, d, bend)[0]
+    fitted = expit(x @ best.coef)  # a right model fits η exactly, and such a fit has no sandwich
+    J = (x.T * fitted * (1 - fitted)) @ x / len(x)
     used = {"all": d} | ({"the 2 that matter": 2} if d > 2 else {})
     fits = {k: partial(fit, js.Clusters(pool[:, 1 : m + 1], CLUSTERS)) for k, m in used.items()}
     given = partial(labeled, d, bend), fits | {"alone": partial(fit, None)}
     found = study(report, *given, truth=best.coef, replicates=500, tiny=40, jit=False)
     setting = f"{'wrong' if bend else 'right'}, {np.minimum(eta, 1 - eta).mean():.0%}", str(d)
-    return [[*setting, k, risk_ratio(found, k, best.J), coverage(found[k])] for k in used]
+    return [[*setting, k, risk_ratio(found, k, J), coverage(found[k])] for k in used]
 
 
 def main() -> None:
