@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxstrat._base.console import printable, wrapped
 from jaxstrat._base.errors import InputError
+from jaxstrat._results.columns import COLUMNS
 from jaxstrat._results.fit import Fit
 from jaxstrat.frames._answers.averages import Averages
 from jaxstrat.frames._answers.baselines import labels_alone, taken_as_true
@@ -20,7 +21,7 @@ from jaxstrat.frames._answers.estimates import LOGARITHM, as_frame, as_text, map
 from jaxstrat.frames._answers.leaderboard import leaderboard
 from jaxstrat.frames._answers.means import subgroup_means
 from jaxstrat.frames._answers.population_totals import subgroup_totals
-from jaxstrat.frames._answers.report import COLUMNS, FormulaReport, from_dict
+from jaxstrat.frames._answers.report import FormulaReport, from_dict
 from jaxstrat.frames._answers.target import Target
 from jaxstrat.frames._files.reading import load
 from jaxstrat.frames._formula.coding import Coding

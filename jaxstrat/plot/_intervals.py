@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._results.columns import key_columns
 from jaxstrat.plot._drawing import (
     given_or_new,
     legend,
@@ -49,7 +50,7 @@ def intervals(
     import pandas as pd
 
     from jaxstrat.frames._answers.report import FormulaReport
-    from jaxstrat.frames._answers.side_by_side import as_table, key_columns
+    from jaxstrat.frames._answers.side_by_side import as_table
 
     if isinstance(fits, Mapping | list | tuple):
         require_mapping(fits, "fits", '{"with strata": fit}')
@@ -121,7 +122,7 @@ def _arranged(table: Any, keys: list[Any], name: str, in_panels: bool) -> Any:
         return [", ".join(filter(None, map(str, (*first, *row)))) for row in values]
 
     panel, series = [""] * len(table), joined([], name)
-    if {"system", "metric"} <= set(keys):
+    if {"system", "metric"} <= set(keys) and "term" not in keys:
         slices = [key for key in keys if key not in ("system", "metric")]
         keys = ["metric"] * (not in_panels) + (slices or ["system"])
         series = joined(["system"] * bool(slices), name)

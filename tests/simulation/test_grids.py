@@ -220,34 +220,6 @@ def test_the_limits_hold_the_bias_of_a_shift():
     assert_allclose(ax.lines[-1].get_ydata(), (0.21 + 0.04 * np.array([100, 400])) / 2)
 
 
-def test_an_estimator_may_give_a_table_whose_terms_name_the_truth():
-    def table(y):
-        ends = {"lower": [y.mean() - 0.1, -9], "upper": [y.mean() + 0.1, 9]}
-        return pd.DataFrame({"term": ["m", "z"], "estimate": [y.mean(), 0], "std_error": 1} | ends)
-
-    given = {"truth": {"z": 10.0, "m": 0.0}, "replicates": 50, "jit": False, "grid": None}
-    found = run(draw=lambda key: np.asarray(draw(key, 100, 0)), estimators={"t": table}, **given)
-    assert found["t"].names == ("m", "z")
-    assert_allclose(found["t"].coverage, [(abs(found["t"].estimates[:, 0]) <= 0.1).mean(), 0])
-    assert_allclose(found["t"].width, [0.2, 18])
-
-
-def test_a_table_s_rows_are_known_by_their_players_and_subgroups():
-    def board(y):
-        scores = {"player": ["a", "b"], "rank": 1, "estimate": np.asarray(y[:2])}
-        return pd.DataFrame(scores).assign(std_error=1, lower=-9, upper=9).sort_values("estimate")
-
-    def means(y):
-        return board(y).sort_index().rename(columns={"player": "g"}).drop(columns="rank")
-
-    truth = {"board": {"b": 0.0, "a": 0.0}, "means": {"g=a": 0.0, "g=b": 0.0}, "plain": [0, 0]}
-    estimators = {"board": board, "means": means, "plain": lambda y: y[:2]}
-    given = {"truth": truth, "replicates": 8, "jit": False, "grid": None}
-    found = run(draw=lambda key: draw(key, 2, 0), estimators=estimators, **given)
-    for name in "board", "means":
-        assert_allclose(found[name].estimates, found["plain"].estimates)
-
-
 def test_a_truth_whose_default_would_get_the_data_set_is_refused():
     with pytest.raises(js.InputError, match="which has a default"):
         run(truth=lambda scale=1.0, shift=0.0: scale * shift)

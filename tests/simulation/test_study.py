@@ -157,6 +157,7 @@ def test_truth_may_differ_by_estimator_and_by_data_set():
 def test_unnamed_terms_take_the_names_of_another_estimator_of_the_same_truth():
     study = scripted([0, 0], bare=[np.ones(2)], named=[pd.Series({"b": 1, "a": 2})])
     assert study["bare"].names == ("b", "a") and list(study["named"].bias) == [1, 2]
+    assert scripted(vector=[np.ones(1)], number=[1.0])["number"].names == ("theta[0]",)
 
 
 def uniform(width, key):

@@ -10,8 +10,8 @@ from scipy import special
 
 from jaxstrat._base.console import aligned, interval_titles, wrapped
 from jaxstrat._base.errors import InputError
+from jaxstrat._results.columns import COLUMNS, is_leaderboard
 from jaxstrat._results.fit import Fit
-from jaxstrat.frames._answers.report import COLUMNS
 from jaxstrat.frames._formula.models import Range
 from jaxstrat.frames._formula.parsing import MAX_COLUMNS
 from jaxstrat.inference._intervals.delta import Estimate
@@ -121,11 +121,8 @@ def gain(alone: np.ndarray, estimate: Estimate) -> np.ndarray:
 
 def as_text(table: pd.DataFrame, level: float) -> str:
     """In the style of the summary."""
-    ranks = (
-        {"rank": "rank", "best_rank": "best", "worst_rank": "worst"}
-        if "worst_rank" in table and "term" not in table
-        else {}
-    )
+    ranks = {"rank": "rank", "best_rank": "best", "worst_rank": "worst"}
+    ranks = ranks if is_leaderboard(table) else {}
     titles = {"term": "", "std_error": "std. error", "p_value": "p-value"} | ranks
     titles |= dict(zip(("lower", "upper"), interval_titles(level), strict=True))
     forms = dict.fromkeys(COLUMNS[1:], "#.4g") | {"gain": ".2f", "p_value": "#.2g"}

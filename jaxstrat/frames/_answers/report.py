@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._results.columns import COLUMNS
 
 FORMAT_VERSION = 1
-COLUMNS = ["term", "estimate", "std_error", "lower", "upper", "gain"]
 
 _TYPES: dict[str, Any] = {"formula": str, "model": str, "labels": int, "level": float}
 

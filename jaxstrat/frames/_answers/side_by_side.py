@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat._base.errors import InputError
+from jaxstrat._results.columns import COLUMNS, key_columns
 from jaxstrat._results.fit import Fit
-from jaxstrat.frames._answers.report import COLUMNS
 from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.models._arguments import parameter_names
 
@@ -59,13 +59,6 @@ def as_table(result: Any, level: float, name: str) -> pd.DataFrame:
     if set(key_columns(result)) <= {"class"}:  # predictions go by their rows
         result = result.set_axis(result.index.map(str)).rename_axis("row").reset_index()
     return result
-
-
-def key_columns(table: pd.DataFrame) -> list[Any]:
-    """Those that say what a row is."""
-    numbers = *COLUMNS[1:], "p_value", "note", "rank", "best_rank", "worst_rank"
-    keys = [name for name in table if name not in numbers]
-    return [name for name in keys if name != "term" or not {"system", "metric"} <= set(keys)]
 
 
 def _of(terms: Any, values: Any, found: Any, level: float) -> pd.DataFrame:

@@ -19,13 +19,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat._base.errors import InputError
+from jaxstrat._base.errors import InputError, silently, unwarned
+from jaxstrat._numerics.arrays import flatten
 from jaxstrat.simulation._studies.digest import digests
 from jaxstrat.simulation._studies.grid import Setting, is_number, title
 from jaxstrat.simulation._studies.outcome import ARRAYS, TrialResult, joined
 from jaxstrat.simulation._studies.trial import Trial, agree, tried
 
-_FORMAT = 1
+_FORMAT = 2
 # Seconds between files: a fiftieth of the time so far, within these bounds.
 _SOONEST, _LATEST = 1.0, 60.0
 
@@ -42,11 +43,12 @@ class Part(NamedTuple):
 class Checkpoint:
     """The folder of these `trials`. One that holds another study is refused."""
 
-    def __init__(self, folder: Any, trials: list[Trial]) -> None:
+    def __init__(self, folder: Any, trials: list[Trial], jit: bool) -> None:
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
             raise InputError(f"`checkpoint` must be the path of a folder, not {folder!r}.")
         self._folder, first = Path(folder).expanduser(), trials[0]
         self._probes: dict[str, np.ndarray] = {}
+        self._hushed = silently if jit else unwarned  # so that a fit fails as it does in the run
         functions = first.draw, first.estimators, first.measures, [*filter(callable, first.truths)]
         before = digests(functions)
         self._probe(first)
@@ -100,7 +102,7 @@ class Checkpoint:
             "setting": _spelled(trial.setting),
             "title": title(trial.setting),
             "start": part.start,
-            "estimators": [[each.names, list(each.measured)] for each in part.outcomes],
+            "estimators": [[e.names, list(e.measured), e.by_name] for e in part.outcomes],
         }
         arrays: dict[str, Any] = {"about": json.dumps(about), "probe": self._probe(trial)}
         for i, each in enumerate(part.outcomes):
@@ -129,10 +131,9 @@ class Checkpoint:
         name = _spelled(trial.setting)
         if name not in self._probes:
             fixed = [truth for truth in trial.truths if not callable(truth)]
-            # A user's measure may be a time.
-            self._probes[name] = tried(
-                lambda: (fixed, replace(trial, measures=[], measure_names=())(0))
-            )
+            unmeasured = replace(trial, measures=[], measure_names=())  # a measure may be a time
+            found = tried(lambda: unmeasured(0), self._hushed)
+            self._probes[name] = np.hstack([*map(flatten, fixed), found])
         return self._probes[name]
 
     def _refusal(self, reason: str) -> InputError:
@@ -162,6 +163,8 @@ class Record:
         if self._new and self._new[-1].stop != start:
             self.close()
         self._new.append(Part(start, outcomes))
+        if len(self._new).bit_count() == 1:  # terms that change are refused soon, at little cost
+            self._joined([each.outcomes for each in self._new])
         if self._checkpoint and self._checkpoint.is_due():
             self.close()
 
@@ -209,8 +212,9 @@ def _read(content: bytes) -> tuple[dict[str, Any], np.ndarray, Part] | None:
                 tuple(names),
                 **{name: arrays.get(f"{i}.{name}") for name in ARRAYS},
                 measured={name: arrays[f"{i}.measure{j}"] for j, name in enumerate(measures)},
+                by_name=by_name,
             )
-            for i, (names, measures) in enumerate(about["estimators"])
+            for i, (names, measures, by_name) in enumerate(about["estimators"])
         ]
         return about, arrays["probe"], Part(about["start"], outcomes)
     except Exception:  # zipfile, NumPy and json have many kinds between them

@@ -22,12 +22,12 @@ from jaxstrat.simulation._studies.grid import Setting, Taker, read_grid, signatu
 from jaxstrat.simulation._studies.outcome import (
     TrialResult,
     check_ends,
-    read_truth,
     with_shared_names,
 )
 from jaxstrat.simulation._studies.performance import MEASURES, Performance, assess
 from jaxstrat.simulation._studies.result import Records, Study
 from jaxstrat.simulation._studies.running import run_settings
+from jaxstrat.simulation._studies.terms import are_named, read_truth
 from jaxstrat.simulation._studies.trial import Trial
 
 # A replicate's number goes into its key as 32 bits.
@@ -111,13 +111,13 @@ def study(
         )
         copies = 1 if each_its_own else len(fitting)
         trials = [trial(tuple(t.at(each) for t in targets) * copies, each) for each in settings]
-        kept = None if checkpoint is None else Checkpoint(checkpoint, trials)
+        kept = None if checkpoint is None else Checkpoint(checkpoint, trials, jit)
         with closing(run_settings(trials, replicates, jit, kept)) as finished:
             records = {
                 at: _assessed(trials[at], found if each_its_own else with_shared_names(found))
                 for at, found in finished
             }
-    return Study(settings, [records[at] for at in sorted(records)], replicates, level)
+    return Study(settings, _all_named([records[at] for at in sorted(records)]), replicates, level)
 
 
 def _takers(
@@ -187,3 +187,18 @@ def _assessed(trial: Trial, found: list[TrialResult]) -> Records:
         outcomes = replace(outcomes, measured=in_order | outcomes.measured)
         records[name] = assess(outcomes, truth_varies=callable(target))
     return records
+
+
+def _all_named(settings: list[Records]) -> list[Records]:
+    """Where an estimator always failed, its terms have the names that it gave them elsewhere."""
+    told = {
+        (name, len(each.names)): each.names
+        for records in settings
+        for name, each in records.items()
+        if each.ok.any()
+    }
+    for records in settings:
+        for name, each in records.items():
+            if not each.ok.any() and not are_named(each.names):
+                records[name] = replace(each, names=told.get((name, len(each.names)), each.names))
+    return settings

@@ -1,6 +1,5 @@
 """What a study keeps of one estimator on one data set: a few numbers for each term."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,19 +10,30 @@ import numpy as np
 from jaxstrat._base.errors import InputError
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._input.containers import as_floats, as_params
-from jaxstrat._numerics.arrays import flatten, namespace, same_tree
+from jaxstrat._numerics.arrays import flatten, namespace
+from jaxstrat._results.columns import is_leaderboard
 from jaxstrat._results.fit import Fit
 from jaxstrat.inference._intervals.delta import Estimate
 from jaxstrat.inference._intervals.spread import ends, symmetric_margins
 from jaxstrat.inference._intervals.student import two_sided_quantile
 from jaxstrat.models._arguments import num_params, parameter_names
+from jaxstrat.simulation._studies.terms import (
+    Names,
+    are_named,
+    flat_like,
+    flat_truth,
+    in_order,
+    is_by_name,
+    labels_of,
+    listed,
+    row_names,
+    series_names,
+    truth_names,
+)
 
 _OWN_KEYS = ("estimate", "se", "conf_int")
 # Intervals that are this many times nearer their estimates when read the other way were so meant.
 _BETTER_CENTRED = 3
-# A term repeats the first two of these columns, and the rest are results.
-_NO_KEYS = ("system", "metric", "rank", "best_rank", "worst_rank")
-_UNNAMED = re.compile(r"theta(\[[\d,]+\]|\.\d+)?")
 
 
 @jax.tree_util.register_dataclass
@@ -31,7 +41,7 @@ _UNNAMED = re.compile(r"theta(\[[\d,]+\]|\.\d+)?")
 class TrialResult:
     """Flat arrays, with one entry for each of `names`. What an estimator doesn't give is None."""
 
-    names: tuple[str, ...] = field(metadata={"static": True})
+    names: Names = field(metadata={"static": True})
     truth: Array
     estimate: Array
     se: Array = None
@@ -40,6 +50,14 @@ class TrialResult:
     flags: Array = None
     # By name: a number, or one for each term.
     measured: dict[str, Array] = field(default_factory=dict)
+    # Whether the truth was given by the terms' names, so that their order doesn't matter.
+    by_name: bool = field(default=False, metadata={"static": True})
+
+    def ordered(self, names: Names) -> "TrialResult":
+        """With the replicates on the first axis."""
+        order = list(map(self.names.index, names))
+        moved = jax.tree.map(lambda a: a[:, order] if a.ndim > 1 else a, self)
+        return replace(moved, names=names)
 
 
 ARRAYS = ("truth", "estimate", "se", "interval", "status", "flags")
@@ -56,12 +74,15 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
             _of_fit(result, truth, level, name), status=result.status, flags=result.flags
         )
 
-    terms: tuple[str, ...] = ()
+    terms: Names = ()
     if {"estimate", "std_error", "lower", "upper"} <= set(getattr(result, "columns", ())):
-        # A leaderboard's order changes with the data.
-        table = result.sort_values("player") if "player" in result.columns else result
-        given = {"estimate": table["estimate"].to_numpy(), "se": table["std_error"].to_numpy()}
-        given["conf_int"], terms = table[["lower", "upper"]].to_numpy(), _row_names(table)
+        given = {"estimate": result["estimate"].to_numpy(), "se": result["std_error"].to_numpy()}
+        given["conf_int"], terms = result[["lower", "upper"]].to_numpy(), row_names(result)
+        if is_leaderboard(result) and len(terms) > 1 and not set(terms) & set(truth_names(truth)):
+            raise InputError(
+                f"The order of a leaderboard changes with the data, so for the estimator {name!r}, "
+                f"`truth` must be a dict or a Series by the players' names, {listed(terms)}."
+            )
     elif isinstance(result, Estimate):
         given = {"estimate": result.value, "se": result.se, "conf_int": result.conf_int(level)}
     elif isinstance(result, Mapping) and "estimate" in result:
@@ -69,48 +90,58 @@ def read_outcome(result: Any, truth: PyTree, level: float, name: str) -> TrialRe
     else:
         given = {"estimate": result}
     estimate, se, interval = _read_own(given, level, name)
-    names = terms or _series_names(given["estimate"]) or parameter_names(estimate)
-    return TrialResult(
-        names, _flat_truth(truth, estimate, names, name), flatten(estimate), se, interval
-    )
+    names = terms or series_names(given["estimate"], truth) or parameter_names(estimate)
+    flat, by_name = flat_truth(truth, estimate, names, name), is_by_name(truth, names)
+    return TrialResult(names, flat, flatten(estimate), se, interval, by_name=by_name)
+
+
+def failure(truth: PyTree, status: int) -> TrialResult:
+    """Of a fit that raised, and so told nothing."""
+    keys = truth_names(truth)
+    flat = flatten(list(truth.values()) if keys else truth)
+    by_name = bool(keys) and list(truth) != list(range(len(keys)))
+    names = keys if by_name else parameter_names(flat if keys else truth)
+    return TrialResult(names, flat, np.full(flat.shape, np.nan), status=status, by_name=by_name)
 
 
 def _of_fit(fit: Fit, truth: PyTree, level: float, name: str) -> TrialResult:
     if fit.quantities is not None:
         return read_outcome(fit.quantities, truth, level, name)
-    flat = _flat_truth(truth, fit._free, fit.names, name)
+    flat = flat_truth(truth, fit._free, fit.names, name)
+    bare = TrialResult(fit.names, flat, fit.coef, by_name=is_by_name(truth, fit.names))
     if fit.cov is None:
-        return TrialResult(fit.names, flat, fit.coef)
+        return bare
     # Estimating equations have no loss, and so no risk.
     error, unit = fit.coef - flat, 0.5 + 0 * fit.loss
     risk = {"excess_risk": unit * error @ fit.J @ error}
-    return TrialResult(fit.names, flat, fit.coef, fit.se, fit.conf_int(level), measured=risk)
+    return replace(bare, se=fit.se, interval=fit.conf_int(level), measured=risk)
 
 
-def read_measured(value: Any, terms: int, measure: str) -> Array:
+def read_measured(value: Any, result: Any, names: Names, measure: str) -> Array:
+    value = in_order(value, [names, labels_of(result)], f"The measure {measure!r}")
     values = as_floats(value, f"measures[{measure!r}]")
-    if values.shape not in ((), (terms,)):
+    if values.shape not in ((), (len(names),)):
         raise InputError(
             f"The measure {measure!r} gave shape {values.shape}. It must give a number, or one for "
-            f"each of the {terms} terms."
+            f"each of the {len(names)} terms."
         )
     return values
 
 
 def joined(name: str, parts: Sequence[TrialResult]) -> TrialResult:
     """Runs of replicates, end to end. A fit that raised told nothing, so others speak for it."""
-    told = [part for part in parts if np.isfinite(part.estimate).all(1).any()] or parts
-    names = told[0].names
-    if other := next((part.names for part in told if part.names != names), None):
+    names = next(filter(_has_told, parts), parts[0]).names
+    parts = [
+        part.ordered(names) if part.by_name and _is_shuffled(part.names, names) else part
+        for part in parts
+    ]
+    for other in (part.names for part in parts if _has_told(part) and part.names != names):
+        shuffled = _is_shuffled(other, names)
         raise InputError(
-            f"The estimator {name!r} gave the terms {list(names)} for one data set, and "
-            f"{list(other)} for another. It must give the same ones every time."
+            f"The estimator {name!r} gave the terms {listed(names)} for one data set, and "
+            f"{listed(other)} for another. It must give the same ones every time"
+            f"{', and in the same order unless `truth` goes by their names' * shuffled}."
         )
-
-    def in_order(part: TrialResult) -> TrialResult:
-        if part.names == names or set(part.names) != set(names):
-            return part
-        return replace(part, truth=part.truth[:, list(map(part.names.index, names))])
 
     def join(values: list[Array]) -> Array:
         known = next((value for value in values if value is not None), None)
@@ -122,49 +153,36 @@ def joined(name: str, parts: Sequence[TrialResult]) -> TrialResult:
         pairs = zip(values, parts, strict=True)
         return np.concatenate([blank.repeat(len(p.truth), 0) if v is None else v for v, p in pairs])
 
-    parts = list(map(in_order, parts))
     arrays = {array: join([getattr(part, array) for part in parts]) for array in ARRAYS}
     measures = dict.fromkeys(measure for part in parts for measure in part.measured)
     measured = {m: join([part.measured.get(m) for part in parts]) for m in measures}
-    return TrialResult(names, **arrays, measured=measured)
+    by_name = all(part.by_name for part in parts)
+    return TrialResult(names, **arrays, measured=measured, by_name=by_name)
 
 
-def read_truth(truth: Any) -> PyTree:
-    """A pytree of floats. A Series becomes a dict if it is indexed by names."""
-    if _series_names(truth):
-        truth = dict(truth)
-    truth = as_params(truth, "truth")
-    if not num_params(truth):
-        raise InputError("`truth` holds no numbers. Give the value that each estimate aims at.")
-    return truth
+def _has_told(part: TrialResult) -> bool:
+    return bool(np.isfinite(part.estimate).all(1).any())
+
+
+def _is_shuffled(first: Names, second: Names) -> bool:
+    return first != second and sorted(first) == sorted(second)
 
 
 def with_shared_names(outcomes: list[TrialResult]) -> list[TrialResult]:
     """Of estimators that aim at one truth, those that don't name its terms take another's names."""
-
-    def named(outcome: TrialResult) -> bool:
-        return not all(map(_UNNAMED.fullmatch, outcome.names))
-
-    names = next(filter(named, outcomes), outcomes[0]).names
-    return [outcome if named(outcome) else replace(outcome, names=names) for outcome in outcomes]
-
-
-def _row_names(table: Any) -> tuple[str, ...]:
-    """From the columns before `estimate`, as in "mean, topic=chat", if they tell the rows apart."""
-    keys = list(table.columns[: table.columns.get_loc("estimate")])
-    first = [key for key in ("player", "term") if key in keys][:1]
-    others = [key for key in keys if key not in (*first, *_NO_KEYS)]
-    names = tuple(
-        ", ".join([*(str(row[key]) for key in first), *(f"{key}={row[key]}" for key in others)])
-        for row in table.to_dict("records")
-    )
-    return names if len(set(names) - {""}) == len(names) else ()
-
-
-def _series_names(value: Any) -> tuple[str, ...]:
-    """The index of a pandas Series, if it is text."""
-    index = tuple(value.index) if hasattr(value, "iloc") and value.ndim == 1 else ()
-    return index if all(isinstance(name, str) for name in index) else ()
+    by_place = [each for each in outcomes if not each.by_name]
+    named = [each for each in by_place if are_named(each.names)]
+    places: dict[str, int] = {}
+    for outcome in named:
+        for at, term in enumerate(outcome.names):
+            first = places.setdefault(term, at)
+            if not np.array_equal(outcome.truth[:, first], outcome.truth[:, at], equal_nan=True):
+                raise InputError(
+                    f"The estimators have the term {term!r} in different places, so `truth` gives "
+                    "it two values. Give `truth` by the terms' names, or each estimator its own."
+                )
+    names = (named or by_place or outcomes)[0].names
+    return [o if o.by_name or are_named(o.names) else replace(o, names=names) for o in outcomes]
 
 
 def _read_own(given: dict[str, Any], level: float, name: str) -> tuple[PyTree, Array, Array]:
@@ -185,9 +203,16 @@ def _read_own(given: dict[str, Any], level: float, name: str) -> tuple[PyTree, A
             "estimate. Return a js.Fit, a js.Estimate, numbers in an array or a pytree, or a dict "
             'with the keys "estimate", "se" and "conf_int".'
         )
-    se, interval = given.get("se"), given.get("conf_int")
+
+    def aligned(values: Any, key: str) -> Any:
+        if isinstance(values, tuple) and any(map(labels_of, values)):
+            return tuple(aligned(each, key) for each in values)
+        order = labels_of(given["estimate"])
+        return in_order(values, [order], f'The "{key}" of the estimator {name!r}')
+
+    se, interval = (aligned(given.get(key), key) for key in ("se", "conf_int"))
     if se is not None:
-        se = _flat_like(as_params(se, "se"), estimate, f'The "se" of the estimator {name!r}')
+        se = flat_like(as_params(se, "se"), estimate, f'The "se" of the estimator {name!r}')
     if interval is not None:
         interval = as_floats(_ends_last(interval), "conf_int")
         if interval.shape[-1:] != (2,) or interval.size != 2 * p:
@@ -227,29 +252,3 @@ def check_ends(outcomes: TrialResult, name: str) -> None:
             f'The "conf_int" of the estimator {name!r} fits its estimates only with the axes '
             "swapped. Give an array with a row for each term, or a tuple (lower, upper) of arrays."
         )
-
-
-def _flat_truth(truth: PyTree, estimate: PyTree, names: tuple[str, ...], name: str) -> Array:
-    if isinstance(truth, dict) and set(truth) == set(names) and num_params(truth) == len(names):
-        return flatten([truth[term] for term in names])
-    hint = " A dict's keys may also name all the terms, or all the estimators."
-    subject = f"For the estimator {name!r}, `truth`"
-    return _flat_like(truth, estimate, subject, hint * isinstance(truth, dict))
-
-
-def _flat_like(values: PyTree, estimate: PyTree, subject: str, hint: str = "") -> Array:
-    """`values` in the order of the flat estimate. Nothing is broadcast, which could hide a slip."""
-    p, shapes = num_params(estimate), [leaf.shape for leaf in jax.tree.leaves(values)]
-    alike = same_tree(values, estimate) and shapes == [a.shape for a in jax.tree.leaves(estimate)]
-    vector = hasattr(values, "shape") and values.ndim <= 1 and values.size == p
-    numbers = type(values) is tuple and shapes == [()] * p
-    if alike or vector or numbers:
-        return flatten(values)
-    raise InputError(
-        f"{subject} has shape {_shapes(values)}. It must be shaped like the estimate, "
-        f"{_shapes(estimate)}, or be a vector of length {p}.{hint}"
-    )
-
-
-def _shapes(tree: PyTree) -> str:
-    return str(jax.tree.map(lambda leaf: leaf.shape, tree))

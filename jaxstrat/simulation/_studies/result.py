@@ -17,6 +17,7 @@ from jaxstrat.simulation._studies.performance import (
     paired_ratio,
 )
 from jaxstrat.simulation._studies.table import tabulate
+from jaxstrat.simulation._studies.terms import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -144,13 +145,13 @@ def _gap(first: Any, second: Any) -> float:
 
 def _mse_ratio(records: Records, name: str, baseline: str) -> tuple[Array, Array]:
     first, second = records[name], records[baseline]
-    if len(first.names) != len(second.names):
+    places = {term: at for at, term in enumerate(second.names)}
+    order = [places.get(term, at) for at, term in enumerate(first.names)]
+    moved = order != list(range(len(order)))
+    if len(order) != len(second.names) or (moved and set(first.names) != set(places)):
         raise InputError(
-            f"{name!r} has {len(first.names)} terms and {baseline!r} has {len(second.names)}, "
-            "so they can't be compared term by term."
+            f"{name!r} has the terms {listed(first.names)} and {baseline!r} has "
+            f"{listed(second.names)}, so they can't be compared term by term."
         )
-    order = list(range(len(first.names)))
-    if set(first.names) == set(second.names) and first.names != second.names:
-        order = [second.names.index(term) for term in first.names]
     both = first.ok & second.ok
     return paired_ratio(first.errors[both] ** 2, second.errors[both][:, order] ** 2)

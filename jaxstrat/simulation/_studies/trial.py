@@ -1,7 +1,7 @@
 """One replicate of a study, in one setting."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,12 +14,8 @@ from jaxstrat._base.errors import FitError, InputError, silently
 from jaxstrat._base.types import Array, PyTree
 from jaxstrat._jax.tracing import tracing
 from jaxstrat.simulation._studies.grid import Setting, Taker, title
-from jaxstrat.simulation._studies.outcome import (
-    TrialResult,
-    read_measured,
-    read_outcome,
-    read_truth,
-)
+from jaxstrat.simulation._studies.outcome import TrialResult, failure, read_measured, read_outcome
+from jaxstrat.simulation._studies.terms import read_truth
 
 _UNTRACEABLE = (
     jax.errors.ConcretizationTypeError,
@@ -86,21 +82,21 @@ class Trial:
         except FitError as error:
             if tracing():
                 raise
-            unknown = jax.tree.map(lambda leaf: np.full(leaf.shape, np.nan), truth)
-            return replace(read_outcome(unknown, truth, self.level, name), status=error.status)
-        outcome, own = read_outcome(result, truth, self.level, name), {}
+            return failure(truth, error.status)
+        with nullcontext() if tracing() else blaming(f"the estimator {name!r}"):
+            outcome, own = read_outcome(result, truth, self.level, name), {}
         for measure, f in zip(self.measure_names, self.measures, strict=True):
             with blaming(f"the measure {measure!r} of the estimator {name!r}"):
                 if (value := f(setting, result, data)) is not None:
-                    own[measure] = read_measured(value, len(outcome.names), measure)
+                    own[measure] = read_measured(value, result, outcome.names, measure)
         kept = {m: value for m, value in outcome.measured.items() if m not in self.measure_names}
         return replace(outcome, measured=kept | own)
 
 
-def tried(call: Callable[[], Any]) -> np.ndarray:
+def tried(call: Callable[[], Any], hushed: Callable[[], Any] = silently) -> np.ndarray:
     """The numbers that an ordinary call gives. A function may work only when it is traced."""
     try:
-        with silently():
+        with hushed():
             leaves = jax.tree.leaves(call())
     except Exception:
         leaves = []
