@@ -78,7 +78,7 @@ def by_search(log_prob: Callable[..., Any], init: Any) -> Callable[[np.ndarray, 
             parts = [v.reshape(a.shape) for v, a in zip(np.split(theta, ends), leaves)]  # noqa: B905
             return log_prob(jax.tree.unflatten(structure, parts), x.T, y, np).sum()
 
-        model = GenericLikelihoodModel(x[:, 0], np.empty((len(x), len(start))), total, hasconst=0)
+        model = GenericLikelihoodModel(x[:, 0], np.zeros((len(x), len(start))), total, hasconst=0)
         result = model.fit(start, "bfgs", maxiter=500, disp=False)
         return result.params, result.bse
 
