@@ -123,7 +123,8 @@ def test_numbers_that_name_no_term_count_as_places_only_if_they_rise():
     def means(_):
         return table([10, 20, 30], term="mean", g=[1, 2, 3])
 
-    assert not study(means, pd.Series({1: 10, 2: 20, 3: 30}), m=lambda t: t)["m"].bias.any()
+    for index in [1, 2, 3], [0.1, 0.5, 0.9], pd.interval_range(0, 3):
+        assert not study(means, pd.Series([10, 20, 30], index), m=lambda t: t)["m"].bias.any()
     with pytest.raises(js.InputError, match=r"all the terms, \['mean, g=1'"):
         study(means, pd.Series({3: 30, 1: 10, 2: 20}), m=lambda t: t)
 

@@ -104,13 +104,13 @@ def is_by_name(truth: PyTree, names: Names) -> bool:
 
 
 def flat_truth(truth: PyTree, estimate: PyTree, names: Names, name: str) -> Array:
-    """In the order of the terms. Rising numbers in an index that name no term count as places."""
+    """In the order of the terms. Keys that rise, are no text and name no term count as places."""
     keys = truth_names(truth)
     if is_by_name(truth, names):
         values = dict(zip(keys, truth.values(), strict=True))
         return flatten([values[term] for term in names])
     subject, hint = f"For the estimator {name!r}, `truth`", ""
-    if keys and all(type(key) is int for key in truth) and not set(keys) & set(names):
+    if keys and not any(isinstance(key, str) for key in truth) and not set(keys) & set(names):
         truth = flatten(truth) if list(truth) == sorted(truth) else truth
     if isinstance(truth, dict):
         hint = f" Its keys may also name all the estimators, or all the terms, {listed(names)}."
