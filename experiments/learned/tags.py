@@ -80,7 +80,7 @@ def measure(report: Report, emission: Any, rows: int) -> list[str]:
         pool = generator(key).integers(rows, size=POOL * LABELS)
         return jax.tree.map(lambda a: a[pool], (x, y))
 
-    found = study(report, draw, FITS, truth=best.coef, replicates=100, tiny=2, jit=False)
+    found = study(report, draw, FITS, truth=best.coef, replicates=300, tiny=2, jit=False)
     alone, learned = (risks(found[name], best.J).mean() for name in ("alone", "learned"))
     reached = f"{(1 - learned / alone) / (1 - bound):.0%}" * (bound < 0.9).item()
     default, trees = (risk_ratio(found, name, best.J) for name in ("learned", "trees"))
